@@ -1,0 +1,93 @@
+"""Structured output, parsed strictly. LangChain's own parsers would repair a cut answer into a wrong one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from lfm_tasks import JsonSchema, JsonTask, ParseError, RequestError, Truncated
+
+from .errors import translated
+
+ANY_OBJECT = {"type": "object"}
+
+
+class AnswerFormat:
+    """A schema and its parser, bound to a model as `response_format`. Its repr goes into LangChain's cache keys."""
+
+    def __init__(self, schema: Any) -> None:
+        self._task: JsonTask[Any] = JsonTask("", _unwrapped(schema))
+        self.grammar: JsonSchema = self._task.schema
+
+    def parse(self, raw: str) -> Any:
+        return self._task.parse(raw)
+
+    def __repr__(self) -> str:
+        return self.grammar.text
+
+
+class StructuredOutput(Runnable[LanguageModelInput, Any]):
+    def __init__(self, model: Runnable[LanguageModelInput, AIMessage], form: AnswerFormat, *, include_raw: bool):
+        self._model = model
+        self._form = form
+        self._include_raw = include_raw
+
+    def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        def call(given: LanguageModelInput, run_manager: Any, config: RunnableConfig) -> Any:
+            try:
+                return self._parsed(self._model.invoke(given, config, **kwargs))
+            except (Truncated, ParseError) as error:
+                return self._failed(error)
+
+        return self._call_with_config(call, input, config)
+
+    async def ainvoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        async def call(given: LanguageModelInput, run_manager: Any, config: RunnableConfig) -> Any:
+            try:
+                return self._parsed(await self._model.ainvoke(given, config, **kwargs))
+            except (Truncated, ParseError) as error:
+                return self._failed(error)
+
+        return await self._acall_with_config(call, input, config)
+
+    def _parsed(self, message: AIMessage) -> Any:
+        with translated():
+            value = self._form.parse(message.text)
+        return {"raw": message, "parsed": value, "parsing_error": None} if self._include_raw else value
+
+    def _failed(self, error: Truncated | ParseError) -> Any:
+        if not self._include_raw:
+            raise error
+        text, finish = (error.partial, error.finish) if isinstance(error, Truncated) else (error.raw, "stop")
+        return {
+            "raw": AIMessage(text, response_metadata={"finish_reason": finish}),
+            "parsed": None,
+            "parsing_error": error,
+        }
+
+
+def answer_format(response_format: Any) -> AnswerFormat | None:
+    """Read OpenAI's `response_format`, a bare schema or a type."""
+    if response_format is None or isinstance(response_format, AnswerFormat):
+        return response_format
+    return None if response_format == {"type": "text"} else AnswerFormat(response_format)
+
+
+def _unwrapped(schema: Any) -> Any:
+    """Take a JSON Schema out of the envelopes that OpenAI's and Anthropic's interfaces put it in."""
+    if not isinstance(schema, Mapping):
+        return schema
+    if schema.get("type") == "json_object":
+        return ANY_OBJECT
+    if schema.get("type") in ("json_schema", "function"):
+        schema = schema.get(schema["type"], schema)
+    elif not isinstance(schema.get("name"), str) or "properties" in schema:
+        return schema
+    inner = next((schema[key] for key in ("schema", "parameters", "input_schema") if key in schema), None)
+    if not isinstance(inner, Mapping):
+        raise RequestError(
+            "The response format holds no schema. Put one under json_schema.schema, or pass it directly."
+        )
+    return {"description": schema["description"], **inner} if schema.get("description") else inner

@@ -1,0 +1,149 @@
+"""LangChain's messages as ours, and our results as LangChain's."""
+
+import base64
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages.ai import UsageMetadata
+
+from lfm_tasks import Image, ImageError, Message, RequestError, Result, Usage, open_pages
+from lfm_tasks.download import fetch
+from lfm_tasks.errors import warn
+from lfm_tasks.image import decode_base64, read_source
+from lfm_tasks.limits import MAX_IMAGES
+from lfm_tasks.request import check_count
+
+_ROLES = {SystemMessage: "system", HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool"}
+_ROLE_NAMES = {"human": "user", "ai": "assistant", "developer": "system"}
+_BARE_BASE64 = re.compile(r"[A-Za-z0-9+/_\s-]{64,}={0,2}\s*")
+_DATA_URL_IN_TEXT = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/]{32}")
+_MIME_TYPES = {b"\xff\xd8": "image/jpeg", b"\x89PNG": "image/png", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Access:
+    """What message content may reach. It is often written by strangers, so the default is nothing."""
+
+    local_files: bool
+    urls: bool
+    seconds: float
+    max_bytes: int
+
+
+def image_block(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
+    """A content block that holds a picture or a PDF, read now from a path that your own code gives."""
+    data, _ = read_source(source)
+    kind = next((kind for start, kind in _MIME_TYPES.items() if data.startswith(start)), "application/octet-stream")
+    if data.startswith(b"%PDF"):
+        return {"type": "file", "mime_type": "application/pdf", "base64": base64.b64encode(data).decode()}
+    return {"type": "image", "mime_type": kind, "base64": base64.b64encode(data).decode()}
+
+
+class Reader:
+    """Reads one request's messages. `details` collects the detail levels that their blocks ask for."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._pictures = 0
+        self.details: set[str] = set()
+
+    def messages(self, messages: Sequence[BaseMessage]) -> list[Message]:
+        return [
+            Message(_role(m), [part for block in m.content_blocks for part in self._parts(block)]) for m in messages
+        ]
+
+    def _parts(self, block: Mapping[str, Any]) -> Sequence[str | Image]:
+        if block["type"] == "non_standard":
+            block = block["value"]
+        kind = block.get("type")
+        if kind in ("text", "text-plain", "input_text") and isinstance(text := block.get("text"), str):
+            if _DATA_URL_IN_TEXT.search(text):
+                warn("A data URL inside text is not shown to the model as a picture. Use an image block.")
+            return [text]
+        if kind == "reasoning":
+            return []
+        if kind not in ("image", "image_url", "input_image", "file", "media"):
+            raise RequestError(f"ChatLFM reads text, image and PDF blocks, not {kind!r}. Remove that block.")
+        self._pictures += 1
+        check_count(self._pictures, MAX_IMAGES, "pictures")
+        fields = {**block, **block.get("extras", {})}
+        if isinstance(nested := fields.get("image_url"), Mapping):
+            fields |= nested
+        if fields.get("detail") not in (None, "auto"):
+            self.details.add(fields["detail"])
+        return self._open(fields)
+
+    def _open(self, fields: Mapping[str, Any]) -> list[Image]:
+        name = f"Picture {self._pictures}"
+        for key in ("base64", "data", "url", "image_url", "image", "file_uri", "path"):
+            value = fields.get(key)
+            if isinstance(value, os.PathLike):
+                return self._local(os.fspath(value))
+            if isinstance(value, str):
+                if value[:5].lower() == "data:":
+                    return open_pages(value, name=name)
+                if key in ("base64", "data") or (
+                    key != "path" and _BARE_BASE64.fullmatch(value) and not _looks_like_path(value)
+                ):
+                    return open_pages(decode_base64(value, name), name=name)
+                return self._remote(value) if re.match("https?://", value, re.I) else self._local(value)
+            if value is not None:
+                return open_pages(value, name=name)
+        raise ImageError(
+            f"{name} has no base64, url or path; a file_id cannot be looked up here. Use image_block(path)."
+        )
+
+    def _remote(self, url: str) -> list[Image]:
+        if not self._access.urls:
+            raise ImageError(f"{url[:200]} is a URL, and fetching is off. Send its bytes, or set allow_urls=True.")
+        return open_pages(fetch(url, seconds=self._access.seconds, max_bytes=self._access.max_bytes), name=url[:200])
+
+    def _local(self, path: str) -> list[Image]:
+        if not self._access.local_files:
+            raise ImageError(
+                f"{path[:200]} is a path, and reading is off. Use image_block(path), or set allow_local_files=True."
+            )
+        path = url2pathname(urlsplit(path).path) if path.startswith("file://") else path
+        if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (these never raise)
+            raise ImageError(f"{path[:200]} is not a regular file. Give the path of a picture.")
+        data, name = read_source(path, self._access.max_bytes)
+        return open_pages(data, name=name)
+
+
+def usage_metadata(usage: Usage) -> UsageMetadata:
+    return UsageMetadata(
+        input_tokens=usage.prompt_tokens,
+        output_tokens=usage.completion_tokens,
+        total_tokens=usage.prompt_tokens + usage.completion_tokens,
+        input_token_details={"cache_read": usage.cached_tokens},
+    )
+
+
+def response_metadata(result: Result, images: int) -> dict[str, Any]:
+    timings = {name: seconds for name, seconds in asdict(result.usage).items() if name.endswith("_seconds")}
+    return {
+        "model_name": result.model,
+        "model_provider": "lfm",
+        "revision": result.revision,
+        "finish_reason": result.finish,
+        "closed": result.closed,
+        "images": images,
+        "image_tokens": result.usage.image_tokens,
+        "timings": timings,
+    } | ({"probabilities": dict(result.probabilities)} if result.probabilities else {})
+
+
+def _role(message: BaseMessage) -> str:
+    if isinstance(message, ChatMessage):
+        return _ROLE_NAMES.get(message.role, message.role)
+    return next((role for kind, role in _ROLES.items() if isinstance(message, kind)), message.type)
+
+
+def _looks_like_path(text: str) -> bool:
+    return text.startswith("/") and not text.startswith("/9j/")  # Every JPEG starts so in base64.

@@ -1,0 +1,26 @@
+"""`llm lfm`: parse arguments and print. Each command imports what it needs when it runs."""
+
+from typing import Any
+
+import click
+
+from lfm_tasks.errors import TaskError
+
+from . import check, models
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TaskError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Group)
+def lfm() -> None:
+    """Local vision models: LFM2.5-VL and SmolVLM"""
+
+
+for command in (models.models, models.add, models.pull, models.remove, check.check):
+    lfm.add_command(command)

@@ -1,0 +1,1 @@
+"""Hold an answer to a grammar. The only package that imports llguidance."""

@@ -1,0 +1,107 @@
+"""Find a short, valid way to end an answer without asking the model."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from lfm_tasks.schema.shapes import Scalar, Values
+
+from ..tokenizer import Tokenizer
+from .cursor import Cursor, Mode
+from .samples import FORMAT_SAMPLES, pattern_sample
+
+PUNCTUATION = [bytes([byte]) for byte in b'}],: 0nft123456789"[{-.']
+LETTERS = [bytes([byte]) for byte in b"0abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ123456789"]
+ALL_BYTES = list(
+    dict.fromkeys([*LETTERS, *(bytes([byte]) for byte in (*range(32, 92), *range(93, 256), *range(32), 92))])
+)
+STRAY_SHARE = 0.35  # How often a random attempt leaves the shortest path.
+
+
+class Closer:
+    """Works on copies, a byte at a time, asking the matcher what it would take."""
+
+    def __init__(self, tokenizer: Tokenizer, matcher: Any, cursor: Cursor | None, attempt: int) -> None:
+        self._byte_tokens = tokenizer.byte_tokens
+        self._matcher = matcher.deep_copy()
+        self._cursor = cursor
+        self._random = random.Random(attempt) if attempt else None
+        self._used: Counter[bytes] = Counter()
+
+    def ending(self, limit_bytes: int) -> bytes | None:
+        written = b""
+        while not self._is_complete():
+            step = next(filter(self._take, self._proposals()), None) if len(written) < limit_bytes else None
+            if step is None:
+                return None
+            written += step
+        return written
+
+    def _is_complete(self) -> bool:
+        if self._matcher.is_error() or not self._matcher.is_accepting():
+            return False
+        return self._cursor is None or isinstance(self._cursor.finish(), Cursor)
+
+    def _take(self, data: bytes) -> bool:
+        tokens = [self._byte_tokens.get(byte) for byte in data]
+        if not data or None in tokens or self._matcher.validate_tokens(tokens) < len(tokens):
+            return False
+        if self._cursor is not None:
+            if not isinstance(moved := self._cursor.feed(data), Cursor):
+                return False
+            if moved.start != self._cursor.start:
+                self._used.clear()
+            self._cursor = moved
+        self._used[data] += 1
+        return bool(self._matcher.consume_tokens(tokens))
+
+    def _proposals(self) -> Iterator[bytes]:
+        cursor = self._cursor
+        strays = self._random is not None and self._random.random() < STRAY_SHARE
+        if cursor is None or cursor.mode is Mode.ESCAPE:
+            yield from self._ordered(self._least_used(), shuffle=strays)
+        elif cursor.mode is Mode.STRING:
+            yield from self._ordered(self._string_endings(cursor), shuffle=strays)
+            yield from () if strays else [b'"']
+            yield from (byte + b'"' for byte in self._ordered(LETTERS, shuffle=strays))
+            yield from self._ordered(self._least_used(), shuffle=strays)
+        else:
+            zeros = cursor.mode is Mode.ATOM and cursor.text.endswith(b"000")  # More of them seldom help.
+            order = sorted(PUNCTUATION, key=lambda byte: zeros and byte == b"0")
+            yield from self._ordered(order, shuffle=strays)
+            yield from LETTERS
+
+    def _string_endings(self, cursor: Cursor) -> list[bytes]:
+        """The rest of each string that the schema suggests here, closing quote included."""
+        begun = cursor.text[cursor.start :]
+        if cursor.frame and cursor.at_key:
+            objects, seen = cursor.frame.objects, cursor.frame.seen
+            named = [(key, key in s.required) for s in objects for key in s.properties if key not in seen]
+            whole = [key for key, _ in sorted(named, key=lambda item: not item[1])]
+            samples = [pattern_sample(pattern) for shape in objects for pattern in shape.patterns]
+        else:
+            shapes = [shape for slot in cursor.slots for shape in slot.shapes]
+            listed = (value for shape in shapes if isinstance(shape, Values) for value in shape.values)
+            whole = sorted((value for value in listed if isinstance(value, str)), key=len)
+            strings = [shape for shape in shapes if isinstance(shape, Scalar)]
+            samples = [FORMAT_SAMPLES[shape.keywords["format"]] for shape in strings if "format" in shape.keywords]
+            samples += [pattern_sample(pattern) for shape in strings for pattern in shape.patterns]
+        endings = [text[len(begun) :] for text in map(_quoted, whole) if text.startswith(begun)]
+        for sample in map(_quoted, samples):
+            endings += [sample[-count:] for count in (*range(1, min(len(sample), 64)), len(sample) - 1)]
+        return endings
+
+    def _least_used(self) -> list[bytes]:
+        # Always taking the first byte that fits would never reach the @ of an address.
+        return sorted(ALL_BYTES, key=lambda byte: (byte >= b"\x80", self._used[byte]))
+
+    def _ordered(self, options: list[bytes], *, shuffle: bool) -> Iterable[bytes]:
+        if not shuffle or self._random is None:
+            return options
+        return [*self._random.sample(options[:94], len(options[:94])), *options[94:]]
+
+
+def _quoted(text: str) -> bytes:
+    return json.dumps(text, ensure_ascii=False).encode(errors="replace")

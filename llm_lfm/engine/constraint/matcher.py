@@ -1,0 +1,100 @@
+"""Compiled grammars. llguidance reports failure by state, and a broken matcher looks finished: check, then raise."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+
+from lfm_tasks import Grammar, JsonSchema, UnsupportedGrammar
+
+from ..arrays import Mask
+from ..tokenizer import Tokenizer
+from .closing import Closer
+from .cursor import Cursor
+from .source import LIMITS, brief, grammar_source, with_lead
+
+LONGEST_FILLER_BYTES = 20_000
+CLOSING_ATTEMPTS = 6
+
+
+class Constraint:
+    """A grammar for one model, shared by requests. `shortest_tokens` is the shortest answer found, or 0."""
+
+    def __init__(self, compiler: "Compiler", grammar: Grammar, lead: str) -> None:
+        self.grammar = grammar
+        self.tokenizer = compiler.tokenizer
+        self.end_tokens = compiler.end_tokens
+        self.lead = lead
+        self.first_cursor: Cursor | None = None
+        self._start = LLMatcher(
+            compiler.vocabulary, with_lead(grammar_source(grammar), lead), log_level=0, limits=LIMITS
+        )
+        self.allowed(self.matcher_after([]))
+        if isinstance(grammar, JsonSchema):
+            from lfm_tasks.schema.reduce import shapes_of
+
+            self.first_cursor = Cursor(shapes_of(grammar))
+        self.shortest = self.ending(self._start, self.first_cursor, LONGEST_FILLER_BYTES, attempts=2)
+        self.shortest_tokens = len(self.shortest or ())
+
+    def matcher_after(self, tokens: Sequence[int]) -> Any:
+        matcher = self._start.deep_copy()
+        self.consume(matcher, tokens)
+        return matcher
+
+    def consume(self, matcher: Any, tokens: Sequence[int]) -> None:
+        matcher.consume_tokens(list(tokens))
+        _raise_if_broken(matcher)
+
+    def allowed(self, matcher: Any) -> Mask:
+        bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
+        _raise_if_broken(matcher)
+        return np.unpackbits(bits, count=self.tokenizer.size, bitorder="little").view(np.bool_)
+
+    def ending(self, matcher: Any, cursor: Cursor | None, room_tokens: int, attempts: int) -> list[int] | None:
+        """At most `room_tokens` tokens that complete a valid answer, if a search finds them."""
+        for attempt in range(attempts):
+            filler = Closer(self.tokenizer, matcher, cursor, attempt).ending(
+                min(16 * room_tokens, LONGEST_FILLER_BYTES)
+            )
+            if filler is not None and len(tokens := self.tokenizer.encode_bytes(filler)) <= room_tokens:
+                return tokens
+        return None
+
+
+class Compiler:
+    def __init__(self, tokenizer: Tokenizer, end_tokens: Sequence[int], lead: str) -> None:
+        self.tokenizer = tokenizer
+        self.end_tokens = end_tokens
+        self._lead = lead
+        self.vocabulary = LLTokenizer(
+            TokenizerWrapper(_PlainVocabulary(tokenizer, end_tokens[0])), eos_token=list(end_tokens)
+        )
+        self._compiled = lru_cache(maxsize=64)(lambda grammar, lead: Constraint(self, grammar, lead))
+
+    def compile(self, grammar: Grammar, *, raw: bool = False) -> Constraint:
+        return self._compiled(grammar, "" if raw else self._lead)
+
+
+class _PlainVocabulary:
+    """llguidance's own encoder would turn an enum value such as "<image>" into the control token."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, end_token: int) -> None:
+        self._tokenizer = tokenizer
+        self.eos_token_id = end_token
+        self.special_token_ids = list(tokenizer.control.values())
+        self.tokens = list(tokenizer.spellings)
+        for name, token in tokenizer.control.items():
+            self.tokens[token] = name.encode()
+
+    def __call__(self, text: str | bytes) -> list[int]:
+        return self._tokenizer.encode(text) if isinstance(text, str) else self._tokenizer.encode_bytes(text)
+
+
+def _raise_if_broken(matcher: Any) -> None:
+    if matcher.is_error():
+        raise UnsupportedGrammar(f"The grammar cannot be enforced: {brief(matcher.get_error())}. Simplify it.")

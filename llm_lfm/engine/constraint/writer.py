@@ -1,0 +1,218 @@
+"""Write a structured answer: mask, feed forced text in one step, steer around faults, and end it honestly."""
+
+from collections import defaultdict
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from lfm_tasks import JsonSchema, ParseError, Truncated
+from lfm_tasks.result import Finish
+
+from ..arrays import Floats
+from ..repetition import MIN_LOOP_TOKENS, end_of_first_round
+from ..sampling import Sampler
+from .cursor import Cursor, Fault
+from .matcher import CLOSING_ATTEMPTS, Constraint
+
+MAX_REVISIONS = 48
+FREE_TEXT_OPTIONS = 256  # With this many tokens allowed, the model is writing words rather than picking from a list.
+
+
+class Step(NamedTuple):
+    """The state before a token, and how many tokens the mask allowed there: 1 if it was forced."""
+
+    cursor: Cursor | None
+    options: int
+
+
+class Constrained:
+    def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, *, close: bool) -> None:
+        if constraint.shortest_tokens > budget:
+            raise Truncated(
+                f"max_tokens is {budget}, and the shortest answer found takes {constraint.shortest_tokens} tokens. "
+                "Raise max_tokens, or ask for less."
+            )
+        self._constraint = constraint
+        self._sampler = sampler
+        self._budget = budget
+        self._close = close
+        self._matcher = constraint.matcher_after([])
+        self._cursor = constraint.first_cursor
+        self._steps: list[Step] = []
+        self._banned: defaultdict[int, set[int]] = defaultdict(set)  # By position, for the present beginning.
+        self._loop_check_from = 0
+        self.tokens: list[int] = []
+        self.text = ""
+        self.finish: Finish | None = None
+        self.closed = False
+        self.revisions = 0
+        self._take_forced()
+
+    @property
+    def forced_tokens(self) -> int:
+        return sum(step.options == 1 for step in self._steps)
+
+    def advance(self, logits: Floats) -> str:
+        allowed = self._constraint.allowed(self._matcher)
+        options = int(np.count_nonzero(allowed))
+        scores = self._sampler.penalised(logits[: len(allowed)], self.tokens)
+        np.putmask(scores, ~allowed, -np.inf)
+        scores[list(self._banned.get(len(self.tokens), ()))] = -np.inf
+        while scores[token := self._sampler.pick(scores)] > -np.inf:
+            if self._try(token, options):
+                break
+            scores[token] = -np.inf
+        else:
+            self._retract(self._last_choice())
+        self._take_forced()
+        return ""
+
+    def _try(self, token: int, options: int) -> bool:
+        """Write the token, or revise because of it. False means that another should be picked in its place."""
+        is_end = token in self._constraint.end_tokens
+        if not is_end and len(self.tokens) >= self._budget:
+            self._cut_short("length", len(self.tokens))
+            return True
+        moved = self._cursor
+        if moved is not None:
+            outcome = moved.finish() if is_end else moved.feed(self._constraint.tokenizer.spell(token))
+            if isinstance(outcome, Fault):
+                return self._steer(outcome, options)
+            moved = outcome
+        if is_end:
+            self._end("stop")
+        else:
+            self._constraint.consume(self._matcher, [token])
+            self._append(token, moved, options)
+        return True
+
+    def _append(self, token: int, cursor: Cursor | None, options: int) -> None:
+        self._steps.append(Step(self._cursor, options))
+        self.tokens.append(token)
+        self._cursor = cursor
+
+    def _take_forced(self) -> None:
+        while self.finish is None:
+            forced = (
+                [self._constraint.end_tokens[0]] if self._matcher.is_stopped() else self._matcher.compute_ff_tokens()
+            )
+            self._constraint.consume(self._matcher, [])
+            if not forced or len(self.tokens) in self._banned:
+                return self._watch_for_loop()
+            revisions = self.revisions
+            for token in forced:
+                if not self._try(token, 1):
+                    self._retract(self._last_choice())
+                if self.finish or self.revisions != revisions:
+                    break
+
+    def _steer(self, fault: Fault, options: int) -> bool:
+        if fault.start is None:
+            return False
+        if fault.ending is not None and self._rewrite(fault.ending):
+            return True
+        # Free text is best changed at its first word. Anything else is changed as late as possible.
+        ends = [len(step.cursor.text) for step in self._steps[1:] if step.cursor] + [len(self._text_so_far())]
+        inside = [index for index, step in enumerate(self._steps) if ends[index] > fault.start and step.options > 1]
+        is_string = self._text_so_far()[fault.start :].startswith(b'"')
+        worded = [index for index in inside if is_string and self._steps[index].options >= FREE_TEXT_OPTIONS]
+        if worded and not self._has_form():
+            self._retract(worded[0])
+        elif options > 1:
+            return False
+        else:
+            self._retract(self._last_choice())
+        return True
+
+    def _has_form(self) -> bool:
+        shapes = [shape for slot in (self._cursor.slots if self._cursor else ()) for shape in slot.shapes]
+        return any("format" in getattr(shape, "keywords", ()) for shape in shapes)
+
+    def _rewrite(self, text: bytes) -> bool:
+        """Replace the answer so far, if the grammar and the schema allow `text`, which differs only near its end."""
+        cursors = [*(step.cursor for step in self._steps), self._cursor]
+        kept, cursor = next((n, c) for n, c in reversed(list(enumerate(cursors))) if c and text.startswith(c.text))
+        tokens = self._constraint.tokenizer.encode_bytes(text[len(cursor.text) :])
+        matcher = self._constraint.matcher_after(self.tokens[:kept])
+        if matcher.validate_tokens(tokens) < len(tokens) or isinstance(cursor.feed(text[len(cursor.text) :]), Fault):
+            return False
+        self._go_back(kept)
+        return all(self.finish or self._try(token, 1) for token in tokens)
+
+    def _last_choice(self) -> int:
+        choices = [index for index, step in enumerate(self._steps) if step.options > 1]
+        return choices[-1] if choices else self._give_up()
+
+    def _retract(self, position: int) -> None:
+        if self.revisions >= MAX_REVISIONS:
+            self._give_up()
+        self._banned[position].add(self.tokens[position])
+        self._go_back(position)
+
+    def _go_back(self, length: int) -> None:
+        self._cursor = self._cursor_at(length)
+        del self.tokens[length:], self._steps[length:]
+        for position in [position for position in self._banned if position > length]:
+            del self._banned[position]
+        self._matcher = self._constraint.matcher_after(self.tokens)
+        self.revisions += 1
+
+    def _cursor_at(self, length: int) -> Cursor | None:
+        return self._steps[length].cursor if length < len(self._steps) else self._cursor
+
+    def _watch_for_loop(self) -> None:
+        if len(self.tokens) < self._loop_check_from or not (first_round := end_of_first_round(self.tokens)):
+            return
+        # Repeats that the grammar demands are no loop: then the answer could not have ended any sooner.
+        if (
+            self._ending_at(first_round, (len(self.tokens) - first_round) // 2 + self._constraint.shortest_tokens, 2)
+            is None
+        ):
+            self._loop_check_from = len(self.tokens) + MIN_LOOP_TOKENS
+        else:
+            self._cut_short("repetition", first_round)
+
+    def _ending_at(self, length: int, room: int, attempts: int) -> list[int] | None:
+        matcher = self._constraint.matcher_after(self.tokens[:length])
+        return self._constraint.ending(matcher, self._cursor_at(length), room, attempts)
+
+    def _cut_short(self, finish: Finish, length: int) -> None:
+        if self._close:
+            self._close_from(length, finish)
+        if not self.closed:
+            cause = f"reached max_tokens ({self._budget})" if finish == "length" else "began to repeat itself"
+            fix = "Raise max_tokens" if finish == "length" else "Bound it with maxLength or maxItems"
+            other = "no valid ending fits" if self._close else 'or set on_length to "close" to end it validly'
+            raise Truncated(f"The answer {cause} before it was complete. {fix}; {other}.", self._decoded(), finish)
+
+    def _close_from(self, length: int, finish: Finish) -> None:
+        """Keep as much of the model's text as leaves room for an ending."""
+        kept = length
+        while kept >= 0:
+            thorough = CLOSING_ATTEMPTS if length - kept < 4 else 2
+            ending = self._ending_at(kept, self._budget - kept, thorough) if kept else self._constraint.shortest
+            if ending is not None:
+                self.tokens[kept:] = ending
+                del self._steps[kept:]
+                self._steps += [Step(None, 1)] * len(ending)
+                self.closed = True
+                return self._end(finish)
+            kept = max(0, kept - 1 - (length - kept) // 16) if kept else -1
+
+    def _end(self, finish: Finish) -> None:
+        self.text, self.finish = self._decoded(), finish
+        if isinstance(self._constraint.grammar, JsonSchema):
+            from lfm_tasks.schema.validation import validator_for
+
+            validator_for(self._constraint.grammar).parse(self.text)
+
+    def _give_up(self) -> NoReturn:
+        raise ParseError(
+            "The model found no answer that fits the schema. Loosen it, or describe it better.", self._decoded()
+        )
+
+    def _text_so_far(self) -> bytes:
+        return b"".join(map(self._constraint.tokenizer.spell, self.tokens))
+
+    def _decoded(self) -> str:
+        return self._text_so_far().decode(errors="replace").removeprefix(self._constraint.lead)

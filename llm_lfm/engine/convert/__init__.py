@@ -1,0 +1,1 @@
+"""From a safetensors checkpoint to ONNX graphs."""

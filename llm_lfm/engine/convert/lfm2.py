@@ -1,0 +1,87 @@
+"""LFM2-VL and LFM2.5-VL: short convolutions and attention, behind a SigLIP tower and a two-layer projector."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lfm_tasks import ModelError
+
+from . import siglip
+from .decoder_frame import DecoderFrame
+from .graph import Value
+from .layers import Layers
+
+TEXT, TOWER, PROJECTOR = "model.language_model", "model.vision_tower", "model.multi_modal_projector"
+
+
+def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+    tower, merge = config["vision_config"], config.get("downsample_factor", 2)
+    stored = tower.get("num_hidden_layers", 12)
+    last = config.get("vision_feature_layer", -1)  # Early checkpoints stop one layer short.
+    depth = stored + 1 + last if last < 0 else last
+    for unused in range(depth, stored):
+        layers.checkpoint.skip(f"{TOWER}.encoder.layers.{unused}.")
+    x = siglip.tower(layers, tower, TOWER, depth, merge)
+    merged, width = tower.get("hidden_size", 768) * merge**2, config["text_config"]["hidden_size"]
+    if config.get("projector_use_layernorm", True):
+        x = layers.layer_norm(x, merged, f"{PROJECTOR}.layer_norm", 1e-5)
+    layers.checkpoint.skip(f"{PROJECTOR}.layer_norm.")  # Some checkpoints keep it with the flag off.
+    inner, bias = layers.outputs_of(f"{PROJECTOR}.linear_1"), config.get("projector_bias", True)
+    x = layers.linear(x, merged, f"{PROJECTOR}.linear_1", inner, bias=bias)
+    x = layers.gelu(x, config.get("projector_hidden_act", "gelu"))
+    layers.graph.output("features", layers.linear(x, inner, f"{PROJECTOR}.linear_2", width, bias=bias), "tokens", width)
+
+
+def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+    graph, text = layers.graph, config["text_config"]
+    attends = _attention_flags(text)
+    frame = DecoderFrame(layers, text, sum(attends), default_theta=1e6)
+    width, epsilon = frame.width, text.get("norm_eps", 1e-5)
+    x = frame.embeddings
+    for index, is_attention in enumerate(attends):
+        layer = f"{TEXT}.layers.{index}"
+        normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
+        if is_attention:
+            x = _attention(layers, frame, normed, x, f"{layer}.self_attn", epsilon)
+        else:
+            x = graph.add(x, _short_convolution(layers, frame, normed, f"{layer}.conv", text))
+        normed = layers.rms_norm(x, width, f"{layer}.ffn_norm", epsilon)
+        x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.feed_forward.w{n}" for n in (1, 3, 2))))
+    flags = [scope[key] for scope in (config, text) for key in ("tie_word_embeddings", "tie_embedding") if key in scope]
+    tied = all(flags) and "lm_head.weight" not in layers.checkpoint
+    frame.finish(layers.rms_norm(x, width, f"{TEXT}.embedding_norm", epsilon), f"{TEXT}.embed_tokens", tied, folder)
+
+
+def _attention_flags(text: Mapping[str, Any]) -> list[bool]:
+    if kinds := text.get("layer_types"):
+        if unknown := set(kinds) - {"conv", "full_attention"}:
+            raise ModelError(f"config.json has layers of type {min(unknown)!r}, which is not supported.")
+        return [kind == "full_attention" for kind in kinds]
+    listed = text.get("full_attn_idxs")
+    return [listed is None or index in listed for index in range(text["num_hidden_layers"])]
+
+
+def _attention(layers: Layers, frame: DecoderFrame, x: Value, residual: Value, prefix: str, epsilon: float) -> Value:
+    graph, widths = layers.graph, frame.projections(prefix)
+    query, key, value = graph.split(layers.fused(x, frame.width, widths), *widths.values())
+
+    def per_head_norm(heads: Value, name: str) -> Value:
+        normed = layers.rms_norm(
+            graph.reshape(heads, -1, frame.head_size), frame.head_size, f"{prefix}.{name}_layernorm", epsilon
+        )
+        return graph.reshape(normed, -1, widths[f"{prefix}.{name}_proj"])
+
+    packed = graph.op("Concat", per_head_norm(query, "q"), per_head_norm(key, "k"), value, axis=1)
+    mixed, residual = frame.attend(packed, residual)
+    return graph.add(residual, layers.linear(mixed, frame.heads * frame.head_size, f"{prefix}.out_proj", frame.width))
+
+
+def _short_convolution(layers: Layers, frame: DecoderFrame, x: Value, prefix: str, text: Mapping[str, Any]) -> Value:
+    graph, width, bias = layers.graph, frame.width, text.get("conv_bias", False)
+    projected = layers.linear(x, width, f"{prefix}.in_proj", 3 * width, bias=bias)
+    gate_in, gate_out, x = graph.split(projected, width, width, width)
+    kernel = layers.checkpoint.take(f"{prefix}.conv.weight", width, 1, text.get("conv_L_cache", 3))
+    x = frame.convolve(graph.mul(gate_in, x), kernel[:, 0].T)
+    if bias:
+        x = graph.add(x, graph.constant(layers.checkpoint.take(f"{prefix}.conv.bias", width)))
+    return layers.linear(graph.mul(gate_out, x), width, f"{prefix}.out_proj", width, bias=bias)

@@ -1,0 +1,97 @@
+"""The engine that users hold."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+
+from lfm_tasks import Grammar, Request, RequestError, Result, Stream, UnsupportedGrammar
+from lfm_tasks.errors import warn
+from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS
+from lfm_tasks.request import check_count
+from lfm_tasks.result import Scores
+
+from . import loop, scoring
+from .arrays import Floats
+from .parts import Parts
+from .prompt import Prompt
+from .scheduler import Job, Scheduler
+from .store import Manifest
+
+
+class OnnxEngine:
+    """Get one from `llm_lfm.load`. Any number of threads may use it at once; their requests are batched."""
+
+    def __init__(self, name: str, parts: Parts, manifest: Manifest) -> None:
+        self.name = name
+        self.revision = manifest.revision
+        self.precision = manifest.precision
+        self.context_tokens = parts.language.family.context_tokens
+        self._manifest = manifest
+        self._parts = parts
+        self._scheduler = Scheduler(parts.decoder)
+
+    def supports(self, grammar: Grammar, /) -> bool:
+        try:
+            self._parts.language.grammars.compile(grammar)
+        except UnsupportedGrammar:
+            return False
+        return True
+
+    def generate(self, request: Request, /) -> Result:
+        """Answer in one pass. A structured answer is valid, or this raises `Truncated` or `ParseError`."""
+        return self.stream(request).result
+
+    def stream(self, request: Request, /) -> Stream:
+        """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""
+        job, expected_tokens = self._generation(request)
+
+        def steps() -> Generator[str, None, Result]:
+            return self._signed((yield from self._scheduler.follow(self._scheduler.submit(job, expected_tokens))))
+
+        return Stream(steps())
+
+    def next_token_logits(self, request: Request, /) -> Floats:
+        """The logits of the answer's first token, before any penalty, temperature or mask."""
+        prompt = self._prompt(request)
+        loop.require_room(self._parts.language, prompt, 0, self.name)
+        job = scoring.first_logits(self._parts, prompt)
+        return self._scheduler.wait(self._scheduler.submit(job, len(prompt.tokens)))
+
+    def score(self, request: Request, candidates: Sequence[str], /) -> Scores:
+        """For each candidate, the log-probability that the answer is exactly that text, and then ends."""
+        if isinstance(candidates, str) or not candidates or not all(isinstance(text, str) for text in candidates):
+            raise RequestError("Give the candidates as a list of strings, with at least one in it.")
+        check_count(len(candidates), 4 * MAX_CHOICES, "candidates")
+        check_count(sum(map(len, candidates)), 4 * MAX_PROMPT_CHARACTERS, "characters in its candidates")
+        language, prompt = self._parts.language, self._prompt(request)
+        lead = "" if request.raw else language.template.lead
+        spelled = (text if text.startswith(lead) else lead + text for text in candidates)
+        tokens = [[*language.tokenizer.encode(text), language.end_tokens[0]] for text in spelled]
+        loop.require_room(language, prompt, max(map(len, tokens)), self.name)
+        job = scoring.score(self._parts, prompt, tokens)
+        return Scores(*self._scheduler.wait(self._scheduler.submit(job, len(prompt.tokens) + scoring.TREE_TOKENS)))
+
+    def count_tokens(self, request: Request, /) -> int:
+        """The length of the request's prompt, pictures included."""
+        return len(self._prompt(request).tokens)
+
+    def tokenize(self, text: str, /) -> list[int]:
+        return self._parts.language.tokenizer.encode(text)
+
+    def _prompt(self, request: Request) -> Prompt:
+        if not isinstance(request, Request):
+            raise RequestError(f"An engine takes a Request, not {type(request).__name__}.")
+        return self._parts.language.prompts.build(request)
+
+    def _generation(self, request: Request) -> tuple[Job[Result], int]:
+        prompt = self._prompt(request)
+        writer = loop.make_writer(self._parts.language, request, prompt, self.name)
+        return loop.generate(self._parts, prompt, writer), len(prompt.tokens) + loop.TYPICAL_ANSWER_TOKENS
+
+    def _signed(self, result: Result) -> Result:
+        if result.closed:
+            cause = "began to repeat itself" if result.finish == "repetition" else "reached max_tokens"
+            warn(f"The answer {cause} and was closed early. It is valid, but its end may be filler.")
+        return replace(result, model=self.name, revision=self.revision)
+
+    def __repr__(self) -> str:
+        return f"<OnnxEngine {self.name} {self.precision}>"

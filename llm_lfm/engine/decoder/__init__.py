@@ -1,0 +1,1 @@
+"""Decoder graphs behind one interface. What differs between graphs stays in here."""

@@ -1,0 +1,104 @@
+"""LFM2-VL and LFM2.5-VL: a small picture is one view in its own proportions; a large one is tiles and a thumbnail."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from lfm_tasks import Request, Sampling
+
+from .base import Layout, Optics, Size, View, count_tokens
+
+TRAINED_CONTEXT_TOKENS = 32_768  # The configs say 128,000, but the model cards promise this.
+MAX_VIEW_TOKENS = 1024  # The reference has no bound, and a hairline picture would need gigabytes.
+BILINEAR = 2
+
+
+class Lfm2Vl:
+    def __init__(self, config: Mapping[str, Any], processor: Mapping[str, Any]) -> None:
+        settings = {**config, **processor}
+        text = config["text_config"]
+        self.optics = Optics.from_settings(
+            processor,
+            patch=config["vision_config"].get("patch_size", 16),
+            merge=config.get("downsample_factor", 2),
+            resample=BILINEAR,
+        )
+        self.image_token_id = int(config.get("image_token_id", config.get("image_token_index", 396)))
+        self.width = int(text["hidden_size"])
+        self.vocabulary_size = int(text["vocab_size"])
+        self.context_tokens = min(text.get("max_position_embeddings", TRAINED_CONTEXT_TOKENS), TRAINED_CONTEXT_TOKENS)
+        self.free_text_sampling = Sampling(temperature=0.1, min_p=0.15, repetition_penalty=1.05)
+        self._tile_side = int(settings.get("tile_size", 512))
+        self._min_tiles = int(settings.get("min_tiles", 2))
+        self._max_tiles = int(settings.get("max_tiles", 10)) if settings.get("do_image_splitting", True) else 1
+        self._min_tokens = int(settings.get("min_image_tokens", 64))
+        self._max_tokens = int(settings.get("max_image_tokens", 256))
+        self._tolerance = float(settings.get("max_pixels_tolerance", 2.0))
+        self._thumbnail = bool(settings.get("use_thumbnail", True))
+        self._markers = bool(settings.get("use_image_special_tokens", True))
+
+    def layout(self, size: Size, request: Request) -> Layout:
+        allowed = request.max_image_tokens or math.inf
+        if request.detail != "low" and self._is_large(size):
+            for most in range(min(self._max_tiles, request.max_tiles or self._max_tiles), 1, -1):
+                if count_tokens(tiled := self._tiled(size, most)) <= allowed:
+                    return self._bracketed(tiled)
+        return self._bracketed([self._fitted(size, int(min(allowed, MAX_VIEW_TOKENS)))])
+
+    def _bracketed(self, layout: Layout) -> Layout:
+        marked: Layout = ["<|image_start|>", *layout, "<|image_end|>"]
+        return marked if self._markers else [item for item in layout if isinstance(item, View)]
+
+    def _is_large(self, size: Size) -> bool:
+        side = self.optics.token_side
+        width, height = (max(self.optics.patch, round(length / side) * side) for length in size)
+        return width * height > self._max_tokens * side**2 * self._tolerance
+
+    def _tiled(self, size: Size, most: int) -> Layout:
+        columns, rows = self._grid(size, most)
+        canvas = (columns * self._tile_side, rows * self._tile_side)
+        if columns * rows == 1:
+            return [self.optics.whole(canvas)]
+        layout: Layout = []
+        for row in range(rows):
+            for column in range(columns):
+                marker = f"<|img_row_{row + 1}_col_{column + 1}|>"
+                layout += [marker, self.optics.tile((canvas,), row, column, self._tile_side)]
+        return [*layout, "<|img_thumbnail|>", self._fitted(size, MAX_VIEW_TOKENS)] if self._thumbnail else layout
+
+    def _grid(self, size: Size, most: int) -> Size:
+        width, height = size
+        best, best_gap = (1, 1), math.inf
+        for columns, rows in _grids(min(self._min_tiles, most), most):
+            gap = abs(width / height - columns / rows)
+            if gap < best_gap or (gap == best_gap and width * height > self._tile_side**2 * columns * rows / 2):
+                best, best_gap = (columns, rows), gap
+        return best
+
+    def _fitted(self, size: Size, allowed: int) -> View:
+        side = self.optics.token_side
+        most = min(self._max_tokens, allowed)
+        fewest = min(self._min_tokens, most)
+        area = size[0] * size[1]
+        columns, rows = (max(1, round(length / side)) for length in size)
+        if columns * rows > most:
+            shrink = math.sqrt(area / (most * side**2))
+            columns, rows = (max(1, math.floor(length / shrink / side)) for length in size)
+        elif columns * rows < fewest:
+            grow = math.sqrt(fewest * side**2 / area)
+            columns, rows = (math.ceil(length * grow / side) for length in size)
+        if columns * rows > allowed:
+            columns, rows = (
+                (max(1, allowed // rows), min(rows, allowed))
+                if columns >= rows
+                else (min(columns, allowed), max(1, allowed // columns))
+            )
+        return self.optics.whole((columns * side, rows * side))
+
+
+@cache
+def _grids(fewest: int, most: int) -> list[Size]:
+    """Columns and rows, by rising tile count."""
+    sides = range(1, most + 1)
+    return sorted(((c, r) for c in sides for r in sides if fewest <= c * r <= most), key=math.prod)

@@ -1,0 +1,29 @@
+"""Open a model folder's graphs behind their wrappers. `published` names an export's files, and is empty for ours."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .decoder.base import Decoder
+from .decoder.converted import ConvertedDecoder
+from .decoder.published import PublishedDecoder
+from .families import family_of
+from .runtime import Session
+from .vision import ConvertedVision, PublishedVision, Vision
+
+VISION_FILE, DECODER_FILE = "vision.onnx", "decoder.onnx"
+
+
+def open_vision(folder: Path, published: Mapping[str, str], threads: int) -> Vision:
+    family = family_of(folder)
+    if published:
+        return PublishedVision(Session(folder / published["vision_encoder"], threads), family)
+    return ConvertedVision(Session(folder / VISION_FILE, threads), family)
+
+
+def open_decoder(folder: Path, published: Mapping[str, str], threads: int) -> Decoder[Any]:
+    family = family_of(folder)
+    if published:
+        decoder = Session(folder / published["decoder_model_merged"], threads)
+        return PublishedDecoder(decoder, Session(folder / published["embed_tokens"], 1), family)
+    return ConvertedDecoder(Session(folder / DECODER_FILE, threads), family, folder)

@@ -1,0 +1,66 @@
+"""All that a model folder says about text, with no weights involved."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lfm_tasks import ModelError, Sampling
+
+from .families import family_of
+from .prompt import PromptBuilder
+from .settings import read_json, reading
+from .template import ChatTemplate
+from .tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from .constraint.matcher import Compiler
+
+
+class Language:
+    """`end_tokens` end an answer; the first is the one that the chat template writes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.family = family_of(folder)
+        self.tokenizer = Tokenizer(folder)
+        if self.tokenizer.size > self.family.vocabulary_size:
+            raise ModelError(
+                f"The tokenizer in {folder} has {self.tokenizer.size} tokens, but the model only "
+                f"{self.family.vocabulary_size}. Check that both belong together."
+            )
+        self.template = ChatTemplate(folder)
+        self.prompts = PromptBuilder(self.tokenizer, self.template, self.family)
+        self.opening_tokens = self.prompts.encode(self.template.opening)
+        generation = read_json(folder / "generation_config.json", optional=True)
+        with reading(folder / "generation_config.json"):
+            self.end_tokens = self._end_tokens(generation.get("eos_token_id"))
+            self.free_text_sampling = _sampling(self.family.free_text_sampling, generation)
+        if not self.end_tokens:
+            raise ModelError(
+                f"{folder} names no token that ends an answer. Set eos_token_id in generation_config.json."
+            )
+
+    @cached_property
+    def grammars(self) -> "Compiler":
+        from .constraint.matcher import Compiler
+
+        return Compiler(self.tokenizer, self.end_tokens, self.template.lead)
+
+    def _end_tokens(self, declared: Any) -> tuple[int, ...]:
+        # config.json is not asked: it often holds a class default that is wrong for chat.
+        named = self.tokenizer.control.get(self.template.special_tokens.get("eos_token", ""))
+        candidates = [
+            *self.prompts.encode(self.template.closing)[:1],
+            *(declared if isinstance(declared, list) else [declared]),
+            named,
+        ]
+        control = set(self.tokenizer.control.values())
+        return tuple(dict.fromkeys(token for token in candidates if token in control))
+
+
+def _sampling(family_default: Sampling, generation: dict[str, Any]) -> Sampling:
+    names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+    published = {name: generation[name] for name in names if generation.get(name) is not None}
+    if generation.get("do_sample"):
+        return replace(Sampling(temperature=1), **published)
+    return replace(family_default, temperature=0) if "do_sample" in generation else family_default

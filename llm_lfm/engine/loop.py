@@ -1,0 +1,88 @@
+"""The one generation loop."""
+
+import time
+from dataclasses import replace
+
+from lfm_tasks import Request, Result, Sampling
+from lfm_tasks.errors import ContextOverflow, warn
+
+from .decoder.base import Feed
+from .language import Language
+from .parts import Parts
+from .prefill import SHARED_STEP_TOKENS, Prefill
+from .prompt import Prompt
+from .sampling import Sampler
+from .scheduler import Job
+from .writer import FreeText, Writer
+
+DEFAULT_MAX_TOKENS = 1024
+TYPICAL_ANSWER_TOKENS = 128  # Room reserved up front; the buffers grow if an answer is longer.
+
+
+def generate(parts: Parts, prompt: Prompt, writer: Writer) -> Job[Result]:
+    state = parts.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)
+    try:
+        prefill = Prefill(parts, prompt, state)
+        logits = after_prompt = yield from prefill.run()
+        started, prompt_end, revisions = time.perf_counter(), state.mark(), 0
+        while writer.finish is None:
+            if revisions != writer.revisions:
+                state.rewind(prompt_end)
+                logits, revisions = after_prompt, writer.revisions
+            while fresh := writer.tokens[state.length - prompt_end.length :][: parts.decoder.chunk_tokens]:
+                feed = Feed(state, parts.decoder.embed(fresh), [len(fresh) - 1], alone=len(fresh) > SHARED_STEP_TOKENS)
+                logits = (yield feed).logits[0]
+            if text := writer.advance(logits):
+                yield text
+        if isinstance(writer, FreeText):
+            prefill.keep_answer(writer.tokens)
+        elif writer.text:
+            yield writer.text
+    finally:
+        state.release()
+    usage = replace(
+        prefill.usage,
+        completion_tokens=len(writer.tokens),
+        forced_tokens=writer.forced_tokens,
+        decode_seconds=time.perf_counter() - started,
+    )
+    return Result(text=writer.text, finish=writer.finish, closed=writer.closed, usage=usage)
+
+
+def make_writer(language: Language, request: Request, prompt: Prompt, model: str) -> Writer:
+    """Everything that can be refused without running the model is refused here."""
+    asked = request.sampling.max_tokens
+    room = require_room(language, prompt, asked or 1, model)
+    sampler = Sampler(_settled(language, request), prompt.tokens.tolist())
+    if request.grammar is None:
+        lead = "" if request.raw else language.template.lead
+        return FreeText(language, sampler, asked or min(room, DEFAULT_MAX_TOKENS), request.sampling.stop, lead)
+    from .constraint.writer import Constrained
+
+    constraint = language.grammars.compile(request.grammar, raw=request.raw)
+    require_room(language, prompt, asked or constraint.shortest_tokens, model)
+    budget = asked or min(room, DEFAULT_MAX_TOKENS + 4 * constraint.shortest_tokens)
+    return Constrained(constraint, sampler, budget, close=request.on_length == "close")
+
+
+def require_room(language: Language, prompt: Prompt, answer_tokens: int, model: str) -> int:
+    """Return how many tokens fit after the prompt."""
+    limit, length = language.family.context_tokens, len(prompt.tokens)
+    if length + answer_tokens <= limit:
+        return limit - length
+    fixes = ["lower max_tokens"] if length < limit and answer_tokens > 1 else []
+    fixes += ["send fewer pictures", "lower detail or max_tiles"] if prompt.pictures else []
+    raise ContextOverflow(
+        f"The request needs {length + answer_tokens:,} tokens ({length - prompt.image_tokens:,} of text, "
+        f"{prompt.image_tokens:,} of pictures, {answer_tokens:,} for the answer) and {model} holds {limit:,}. "
+        f"To fit, {', '.join([*fixes, 'or shorten the text'] if fixes else ['shorten the text'])}."
+    )
+
+
+def _settled(language: Language, request: Request) -> Sampling:
+    given = request.sampling.given()
+    sampling = replace(language.free_text_sampling if request.grammar is None else Sampling(), **given)
+    idle = [name for name in ("top_p", "top_k", "min_p") if name in given]
+    if idle and not sampling.temperature and "temperature" not in given:
+        warn(f"This answer is greedy, so {' and '.join(idle)} will have no effect. Set temperature above 0.")
+    return sampling

@@ -1,0 +1,131 @@
+"""Bring a state to the end of a prompt, paying only for what no earlier request has seen."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from lfm_tasks import Usage
+
+from . import images
+from .arrays import Floats
+from .cache import Prefix, prefix_keys
+from .decoder.base import Feed, State
+from .parts import Parts
+from .prompt import Picture, Prompt
+from .scheduler import Job
+
+SHARED_STEP_TOKENS = 48  # A prompt's last piece joins the running batch if it is this short.
+MIN_PREAMBLE_TOKENS = 32  # A system prompt is worth its own snapshot from this length.
+MAX_ATTENTION_CELLS = 2**21  # Queries times keys in one chunk: bounds the memory of a long prompt.
+
+
+class Prefill:
+    def __init__(self, parts: Parts, prompt: Prompt, state: State) -> None:
+        self._parts = parts
+        self._prompt = prompt
+        self._state = state
+        self._prefix: Prefix | None = None
+        self._pixels: tuple[Picture | None, list[images.Pixels]] = (None, [])
+        self._straddling: tuple[int, Floats | None] = (-1, None)
+        self._vision_seconds = 0.0
+        self.usage = Usage(prompt_tokens=len(prompt.tokens), image_tokens=prompt.image_tokens)
+
+    def run(self) -> Job[Floats]:
+        """Returns the logits after the prompt. They may be shared: do not change them."""
+        started, length = time.perf_counter(), len(self._prompt.tokens)
+        stops = self._stops()
+        keys = prefix_keys(self._prompt, [*stops, *self._turn_boundaries()])
+        logits = self._restore(keys)
+        cached = self._state.length
+        for stop in stops:
+            if stop > self._state.length:
+                logits = yield from self._feed_to(stop, read=stop == length)
+                self._keep(keys[stop], logits)
+        self._pixels, self._straddling = (None, []), (-1, None)
+        seconds = time.perf_counter() - started - self._vision_seconds
+        self.usage = replace(
+            self.usage, cached_tokens=cached, vision_seconds=self._vision_seconds, prefill_seconds=seconds
+        )
+        assert logits is not None
+        return logits
+
+    def keep_answer(self, tokens: list[int]) -> None:
+        """Save the state after these answer tokens, for the conversation's next turn."""
+        longer = replace(self._prompt, tokens=np.concatenate([self._prompt.tokens, np.array(tokens, np.int64)]))
+        if tokens and self._prefix and len(longer.tokens) == self._state.length:
+            self._keep(prefix_keys(longer, [self._state.length])[self._state.length], None)
+
+    def _stops(self) -> list[int]:
+        """Where snapshots are taken. Convolution state cannot be cut back later, so they must be chosen now."""
+        tokens, pictures = self._prompt.tokens, self._prompt.pictures
+        first_turn = int(np.argmax(tokens == self._parts.language.end_tokens[0]))
+        is_preamble = MIN_PREAMBLE_TOKENS <= first_turn < len(tokens) - 2 * len(self._parts.language.opening_tokens) - 4
+        return sorted({*([first_turn] if is_preamble else []), *(picture.end for picture in pictures), len(tokens)})
+
+    def _turn_boundaries(self) -> list[int]:
+        """Where earlier turns of this conversation may have left snapshots: before and after each answer."""
+        language, tokens = self._parts.language, self._prompt.tokens
+        opening = language.opening_tokens
+        ends = np.flatnonzero(tokens == language.end_tokens[0]).tolist()
+        lasts = np.flatnonzero(tokens == opening[-1]).tolist() if opening else []
+        return [
+            *ends,
+            *(last + 1 for last in lasts if tokens[max(0, last + 1 - len(opening)) : last + 1].tolist() == opening),
+        ]
+
+    def _restore(self, keys: dict[int, bytes]) -> Floats | None:
+        for length in sorted(keys, reverse=True):
+            found = self._parts.cache.prefix(keys[length])
+            if found and (length < len(self._prompt.tokens) or found.logits is not None):
+                for link in found.chain():
+                    self._state.append(link.span)
+                self._prefix = found
+                return found.logits
+        return None
+
+    def _keep(self, key: bytes, logits: Floats | None) -> None:
+        if not self._parts.cache.has_room(self._state.length * self._parts.decoder.bytes_per_token):
+            self._prefix = None
+            return
+        span = self._state.save(self._prefix.span.end.length if self._prefix else 0)
+        self._prefix = Prefix(key, self._prefix, span, None if logits is None else logits.copy())
+        self._parts.cache.keep_prefix(self._prefix)
+
+    def _feed_to(self, stop: int, *, read: bool) -> Job[Floats | None]:
+        logits = None
+        while (start := self._state.length) < stop:
+            longest = max(16, min(self._parts.decoder.chunk_tokens, MAX_ATTENTION_CELLS // max(start, 1)))
+            count = -(-(stop - start) // -(-(stop - start) // longest))  # Even chunks leave no wasteful stub.
+            embeddings = yield from self._embed(start, start + count)
+            is_read = read and start + count == stop
+            alone = not is_read or count > SHARED_STEP_TOKENS
+            reading = yield Feed(self._state, embeddings, [count - 1] if is_read else [], alone=alone)
+            logits = reading.logits[0] if is_read else None
+        return logits
+
+    def _embed(self, start: int, stop: int) -> Job[Floats]:
+        embeddings = self._parts.decoder.embed(self._prompt.tokens[start:stop])
+        for picture in self._prompt.pictures:
+            for index, (view, first) in enumerate(zip(picture.views, picture.starts, strict=True)):
+                low, high = max(start, first), min(stop, first + view.tokens)
+                if low < high:
+                    features = self._features(picture, index)
+                    embeddings[low - start : high - start] = features[low - first : high - first]
+                    yield None
+        return embeddings
+
+    def _features(self, picture: Picture, index: int) -> Floats:
+        parts, view = self._parts, picture.views[index]
+        position, features = self._straddling  # A view cut by a chunk's end is needed twice.
+        if position != picture.starts[index]:
+            features = parts.cache.features(picture, view)
+        if features is None:
+            started, optics = time.perf_counter(), parts.language.family.optics
+            if self._pixels[0] is not picture:
+                self._pixels = (picture, images.render(picture, optics))
+            features = parts.vision.encode(images.patches(self._pixels[1][index], optics))
+            parts.cache.keep_features(picture, view, features)
+            self._vision_seconds += time.perf_counter() - started
+        self._straddling = (picture.starts[index], features)
+        return features

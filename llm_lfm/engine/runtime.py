@@ -1,0 +1,128 @@
+"""The only module that imports onnxruntime."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from lfm_tasks.errors import ModelError, first_line
+
+onnxruntime.disable_telemetry_events()
+
+_DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64", "tensor(int32)": "int32"}
+_FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """A graph's input or output. None stands for a size that varies."""
+
+    dtype: str
+    shape: tuple[int | None, ...]
+
+    def admits(self, other: "Port") -> bool:
+        sizes_agree = all(None in pair or pair[0] == pair[1] for pair in zip(self.shape, other.shape, strict=False))
+        return self.dtype == other.dtype and len(self.shape) == len(other.shape) and sizes_agree
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join('?' if size is None else str(size) for size in self.shape)}]"
+
+
+class Session:
+    """One loaded graph. With `packed` off its weights stay on disk: slower, but light on memory."""
+
+    def __init__(self, path: Path, threads: int, *, packed: bool = True) -> None:
+        self.path = path
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _FATAL_ONLY
+        options.enable_mem_pattern = False  # It would keep a memory plan for every input size ever seen.
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the next graph.
+        options.add_session_config_entry("session.disable_prepacking", "0" if packed else "1")
+        try:
+            self._session = onnxruntime.InferenceSession(
+                str(path), options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            advice = "Fetch the model again."
+            if "NOT_IMPLEMENTED" in str(error):
+                advice = "This CPU has no kernel for it: use the int8 or fp32 variant."
+            raise ModelError(f"Cannot load {path}: {first_line(error)} {advice}") from error
+        self.inputs = _ports(self._session.get_inputs())
+        self.outputs = _ports(self._session.get_outputs())
+
+    def require(self, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> None:
+        """Refuse a graph that has other inputs than these, or lacks one of these outputs."""
+        for name in self.inputs.keys() - inputs.keys():
+            raise ModelError(f"{self.path} takes an input that is not supported: {name}. Use the safetensors model.")
+        for wanted, found in ((inputs, self.inputs), (outputs, self.outputs)):
+            for name, port in wanted.items():
+                if name not in found or not port.admits(found[name]):
+                    raise ModelError(
+                        f"{self.path} should have {name} as {port}, but has {found.get(name, 'none')}. "
+                        "Check that the graph and config.json belong to the same model."
+                    )
+
+    def run(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        try:
+            return list(self._session.run(outputs, inputs))
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def bind_in_place(self, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]) -> "Binding":
+        """Each buffer serves as an input and as an output, so the graph updates it without a copy."""
+        return Binding(self, buffers, outputs)
+
+    def checked(self, name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.float32]:
+        if values.shape != shape:
+            raise ModelError(
+                f"{self.path} gave {name} of shape {values.shape}, not {shape}. It does not fit its config."
+            )
+        if not np.isfinite(values).all():
+            raise ModelError(f"{self.path} gave NaN or infinity in {name}. Fetch the model again, or try fp32.")
+        return values.astype(np.float32, copy=False)
+
+    def _failure(self, error: Exception) -> ModelError:
+        if isinstance(error, MemoryError) or "alloc" in str(error):
+            return ModelError("There is not enough memory for this request. Send less, or lower detail.")
+        return ModelError(f"{self.path} failed to run: {first_line(error)}")
+
+
+class Binding:
+    def __init__(self, session: Session, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]):
+        self._owner = session
+        self._outputs = outputs
+        self._buffers = buffers  # Only their addresses are bound.
+        self._binding = session._session.io_binding()
+        for (source, target), buffer in buffers.items():
+            value = onnxruntime.OrtValue.ortvalue_from_numpy(buffer)
+            self._binding.bind_ortvalue_input(source, value)
+            self._binding.bind_ortvalue_output(target, value)
+
+    def run(self, inputs: Mapping[str, NDArray[Any]], results: Sequence[NDArray[np.float32]]) -> None:
+        """Write the outputs into `results`. The runtime refuses results of the wrong shape."""
+        binding = self._binding
+        try:
+            for name, values in inputs.items():
+                binding.bind_cpu_input(name, values)
+            for name, result in zip(self._outputs, results, strict=True):
+                binding.bind_output(name, "cpu", 0, np.float32, result.shape, result.ctypes.data)
+            self._owner._session.run_with_iobinding(binding)
+        except Exception as error:
+            raise self._owner._failure(error) from error
+
+
+def _ports(found: Sequence[Any]) -> dict[str, Port]:
+    return {
+        port.name: Port(_DTYPES.get(port.type, port.type), tuple(n if isinstance(n, int) else None for n in port.shape))
+        for port in found
+    }

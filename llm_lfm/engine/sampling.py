@@ -1,0 +1,57 @@
+"""Pick one token from logits."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from lfm_tasks import Sampling
+
+from .arrays import Floats
+
+NEGLIGIBLE_LOG_RATIO = 25  # Tokens this far below the best have no chance worth computing.
+GREEDY_BELOW = 1e-4
+
+
+class Sampler:
+    def __init__(self, sampling: Sampling, prompt_tokens: Iterable[int]) -> None:
+        self._sampling = sampling
+        self._penalty = sampling.repetition_penalty or 1.0
+        self._in_prompt = set(prompt_tokens) if self._penalty != 1 else set()
+        self._greedy = (sampling.temperature or 0) < GREEDY_BELOW
+        self._random = None if self._greedy else np.random.default_rng(sampling.seed)
+
+    def penalised(self, logits: Floats, answer: Iterable[int]) -> Floats:
+        """A private copy, with the tokens of the prompt and of the answer so far made less likely."""
+        scores = logits.copy()
+        if self._penalty != 1:
+            seen = np.fromiter(self._in_prompt.union(answer), np.int64)
+            seen = seen[seen < len(scores)]
+            scores[seen] = np.where(scores[seen] > 0, scores[seen] / self._penalty, scores[seen] * self._penalty)
+        return scores
+
+    def pick(self, scores: Floats) -> int:
+        """Return an index into `scores`, where minus infinity rules a token out."""
+        best = int(scores.argmax())
+        if self._random is None:
+            return best
+        sampling = self._sampling
+        temperature, top_p = sampling.temperature or 0, 1 if sampling.top_p is None else sampling.top_p
+        # top_p is a share of all tokens, so min_p may go first only without it.
+        reach = -math.log(sampling.min_p) if sampling.min_p and top_p == 1 else NEGLIGIBLE_LOG_RATIO
+        tokens = np.flatnonzero(scores >= scores[best] - reach * temperature)
+        if sampling.top_k and sampling.top_k < len(tokens):
+            tokens = tokens[np.argpartition(-scores[tokens], sampling.top_k - 1)[: sampling.top_k]]
+        weights = np.exp((scores[tokens] - scores[best]).astype(np.float64) / temperature)
+        if top_p < 1:
+            order = np.argsort(-weights, kind="stable")
+            order = order[: np.searchsorted(np.cumsum(weights[order]), top_p * weights.sum()) + 1]
+            order = order[weights[order] >= (sampling.min_p or 0)]
+            tokens, weights = tokens[order], weights[order]
+        cumulative = np.cumsum(weights)
+        return int(tokens[np.searchsorted(cumulative, self._random.random() * cumulative[-1])])
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)), np.float32)

@@ -1,0 +1,90 @@
+"""Read the model's opinion without generating."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lfm_tasks import Usage
+
+from .arrays import Floats
+from .decoder.base import Feed
+from .parts import Parts
+from .prefill import Prefill
+from .prompt import Prompt
+from .scheduler import Job
+
+TREE_TOKENS = 128  # Each costs a row of logits.
+
+
+@dataclass(slots=True)
+class Tree:
+    """Candidates that are scored in one pass, with their common beginnings fed once."""
+
+    tokens: list[int] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
+    nodes: dict[tuple[int, int], int] = field(default_factory=dict)
+    paths: dict[int, list[int]] = field(default_factory=dict)  # For each candidate, the node of all but its last token.
+
+    def add(self, number: int, candidate: Sequence[int]) -> None:
+        path = [-1]
+        for token in candidate[:-1]:
+            if (path[-1], token) not in self.nodes:
+                self.nodes[path[-1], token] = len(self.tokens)
+                self.tokens.append(token)
+                self.parents.append(path[-1])
+            path.append(self.nodes[path[-1], token])
+        self.paths[number] = path[1:]
+
+
+def first_logits(parts: Parts, prompt: Prompt) -> Job[Floats]:
+    state = parts.decoder.new_state(len(prompt.tokens))
+    try:
+        return (yield from Prefill(parts, prompt, state).run()).copy()
+    finally:
+        state.release()
+
+
+def score(parts: Parts, prompt: Prompt, candidates: Sequence[Sequence[int]]) -> Job[tuple[list[float], Usage]]:
+    """The log-probability of each token sequence, teacher-forced."""
+    decoder, vocabulary = parts.decoder, parts.language.tokenizer.size
+    state = decoder.new_state(len(prompt.tokens) + TREE_TOKENS)
+    try:
+        prefill = Prefill(parts, prompt, state)
+        first = (yield from prefill.run())[None, :vocabulary]
+        totals = first[0, [candidate[0] for candidate in candidates]].astype(np.float64) - _normalisers(first)[0]
+        prompt_end = state.mark()
+        for tree in _trees(candidates):
+            reading = yield Feed(state, decoder.embed(tree.tokens), range(len(tree.tokens)), tree.parents, alone=True)
+            logits = reading.logits[:, :vocabulary]
+            normalisers = _normalisers(logits)
+            for number, path in tree.paths.items():
+                totals[number] += (logits[path, candidates[number][1:]] - normalisers[path]).sum(dtype=np.float64)
+        for number, candidate in enumerate(candidates):
+            if len(candidate) > TREE_TOKENS:
+                for start in range(0, len(candidate) - 1, TREE_TOKENS):
+                    fed, following = candidate[:-1][start:][:TREE_TOKENS], candidate[start + 1 :][:TREE_TOKENS]
+                    reading = yield Feed(state, decoder.embed(fed), range(len(fed)), alone=True)
+                    logits = reading.logits[:, :vocabulary]
+                    totals[number] += (logits[range(len(fed)), following] - _normalisers(logits)).sum(dtype=np.float64)
+                state.rewind(prompt_end)
+        return totals.tolist(), prefill.usage
+    finally:
+        state.release()
+
+
+def _trees(candidates: Sequence[Sequence[int]]) -> Iterator[Tree]:
+    tree = Tree()
+    for number in sorted(range(len(candidates)), key=lambda number: tuple(candidates[number])):
+        if 1 < len(candidates[number]) <= TREE_TOKENS:
+            if len(tree.tokens) + len(candidates[number]) > TREE_TOKENS:
+                yield tree
+                tree = Tree()
+            tree.add(number, candidates[number])
+    if tree.tokens:
+        yield tree
+
+
+def _normalisers(logits: Floats) -> Floats:
+    """The log of each row's summed exponentials, a row at a time so that it stays in the CPU's cache."""
+    return np.array([(peak := row.max()) + np.log(np.exp(row - peak).sum()) for row in logits], np.float32)

@@ -1,0 +1,81 @@
+"""Vision graphs: one view in, its tokens' features out. Views are never batched, so none can affect another."""
+
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from .arrays import Floats
+from .families.base import Family
+from .runtime import Port, Session
+
+
+class Vision(Protocol):
+    def encode(self, patches: Floats) -> Floats:
+        """[rows, columns, patch values] -> [tokens, text width]"""
+
+
+class ConvertedVision:
+    def __init__(self, session: Session, family: Family) -> None:
+        self._session = session
+        self._family = family
+        weights = Port("float32", (None, None))
+        session.require(
+            {
+                "patches": Port("float32", (None, 3 * family.optics.patch**2)),
+                "row_weights": weights,
+                "column_weights": weights,
+                "merge_order": Port("int64", (None,)),
+            },
+            {"features": Port("float32", (None, family.width))},
+        )
+        self._table_side = session.inputs["row_weights"].shape[1]
+
+    def encode(self, patches: Floats) -> Floats:
+        rows, columns, _ = patches.shape
+        merge = self._family.optics.merge
+        blocks = np.arange(rows * columns, dtype=np.int64).reshape(rows // merge, merge, columns // merge, merge)
+        inputs = {
+            "patches": patches.reshape(rows * columns, -1),
+            "row_weights": resize_weights(self._table_side, rows),
+            "column_weights": resize_weights(self._table_side, columns),
+            "merge_order": blocks.swapaxes(1, 2).ravel(),
+        }
+        [features] = self._session.run(["features"], inputs)
+        return self._session.checked("features", features, (rows * columns // merge**2, self._family.width))
+
+
+class PublishedVision:
+    """Liquid's export. It resizes its position table once per batch, which is wrong for views of mixed shapes."""
+
+    def __init__(self, session: Session, family: Family) -> None:
+        self._session = session
+        self._family = family
+        session.require(
+            {
+                "pixel_values": Port("float32", (None, None, 3 * family.optics.patch**2)),
+                "pixel_attention_mask": Port("int64", (None, None)),
+                "spatial_shapes": Port("int64", (None, 2)),
+            },
+            {"image_features": Port("float32", (None, family.width))},
+        )
+
+    def encode(self, patches: Floats) -> Floats:
+        rows, columns, _ = patches.shape
+        inputs = {
+            "pixel_values": patches.reshape(1, rows * columns, -1),
+            "pixel_attention_mask": np.ones((1, rows * columns), np.int64),
+            "spatial_shapes": np.array([[rows, columns]], np.int64),
+        }
+        [features] = self._session.run(["image_features"], inputs)
+        tokens = rows * columns // self._family.optics.merge**2
+        return self._session.checked("image_features", features, (tokens, self._family.width))
+
+
+@lru_cache(maxsize=256)
+def resize_weights(source: int, target: int) -> Floats:
+    """Antialiased bilinear resizing of one axis of the position table, as a [target, source] matrix."""
+    scale = source / target
+    centres = (np.arange(target) + 0.5) * scale - 0.5
+    weights = np.maximum(0, 1 - np.abs(np.arange(source) - centres[:, None]) / max(scale, 1))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

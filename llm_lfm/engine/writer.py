@@ -1,0 +1,73 @@
+"""Writers turn logits into an answer. They never touch the model: the loop feeds it whatever they have written."""
+
+import codecs
+from collections.abc import Sequence
+from typing import Protocol
+
+from lfm_tasks.result import Finish
+
+from .arrays import Floats
+from .language import Language
+from .repetition import end_of_first_round
+from .sampling import Sampler
+
+
+class Writer(Protocol):
+    tokens: list[int]
+    text: str  # Complete once `finish` is set.
+    finish: Finish | None
+    closed: bool
+    revisions: int  # Rises whenever tokens are taken back.
+
+    @property
+    def forced_tokens(self) -> int: ...
+
+    def advance(self, logits: Floats) -> str:
+        """Take the logits that follow `tokens`, and return any text that is now final."""
+
+
+class FreeText:
+    closed = False
+    forced_tokens = 0
+    revisions = 0
+
+    def __init__(self, language: Language, sampler: Sampler, budget: int, stop: Sequence[str], lead: str) -> None:
+        self._language = language
+        self._sampler = sampler
+        self._budget = budget
+        self._stop = stop
+        self._lead = lead
+        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self.tokens: list[int] = []
+        self.text = ""
+        self.finish: Finish | None = None
+
+    def advance(self, logits: Floats) -> str:
+        tokenizer = self._language.tokenizer
+        token = self._sampler.pick(self._sampler.penalised(logits[: tokenizer.size], self.tokens))
+        if token in self._language.end_tokens:
+            self.finish = "stop"
+        else:
+            self.tokens.append(token)
+            if end_of_first_round(self.tokens):
+                self.finish = "repetition"
+            elif len(self.tokens) >= self._budget:
+                self.finish = "length"
+        if fresh := self._characters.decode(tokenizer.spell(token), final=self.finish is not None):
+            self._held += fresh.removeprefix(self._lead)
+            self._lead = ""
+        ready = self._release()
+        self.text += ready
+        return ready
+
+    def _release(self) -> str:
+        """Give out the held text, except an ending that may yet become a stop string."""
+        held = self._held
+        if found := [index for stop in self._stop if (index := held.find(stop)) >= 0]:
+            self.finish = "stop"
+            return held[: min(found)]
+        starts = (start for start in range(len(held)) if any(stop.startswith(held[start:]) for stop in self._stop))
+        cut = len(held) if self.finish or not self._stop else next(starts, len(held))
+        self._held = held[cut:]
+        return held[:cut]

@@ -1,0 +1,73 @@
+"""Our models as llm sees them."""
+
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing
+from typing import Any
+
+import llm
+import pydantic
+
+from lfm_tasks.errors import TaskError
+from lfm_tasks.options import pydantic_fields
+
+from . import roster
+
+# llm sniffs the type before we see the file, and takes some HEIC files for video. The decoder judges the bytes.
+ATTACHMENT_TYPES = frozenset(
+    {
+        *(f"image/{kind}" for kind in ("jpeg", "png", "apng", "webp", "gif", "tiff", "avif", "heic", "heif", "jp2")),
+        *(f"image/{kind}" for kind in ("bmp", "x-ms-bmp", "x-icon", "x-portable-pixmap", "heic-sequence")),
+        *("application/pdf", "application/octet-stream", "video/mp4"),
+    }
+)
+
+LfmOptions: Any = pydantic.create_model("LfmOptions", __base__=llm.Options, **pydantic_fields())
+
+
+class _Shared:
+    can_stream = True
+    supports_schema = True
+    attachment_types: set[str] | frozenset[str] = ATTACHMENT_TYPES
+    Options = LfmOptions
+
+    def __init__(self, model_id: str) -> None:
+        self.model_id = model_id
+
+    def __str__(self) -> str:
+        return f"LFM: {self.model_id}"
+
+    def _validate_attachments(self, attachments: list[llm.Attachment] | None = None) -> None:
+        """Sniffed types are often wrong or empty. Opening a picture gives a better error, and a true one."""
+
+    def _answer(self, prompt: llm.Prompt, response: Any) -> Generator[str, None, None]:
+        from lfm_tasks.answer import answer_stream
+
+        from .engine.loading import load_for
+        from .translate import record, to_request
+
+        try:
+            request = to_request(prompt)
+            engine = load_for(request, roster.resolve(self.model_id))
+            with answer_stream(engine, request) as stream:
+                yield from stream
+                record(stream.result, request, engine.precision, response)
+        except TaskError as error:
+            raise llm.ModelError(str(error)) from error
+
+
+class LfmModel(_Shared, llm.Model):
+    def execute(
+        self, prompt: llm.Prompt, stream: bool, response: llm.Response, conversation: llm.Conversation | None
+    ) -> Generator[str, None, None]:
+        return self._answer(prompt, response)
+
+
+class AsyncLfmModel(_Shared, llm.AsyncModel):
+    async def execute(
+        self, prompt: llm.Prompt, stream: bool, response: llm.AsyncResponse, conversation: llm.AsyncConversation | None
+    ) -> AsyncGenerator[str, None]:
+        from lfm_tasks.background import in_thread
+
+        async with aclosing(in_thread(lambda: self._answer(prompt, response))) as pieces:
+            async for piece in pieces:
+                yield piece

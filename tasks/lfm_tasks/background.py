@@ -1,0 +1,68 @@
+"""Run blocking work from async code, and stop it when the caller goes away."""
+
+import contextvars
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import closing, suppress
+from typing import Any, TypeVar
+
+from .errors import TaskError
+
+T = TypeVar("T")
+
+_checks: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.ContextVar("checks", default=())
+
+
+class Abandoned(TaskError):
+    """Unwinds work that nobody waits for any more."""
+
+
+def stop_if_abandoned() -> None:
+    """Engines call this between steps."""
+    for check in _checks.get():
+        check()
+
+
+def stopping_when(is_over: Callable[[], bool], error: Exception | None = None) -> contextvars.Context:
+    """A copy of the current context, in which work raises `error` at its next step once `is_over()`."""
+
+    def check() -> None:
+        if is_over():
+            raise error or Abandoned("The caller stopped waiting for this answer.")
+
+    context = contextvars.copy_context()
+    context.run(_checks.set, (*_checks.get(), check))
+    return context
+
+
+async def in_thread(make: Callable[[], Generator[T, None, Any]]) -> AsyncGenerator[T, None]:
+    """Iterate on a thread of its own. Closing or cancelling the iteration stops that thread at its next step."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    queue: asyncio.Queue[list[T] | BaseException | None] = asyncio.Queue()
+    flag = threading.Event()
+
+    def send(item: list[T] | BaseException | None) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(queue.put_nowait, item)
+
+    def work() -> None:
+        try:
+            with closing(make()) as items:
+                for item in items:
+                    stop_if_abandoned()
+                    send([item])
+        except BaseException as error:
+            send(error)
+        else:
+            send(None)
+
+    threading.Thread(target=stopping_when(flag.is_set).run, args=(work,), name="llm-lfm").start()
+    try:
+        while (item := await queue.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            yield item[0]
+    finally:
+        flag.set()

@@ -1,0 +1,66 @@
+"""What can go wrong, as callers would want to tell it apart."""
+
+import warnings
+from typing import Any
+
+
+class TaskError(Exception):
+    """The base of every error that this project raises on purpose."""
+
+
+class RequestError(TaskError, ValueError):
+    """An option or a message is out of range, misspelt or past a limit."""
+
+
+class ParseError(TaskError, ValueError):
+    """The answer is not what the task asked for. `raw` is the model's text."""
+
+    def __init__(self, message: str, raw: str = "") -> None:
+        super().__init__(message)
+        self.raw = raw
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.raw)
+
+
+class UnsupportedGrammar(TaskError, ValueError):
+    """The schema or grammar is malformed, or the engine cannot hold an answer to it."""
+
+
+class Truncated(TaskError):
+    """A structured answer was cut short. `partial` is the text so far; `finish` is "length" or "repetition"."""
+
+    def __init__(self, message: str, partial: str = "", finish: str = "length") -> None:
+        super().__init__(message)
+        self.partial = partial
+        self.finish = finish
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.partial, self.finish)
+
+
+class ContextOverflow(TaskError, ValueError):
+    """The prompt and its answer do not fit the model's context."""
+
+
+class ImageError(TaskError, ValueError):
+    """A picture cannot be read, or is past a limit."""
+
+
+class ModelError(TaskError):
+    """A model cannot be found, fetched, converted or run."""
+
+
+class TaskWarning(UserWarning):
+    """The request went through, but not quite as asked."""
+
+
+def warn(message: str) -> None:
+    # No source location: it would point into this package, and Python would show each warning only once.
+    warnings.warn_explicit(message, TaskWarning, "llm-lfm", 0)
+
+
+def first_line(error: BaseException | str, limit: int = 300) -> str:
+    """Shorten another library's message to something that fits inside one of ours."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[0] if len(lines[0]) <= limit else lines[0][:limit] + "..."

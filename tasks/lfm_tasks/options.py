@@ -1,0 +1,126 @@
+"""Every option of a request, declared once. The adapters derive their own option classes from this table."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from .errors import RequestError
+
+MAX_STOP_STRINGS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    kind: type
+    help: str
+    low: float = -math.inf
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+
+
+SAMPLING_OPTIONS = {
+    "max_tokens": Option(int, "Most tokens in the answer (default 1024, more if a schema needs it)", low=1),
+    "temperature": Option(float, "0 is greedy. Default: the model's own for free text, 0 otherwise", low=0, high=100),
+    "top_p": Option(float, "Sample from the likeliest tokens that add up to this probability", low=0, high=1),
+    "top_k": Option(int, "Sample from this many likeliest tokens; 0 for all", low=0),
+    "min_p": Option(float, "Drop tokens less likely than this share of the likeliest", low=0, high=1),
+    "repetition_penalty": Option(float, "Above 1, discourage tokens already seen", low=0.01, high=100),
+    "seed": Option(int, "Makes sampling repeatable", low=0, high=2**64 - 1),
+    "stop": Option(list, "End free text before this string, or any in a JSON list of strings"),
+}
+REQUEST_OPTIONS = {
+    "detail": Option(str, "low: one view. high: the model's reference tiling", choices=("auto", "low", "high")),
+    "max_tiles": Option(int, "Most tiles for one picture; 1 is a single view", low=1),
+    "max_image_tokens": Option(int, "Most image tokens for one picture, over all its views", low=1),
+    "on_length": Option(str, "A structured answer cut short: error, or close it validly", choices=("error", "close")),
+    "raw": Option(bool, "Send the text with no chat template, reading control tokens in it"),
+}
+GRAMMAR_OPTIONS = {
+    "regex": Option(str, "The whole answer matches this regular expression"),
+    "grammar": Option(str, "The answer follows this Lark grammar"),
+    "choices": Option(list, "The answer is one of these: a JSON list, or comma-separated"),
+}
+OPTIONS = SAMPLING_OPTIONS | REQUEST_OPTIONS | GRAMMAR_OPTIONS
+
+
+def checked(name: str, value: Any) -> Any:
+    """Return `value` in its plain form, or raise `RequestError`. None always means "not set"."""
+    option = OPTIONS[name]
+    if value is None:
+        return None
+    if option.kind is list:
+        return _strings(name, value)
+    if option.kind in (int, float):
+        return _number(name, option, value)
+    if option.choices and value not in option.choices:
+        raise RequestError(f"{name} must be one of {', '.join(option.choices)}; got {value!r}.")
+    if not isinstance(value, option.kind):
+        raise RequestError(f"{name} must be a {option.kind.__name__}; got {value!r}.")
+    return value
+
+
+def refuse_unknown(names: Iterable[str], known: Iterable[str] = OPTIONS, what: str = "option") -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            import difflib
+
+            near = difflib.get_close_matches(name, known, n=1)
+            advice = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(known)}."
+            raise RequestError(f"Unknown {what} {name!r}. {advice}")
+
+
+def list_from_text(name: str, value: Any) -> Any:
+    """Read a list option as a command line gives it: one string."""
+    if not isinstance(value, str):
+        return value
+    try:
+        parsed = json.loads(value)
+    except (ValueError, RecursionError):
+        parsed = None
+    if isinstance(parsed, list) and parsed:
+        return [item if isinstance(item, str) else json.dumps(item) for item in parsed]
+    return [item.strip() for item in value.split(",") if item.strip()] if name == "choices" else [value]
+
+
+def pydantic_fields() -> Mapping[str, Any]:
+    """The options as arguments for `pydantic.create_model`."""
+    from functools import partial
+    from typing import Annotated
+
+    from pydantic import AfterValidator, BeforeValidator, Field
+
+    def as_stored(name: str, value: Any) -> Any:
+        value = checked(name, value)
+        return list(value) if isinstance(value, tuple) else value
+
+    fields = {}
+    for name, option in OPTIONS.items():
+        kind: Any = list[str] if option.kind is list else option.kind
+        steps: list[Any] = [AfterValidator(partial(as_stored, name))]
+        if option.kind is list:
+            steps.append(BeforeValidator(partial(list_from_text, name)))
+        description = f"{option.help} ({', '.join(option.choices)})" if option.choices else option.help
+        fields[name] = (Annotated[kind | None, *steps], Field(default=None, description=description))
+    return fields
+
+
+def _number(name: str, option: Option, value: Any) -> float:
+    whole = option.kind is int
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not is_number or not option.low <= value <= option.high:
+        bounds = f"of at least {option.low}" if option.high == math.inf else f"from {option.low} to {option.high}"
+        raise RequestError(f"{name} must be a {'whole ' if whole else ''}number {bounds}; got {value!r}.")
+    return int(value) if whole else float(value)
+
+
+def _strings(name: str, value: Any) -> tuple[str, ...]:
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(item, str) and item for item in items):
+        raise RequestError(f"{name} must be a list of strings that are not empty; got {str(value)[:200]}.")
+    if name == "stop" and len(items) > MAX_STOP_STRINGS:
+        raise RequestError(f"stop has {len(items)} strings, and the limit is {MAX_STOP_STRINGS}.")
+    return items

@@ -1,0 +1,97 @@
+"""What is asked of an engine."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal
+
+from .errors import RequestError
+from .grammar import Choice, Grammar, Lark, Regex, as_grammar
+from .image import Image
+from .limits import MAX_IMAGES, MAX_MESSAGES, MAX_PROMPT_CHARACTERS
+from .messages import Message
+from .options import REQUEST_OPTIONS, SAMPLING_OPTIONS, checked, refuse_unknown
+
+Detail = Literal["auto", "low", "high"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sampling:
+    """How tokens are picked. None leaves the choice to the model: its own settings for free text, else greedy."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    seed: int | None = None
+    stop: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in SAMPLING_OPTIONS:
+            object.__setattr__(self, name, checked(name, getattr(self, name)))
+        object.__setattr__(self, "stop", self.stop or ())
+
+    def given(self) -> dict[str, Any]:
+        """The settings that are set."""
+        return {name: value for name in SAMPLING_OPTIONS if (value := getattr(self, name)) not in (None, ())}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A conversation, the shape of its next answer, and the options. docs/options.md explains each."""
+
+    messages: Sequence[Message]
+    grammar: Grammar | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+    _: KW_ONLY
+    detail: Detail = "auto"
+    max_tiles: int | None = None
+    max_image_tokens: int | None = None
+    on_length: Literal["error", "close"] = "error"
+    raw: bool = False
+
+    def __post_init__(self) -> None:
+        listed = isinstance(self.messages, Sequence) and all(isinstance(item, Message) for item in self.messages)
+        if not listed or not self.messages:
+            raise RequestError('A request needs a list of messages, such as [Message("user", ["Hello"])].')
+        if not isinstance(self.sampling, Sampling):
+            raise RequestError(f"sampling must be a Sampling object, not {type(self.sampling).__name__}.")
+        object.__setattr__(self, "messages", tuple(self.messages))
+        object.__setattr__(self, "grammar", as_grammar(self.grammar))
+        for name in REQUEST_OPTIONS:
+            object.__setattr__(self, name, checked(name, getattr(self, name)))
+        if self.grammar is not None and self.sampling.stop:
+            raise RequestError("stop would cut a structured answer in the middle. Drop stop, or the schema.")
+        check_count(len(self.messages), MAX_MESSAGES, "messages")
+        check_count(len(self.images), MAX_IMAGES, "pictures")
+        texts = (part for message in self.messages for part in message.parts if isinstance(part, str))
+        check_count(sum(map(len, texts)), MAX_PROMPT_CHARACTERS, "characters of text")
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
+
+
+def build_request(messages: Sequence[Message], schema: object = None, /, **options: Any) -> Request:
+    """Make a request from options by name, as the adapters and `run` receive them."""
+    sampling = options.pop("sampling", None) or Sampling()
+    refuse_unknown(options)
+    given = {name: checked(name, value) for name, value in options.items() if value is not None}
+    shapes = {"a schema": as_grammar(schema)} if schema is not None else {}
+    for name, make in (("regex", Regex), ("grammar", Lark), ("choices", Choice)):
+        if name in given:
+            shapes[name] = make(given[name])
+    if len(shapes) > 1:
+        raise RequestError(f"An answer can follow one shape, but {' and '.join(shapes)} were given. Keep one.")
+    return Request(
+        messages,
+        next(iter(shapes.values()), None),
+        replace(sampling, **{name: given[name] for name in SAMPLING_OPTIONS if name in given}),
+        **{name: given[name] for name in REQUEST_OPTIONS if name in given},
+    )
+
+
+def check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise RequestError(f"The request has {count:,} {what}, and the limit is {limit:,}. Send it in parts.")

@@ -1,0 +1,82 @@
+"""What an engine gives back."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import astuple, dataclass, field
+from typing import Any, Literal, Self
+
+from .errors import TaskError
+
+Finish = Literal["stop", "length", "repetition", "tool_calls"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """Cached and image tokens are part of `prompt_tokens`; forced tokens are part of `completion_tokens`."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    image_tokens: int = 0
+    forced_tokens: int = 0
+    vision_seconds: float = 0.0
+    prefill_seconds: float = 0.0
+    decode_seconds: float = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        sums = (ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True))
+        return Usage(**dict(zip(self.__dataclass_fields__, sums, strict=True)))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    """One answer. `closed` means that it was cut short and then ended validly, so its tail may be filler."""
+
+    text: str
+    finish: Finish = "stop"
+    closed: bool = False
+    tool_calls: tuple[Any, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+    model: str = ""
+    revision: str = ""
+    probabilities: Mapping[str, float] = field(default_factory=dict)
+
+
+class Scores(list[float]):
+    """Log-probabilities, in the order of their candidates, and what it took to get them."""
+
+    def __init__(self, values: Iterable[float], usage: Usage) -> None:
+        super().__init__(values)
+        self.usage = usage
+
+
+class Stream(Iterator[str]):
+    """An answer's text, piece by piece. Closing it stops the work."""
+
+    def __init__(self, steps: Generator[str, None, Result]) -> None:
+        self._steps = steps
+        self._result: Result | None = None
+
+    def __next__(self) -> str:
+        try:
+            return next(self._steps)
+        except StopIteration as end:
+            self._result = self._result or end.value
+            raise StopIteration from None
+
+    @property
+    def result(self) -> Result:
+        """The whole answer. Reads whatever is left of the stream."""
+        for _ in self:
+            pass
+        if self._result is None:
+            raise TaskError("This stream was closed, or failed, before its answer was complete.")
+        return self._result
+
+    def close(self) -> None:
+        self._steps.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

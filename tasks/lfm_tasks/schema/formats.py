@@ -1,0 +1,47 @@
+"""String formats that are enforced. Any other `format` is only a note, as the JSON Schema standard has it."""
+
+import datetime
+import ipaddress
+import re
+from collections.abc import Callable
+
+# Names that people use for a format that we know.
+ALIASES = {"url": "uri", "iri": "uri", "idn-email": "email", "idn-hostname": "hostname", "guid": "uuid"}
+
+_TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?([zZ]|[+-]([01]\d|2[0-3]):[0-5]\d)"
+_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+
+
+def _matches(pattern: str) -> Callable[[str], object]:
+    return lambda text: re.fullmatch(pattern, text, re.ASCII)
+
+
+def _date(text: str) -> object:
+    return re.fullmatch(r"\d{4}-\d\d-\d\d", text, re.ASCII) and datetime.date.fromisoformat(text)
+
+
+CHECKS: dict[str, Callable[[str], object]] = {
+    "date": _date,
+    "time": _matches(_TIME),
+    "date-time": lambda text: _date(text[:10]) and re.fullmatch(f"[tT]{_TIME}", text[10:], re.ASCII),
+    "duration": _matches(r"P(\d+W|(?=.)(\d+Y)?(\d+M)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+S)?)?)"),
+    "email": _matches(r"[^@\s]+@[^@\s]+"),
+    "hostname": _matches(rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*"),
+    "ipv4": ipaddress.IPv4Address,
+    "ipv6": ipaddress.IPv6Address,
+    "uuid": _matches(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
+    "uri": _matches(r"[A-Za-z][A-Za-z0-9+.-]*:\S*"),
+}
+
+
+def known_format(name: object) -> str | None:
+    name = ALIASES.get(str(name), str(name))
+    return name if name in CHECKS else None
+
+
+def fits_format(text: str, name: object) -> bool:
+    known = known_format(name)
+    try:
+        return known is None or bool(CHECKS[known](text))
+    except ValueError:
+        return False

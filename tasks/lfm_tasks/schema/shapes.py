@@ -1,0 +1,105 @@
+"""A schema reduced to what can be written: no references, conditions or intersections, only choices of shapes.
+
+Shapes follow the schema as closely as they can, but validation has the last word.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from .validation import search
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A place in the answer. It takes a value of any of `shapes`; with none, it must stay empty."""
+
+    path: str
+    accepts: Callable[[Any], bool]
+    shapes: list[Shape] = field(default_factory=list)
+    description: str = ""
+    keywords: str = ""  # What the schema says here, for errors.
+
+
+@dataclass(eq=False, slots=True)
+class Values:
+    """One of a closed list: an enum, a constant, a boolean or null."""
+
+    values: list[Any]
+
+
+@dataclass(eq=False, slots=True)
+class Scalar:
+    """A string, number or integer, with its JSON Schema keywords."""
+
+    kind: str
+    keywords: dict[str, Any] = field(default_factory=dict)
+    patterns: dict[str, str] = field(default_factory=dict)  # Each pattern, and where the schema has it.
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    prefix: list[Slot]
+    items: Slot
+    min_items: int
+    max_items: int | None
+    unique: bool
+
+    def item(self, index: int) -> Slot:
+        return self.prefix[index] if index < len(self.prefix) else self.items
+
+
+@dataclass(eq=False, slots=True)
+class Object:
+    """Named members, in order. A map also takes keys that match `patterns`, or any key if there is an `other`."""
+
+    properties: dict[str, Slot]
+    required: set[str]
+    patterns: dict[str, Slot]
+    other: Slot | None
+    min_members: int = 0
+    max_members: int | None = None
+
+    def member(self, key: str) -> Slot | None:
+        if key in self.properties:
+            return self.properties[key]
+        return next((slot for pattern, slot in self.patterns.items() if search(pattern, key)), self.other)
+
+
+Shape = Values | Scalar | Array | Object
+
+
+def children(shape: Shape) -> list[Slot]:
+    if isinstance(shape, Array):
+        return [*shape.prefix, shape.items]
+    if isinstance(shape, Object):
+        return [*shape.properties.values(), *shape.patterns.values(), *filter(None, [shape.other])]
+    return []
+
+
+def reachable(root: Slot) -> Iterator[Slot]:
+    seen, waiting = {root}, [root]
+    for slot in waiting:
+        yield slot
+        for shape in slot.shapes:
+            fresh = [child for child in dict.fromkeys(children(shape)) if child not in seen]
+            seen.update(fresh)
+            waiting.extend(fresh)
+
+
+def closed_values(slot: Slot, most: int = 0) -> list[Any] | None:
+    """Every value that the slot takes, if they are listed. Integer ranges count up to a length of `most`."""
+    values: list[Any] = []
+    for shape in slot.shapes:
+        if isinstance(shape, Values):
+            values += shape.values
+            continue
+        if not isinstance(shape, Scalar) or shape.kind != "integer":
+            return None
+        low, high = shape.keywords.get("minimum"), shape.keywords.get("maximum")
+        if low is None or high is None or high - low >= most:
+            return None
+        values += filter(slot.accepts, range(low, high + 1))
+    return values

@@ -1,0 +1,166 @@
+"""The final word on whether an answer fits the user's own schema."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import Any
+
+import jsonschema
+import referencing
+import referencing.exceptions
+import referencing.jsonschema
+
+from ..errors import ParseError, UnsupportedGrammar, first_line
+from ..grammar import JsonSchema
+from .formats import fits_format
+
+# Tried in order for a schema that does not name its draft.
+DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
+
+
+class Validator:
+    """A checked schema. Raises `UnsupportedGrammar` if it is malformed. Never fetches a `$ref`."""
+
+    def __init__(self, grammar: JsonSchema) -> None:
+        self.schema = grammar.schema
+        draft = _draft_of(self.schema)
+        # jsonschema would swap our rules for the stock ones on every `$ref` to a schema that names a draft.
+        self.schema.pop("$schema", None)
+        self.specification = referencing.jsonschema.specification_with(draft.ID_OF(draft.META_SCHEMA))
+        self.resolver = referencing.Registry().resolver_with_root(self.specification.create_resource(self.schema))
+        self._validator = _with_our_rules(draft)(self.schema, registry=referencing.Registry())
+
+    def accepts(self, value: Any, part: Any, resolver: Any) -> bool:
+        """Whether `value` fits one part of the schema."""
+        return next(self._validator.descend(value, part, resolver=resolver), None) is None
+
+    def parse(self, raw: str) -> Any:
+        """Return the value of `raw`, or raise `ParseError`. Nothing is repaired."""
+        value = load_json(raw)
+        try:
+            problem = jsonschema.exceptions.best_match(self._validator.iter_errors(value))
+        except referencing.exceptions.Unresolvable as error:
+            raise unresolvable(error.ref, "#") from None
+        except RecursionError:
+            raise ParseError("The answer nests too deeply to be validated.", raw) from None
+        if problem is not None:
+            raise ParseError(f"The answer breaks its schema at {problem.json_path}: {first_line(problem.message)}", raw)
+        return value
+
+
+@lru_cache(maxsize=64)
+def validator_for(grammar: JsonSchema) -> Validator:
+    return Validator(grammar)
+
+
+def unresolvable(reference: str, path: str) -> UnsupportedGrammar:
+    return UnsupportedGrammar(
+        f"$ref at {path} points to {reference!r}, which is not in the schema. "
+        "Other documents are never fetched: copy the definition into $defs."
+    )
+
+
+def load_json(raw: str) -> Any:
+    """Parse strictly: no repeated keys, and no number that Python would turn into infinity."""
+    try:
+        return json.loads(raw, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError) as error:
+        raise ParseError(f"The answer is not valid JSON: {first_line(error)}.", raw) from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r} appears twice")
+        members[key] = value
+    return members
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:30]} is not a finite number")
+    return number
+
+
+def _draft_of(schema: dict[str, Any]) -> Any:
+    named: Any = None
+    if isinstance(schema.get("$schema"), str):
+        named = jsonschema.validators.validator_for(schema, default=None)  # type: ignore[arg-type]
+    if named is jsonschema.Draft3Validator:
+        raise UnsupportedGrammar("$schema at # names draft 3, which is not supported. Use draft 4 or later.")
+    problems = []
+    for draft in [named] if named else DRAFTS:
+        try:
+            draft.check_schema(schema, format_checker=jsonschema.FormatChecker(()))  # Patterns are judged later.
+        except jsonschema.SchemaError as error:
+            problems.append(error)
+        except RecursionError:
+            raise UnsupportedGrammar("The schema nests too deeply to be checked. Flatten it.") from None
+        else:
+            return draft
+    path = "/".join(["#", *map(str, problems[0].absolute_path)])
+    raise UnsupportedGrammar(f"The schema is malformed at {path}: {first_line(problems[0].message)}")
+
+
+@cache
+def _with_our_rules(draft: Any) -> Any:
+    rules = {"multipleOf": _multiple_of, "format": _format, "pattern": _pattern, "uniqueItems": _unique_items}
+    # People mix drafts. A keyword from another one still says what they want.
+    for other in DRAFTS[:2]:
+        for name in ("dependencies", "dependentRequired", "dependentSchemas", "const", "if", "contains"):
+            if name in other.VALIDATORS and name not in draft.VALIDATORS:
+                rules[name] = other.VALIDATORS[name]
+    return jsonschema.validators.extend(draft, rules)
+
+
+def _multiple_of(validator: Any, step: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    # In binary floating point, 19.99 is no multiple of 0.01.
+    if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(repr(step)):
+        yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
+
+
+def _format(validator: Any, name: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    if isinstance(value, str) and not fits_format(value, name):
+        yield jsonschema.ValidationError(f"{value!r} is not a valid {name}")
+
+
+def _pattern(validator: Any, pattern: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    if isinstance(value, str) and not search(pattern, value):
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _unique_items(validator: Any, unique: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    # The stock rule compares every pair of objects.
+    if unique and isinstance(value, list) and len({identity(item) for item in value}) < len(value):
+        yield jsonschema.ValidationError("the list has repeated items")
+
+
+def identity(value: Any) -> Any:
+    """A hashable stand-in that is equal where JSON values are: 1 is 1.0, and is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, identity(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(identity, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def search(pattern: str, text: str) -> bool:
+    """Match as Python does, or else as pydantic does, which knows Unicode classes such as `\\p{L}`."""
+    try:
+        return re.search(pattern, text) is not None
+    except re.error:
+        return bool(_unicode_pattern(pattern).isinstance_python(text))
+
+
+@lru_cache(maxsize=256)
+def _unicode_pattern(pattern: str) -> Any:
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern))
+    except SchemaError:
+        raise UnsupportedGrammar(f"The pattern {pattern!r} is not a valid regular expression.") from None

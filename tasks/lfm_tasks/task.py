@@ -1,0 +1,68 @@
+"""A task is a prompt, a schema and a way to parse the answer."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, Protocol, TypeVar, overload
+
+from .errors import UnsupportedGrammar
+from .grammar import Grammar, JsonSchema
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Task(Protocol[T_co]):
+    """Plain class attributes satisfy this. docs/tasks.md lists the optional members."""
+
+    @property
+    def prompt(self) -> str: ...
+
+    @property
+    def schema(self) -> Grammar | Mapping[str, Any] | None: ...
+
+    def parse(self, raw: str, /) -> T_co:
+        """Validate the model's text and return its value, or raise `ParseError`."""
+
+
+class JsonTask(Generic[T]):
+    """Ask for a pydantic model, a TypedDict, a dataclass or another type. A JSON Schema gives plain values."""
+
+    @overload
+    def __init__(self: "JsonTask[T]", prompt: str, schema: type[T]) -> None: ...
+
+    @overload
+    def __init__(self: "JsonTask[Any]", prompt: str, schema: Any) -> None: ...
+
+    def __init__(self, prompt: str, schema: Any) -> None:
+        self.prompt = prompt
+        self._type = None
+        if isinstance(schema, Mapping):
+            schema = JsonSchema(schema)
+        elif schema is None or (isinstance(schema, Grammar) and not isinstance(schema, JsonSchema)):
+            raise UnsupportedGrammar("JsonTask takes a type or a JSON Schema. Use TextTask for anything else.")
+        elif not isinstance(schema, JsonSchema):
+            from .schema.python_types import PythonType
+
+            self._type = PythonType(schema)
+            schema = JsonSchema(self._type.schema)
+        self.schema: JsonSchema = schema
+
+    def parse(self, raw: str, /) -> T:
+        from .schema.validation import load_json, validator_for
+
+        if self._type is None:
+            value: T = validator_for(self.schema).parse(raw)
+            return value
+        load_json(raw)  # Pydantic lets repeated keys and NaN through.
+        value = self._type.parse(raw)
+        return value
+
+
+class TextTask:
+    """Ask for text: free, or held to a `Regex`, `Lark` or `Choice`."""
+
+    def __init__(self, prompt: str, schema: Grammar | None = None) -> None:
+        self.prompt = prompt
+        self.schema = schema
+
+    def parse(self, raw: str, /) -> str:
+        return raw.strip() if self.schema is None else raw

@@ -1,0 +1,61 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import itertools
+
+import pytest
+
+import llm_lfm
+from llm_lfm import roster
+from support.random_models import write_lfm
+
+
+@pytest.fixture(scope="session", autouse=True)
+def model_store(tmp_path_factory):
+    """Converted models are shared by the whole run, and kept out of the developer's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LLM_LFM_CACHE", str(tmp_path_factory.mktemp("store")))
+        patch.setenv("LLM_USER_PATH", str(tmp_path_factory.mktemp("user")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def user_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("LLM_USER_PATH", str(tmp_path / "user"))
+    return tmp_path / "user"
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return write_lfm(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def engine(tiny_folder):
+    return llm_lfm.load(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def uncached(tiny_folder):
+    return llm_lfm.load(tiny_folder, cache_mib=0)
+
+
+@pytest.fixture(scope="session")
+def fresh_engine(tiny_folder):
+    """Engines are shared by their settings, so each of these gets a cache size of its own."""
+    sizes = itertools.count(64)
+    return lambda folder=tiny_folder, **options: llm_lfm.load(folder, cache_mib=next(sizes), **options)
+
+
+@pytest.fixture
+def tiny(tiny_folder, user_folder):
+    """The tiny model's name in the roster."""
+    roster.save(roster.ModelSpec("tiny", str(tiny_folder)))
+    return "tiny"
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    """Real weights, downloaded on first use."""
+    return llm_lfm.load("smolvlm")
