@@ -24,7 +24,7 @@ from llm_lfm import roster
 from llm_lfm.engine import loading
 
 from .errors import ModelTimeout, translated
-from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format
+from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, traceable
 from .translate import Access, Reader, response_metadata, usage_metadata
 
 METHODS = ("json_schema", "function_calling", "json_mode")
@@ -112,8 +112,7 @@ class ChatLFM(_WithOptions):
                 raise RequestError('Give a schema, or use method="json_mode" for any JSON object.')
             form = AnswerFormat(ANY_OBJECT if schema is None else schema)
             refuse_unknown(options)
-        traced = {"title": "Answer", **form.grammar.schema} if schema is None or isinstance(schema, Mapping) else schema
-        noted = {"kwargs": {"method": method, "strict": strict}, "schema": traced}
+        noted = {"kwargs": {"method": method, "strict": strict}, "schema": traceable(schema, form)}
         model = self.bind(response_format=form, ls_structured_output_format=noted, **options)
         return StructuredOutput(model, form, include_raw=include_raw)
 

@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.utils.function_calling import convert_to_json_schema
 
 from lfm_tasks import JsonSchema, JsonTask, ParseError, RequestError, Truncated
 
@@ -73,6 +74,15 @@ def answer_format(response_format: Any) -> AnswerFormat | None:
     if response_format is None or isinstance(response_format, AnswerFormat):
         return response_format
     return None if response_format == {"type": "text"} else AnswerFormat(response_format)
+
+
+def traceable(schema: Any, form: AnswerFormat) -> Any:
+    """The user's schema, unless LangChain's tracing would fail on it: it wants titles, and no `NotRequired`."""
+    try:
+        convert_to_json_schema(schema)
+    except Exception:
+        return {"title": "Answer", **form.grammar.schema}
+    return schema
 
 
 def _unwrapped(schema: Any) -> Any:

@@ -4,7 +4,7 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,9 @@ onnxruntime.disable_telemetry_events()
 
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64", "tensor(int32)": "int32"}
 _FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
+
+# Runs a graph on inputs, and writes its outputs into the given arrays. The runtime refuses arrays of the wrong shape.
+Binding = Callable[[Mapping[str, NDArray[Any]], Sequence[NDArray[np.float32]]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +81,25 @@ class Session:
         except Exception as error:
             raise self._failure(error) from error
 
-    def bind_in_place(self, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]) -> "Binding":
-        """Each buffer serves as an input and as an output, so the graph updates it without a copy."""
-        return Binding(self, buffers, outputs)
+    def bind_in_place(self, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]) -> Binding:
+        """Each buffer serves as an input and as an output, so the graph updates it without a copy. Keep them alive."""
+        binding = self._session.io_binding()
+        values = {names: onnxruntime.OrtValue.ortvalue_from_numpy(buffer) for names, buffer in buffers.items()}
+        for (source, target), value in values.items():
+            binding.bind_ortvalue_input(source, value)
+            binding.bind_ortvalue_output(target, value)
+
+        def run(inputs: Mapping[str, NDArray[Any]], results: Sequence[NDArray[np.float32]]) -> None:
+            try:
+                for name, array in inputs.items():
+                    binding.bind_cpu_input(name, array)
+                for name, result in zip(outputs, results, strict=True):
+                    binding.bind_output(name, "cpu", 0, np.float32, result.shape, result.ctypes.data)
+                self._session.run_with_iobinding(binding)
+            except Exception as error:
+                raise self._failure(error) from error
+
+        return run
 
     def checked(self, name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.float32]:
         if values.shape != shape:
@@ -95,30 +114,6 @@ class Session:
         if isinstance(error, MemoryError) or "alloc" in str(error):
             return ModelError("There is not enough memory for this request. Send less, or lower detail.")
         return ModelError(f"{self.path} failed to run: {first_line(error)}")
-
-
-class Binding:
-    def __init__(self, session: Session, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]):
-        self._owner = session
-        self._outputs = outputs
-        self._buffers = buffers  # Only their addresses are bound.
-        self._binding = session._session.io_binding()
-        for (source, target), buffer in buffers.items():
-            value = onnxruntime.OrtValue.ortvalue_from_numpy(buffer)
-            self._binding.bind_ortvalue_input(source, value)
-            self._binding.bind_ortvalue_output(target, value)
-
-    def run(self, inputs: Mapping[str, NDArray[Any]], results: Sequence[NDArray[np.float32]]) -> None:
-        """Write the outputs into `results`. The runtime refuses results of the wrong shape."""
-        binding = self._binding
-        try:
-            for name, values in inputs.items():
-                binding.bind_cpu_input(name, values)
-            for name, result in zip(self._outputs, results, strict=True):
-                binding.bind_output(name, "cpu", 0, np.float32, result.shape, result.ctypes.data)
-            self._owner._session.run_with_iobinding(binding)
-        except Exception as error:
-            raise self._owner._failure(error) from error
 
 
 def _ports(found: Sequence[Any]) -> dict[str, Port]:

@@ -33,7 +33,7 @@ class Sampler:
     def pick(self, scores: Floats) -> int:
         """Return an index into `scores`, where minus infinity rules a token out."""
         best = int(scores.argmax())
-        if self._random is None:
+        if self._random is None or scores[best] == -np.inf:
             return best
         sampling = self._sampling
         temperature, top_p = sampling.temperature or 0, 1 if sampling.top_p is None else sampling.top_p

@@ -68,7 +68,9 @@ class Choice:
     def __post_init__(self) -> None:
         options = () if isinstance(self.options, str) else tuple(self.options)
         if not 0 < len(options) <= MAX_CHOICES:
-            raise UnsupportedGrammar(f"Give a list of 1 to {MAX_CHOICES:,} choices; this has {len(options):,}.")
+            raise UnsupportedGrammar(
+                f"Give a list of choices, from 1 to the limit of {MAX_CHOICES:,}; got {len(options):,}."
+            )
         for option in options:
             _check_text(option, "choice")
         _check_length(sum(map(len, options)), "list of choices")

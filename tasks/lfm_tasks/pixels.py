@@ -159,12 +159,18 @@ def _upright_srgb(source: Image.Image) -> Image.Image:
         alpha, picture = picture.getchannel("A"), picture.convert("L" if gray else "RGB")
     picture = _to_srgb(picture, source.info.get("icc_profile"))
     if alpha is not None:
-        picture.paste((255, 255, 255), mask=ImageChops.invert(alpha))
+        picture.paste(_paper(picture, alpha), mask=ImageChops.invert(alpha))
     if turn is not None:
         picture = picture.transpose(turn)
     if picture is not source:
         picture.info = {}
     return picture
+
+
+def _paper(picture: Image.Image, alpha: Image.Image) -> tuple[int, int, int]:
+    """White, unless all the ink is white too, as in a logo made for dark pages."""
+    shades = picture.convert("L").histogram(mask=alpha.point(lambda opacity: opacity > 127 and 255))
+    return (64, 64, 64) if any(shades) and not any(shades[:240]) else (255, 255, 255)
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:

@@ -102,7 +102,9 @@ def _draw(random, name, shape):
     if len(shape) == 1:
         values = 0.1 * values + name.endswith("weight")
     else:
-        values *= (3 if "embed_tokens" in name else 1) * shape[-1] ** -0.5
+        # As in a trained model, each layer adds only a little to what flows past it.
+        gain = 3 if "embed_tokens" in name else 0.3 if name.endswith(("out_proj.weight", "w2.weight")) else 1
+        values *= gain * shape[-1] ** -0.5
     return values.astype(ml_dtypes.bfloat16)
 
 

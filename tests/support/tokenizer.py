@@ -3,7 +3,10 @@
 import itertools
 import string
 
-SPLIT = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 WORDS = "the a is of and this what in picture image cat dog red blue green true false null user assistant system name"
 PUNCTUATION = ['{"', '":', '",', ' "', '"}', '"]', '"]}', ' ["', "],", "},", ' {"', "  ", "\n\n", "00", "000", "12"]
 TEMPLATE = """{{ bos_token }}{% for turn in messages %}<|im_start|>{{ turn.role }}

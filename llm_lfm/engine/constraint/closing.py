@@ -17,6 +17,8 @@ LETTERS = [bytes([byte]) for byte in b"0abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMN
 ALL_BYTES = list(
     dict.fromkeys([*LETTERS, *(bytes([byte]) for byte in (*range(32, 92), *range(93, 256), *range(32), 92))])
 )
+MAX_FAULTS = 300
+SPARE_BYTES = 128
 STRAY_SHARE = 0.35  # How often a random attempt leaves the shortest path.
 
 
@@ -28,16 +30,26 @@ class Closer:
         self._matcher = matcher.deep_copy()
         self._cursor = cursor
         self._random = random.Random(attempt) if attempt else None
+        self._faults = 0
         self._used: Counter[bytes] = Counter()
 
     def ending(self, limit_bytes: int) -> bytes | None:
         written = b""
         while not self._is_complete():
-            step = next(filter(self._take, self._proposals()), None) if len(written) < limit_bytes else None
-            if step is None:
+            if len(written) >= limit_bytes or self._faults > MAX_FAULTS or self._is_lost():
+                return None
+            if (step := next(filter(self._take, self._proposals()), None)) is None:
                 return None
             written += step
         return written
+
+    def _is_lost(self) -> bool:
+        """Whether one string has taken far more filler than its schema asks for."""
+        if self._cursor is None or self._used.total() < SPARE_BYTES:
+            return False
+        shapes = (shape for slot in self._cursor.slots for shape in slot.shapes if isinstance(shape, Scalar))
+        shortest = max((shape.keywords.get("minLength", 0) for shape in shapes), default=0)
+        return bool(self._used.total() > SPARE_BYTES + shortest)
 
     def _is_complete(self) -> bool:
         if self._matcher.is_error() or not self._matcher.is_accepting():
@@ -50,8 +62,9 @@ class Closer:
             return False
         if self._cursor is not None:
             if not isinstance(moved := self._cursor.feed(data), Cursor):
+                self._faults += moved.start is not None
                 return False
-            if moved.start != self._cursor.start:
+            if moved.start != self._cursor.start or moved.mode is Mode.BETWEEN:
                 self._used.clear()
             self._cursor = moved
         self._used[data] += 1

@@ -36,8 +36,14 @@ class Constraint:
             from lfm_tasks.schema.reduce import shapes_of
 
             self.first_cursor = Cursor(shapes_of(grammar))
-        self.shortest = self.ending(self._start, self.first_cursor, LONGEST_FILLER_BYTES, attempts=2)
-        self.shortest_tokens = len(self.shortest or ())
+        self._shortest = self.ending(self._start, self.first_cursor, LONGEST_FILLER_BYTES, attempts=2)
+        self.shortest_tokens = len(self._shortest or ())
+
+    def short_answer(self, budget: int) -> list[int] | None:
+        """A whole answer within the budget. The first one found need not be the shortest, so this may look again."""
+        if self._shortest is not None and self.shortest_tokens <= budget:
+            return self._shortest
+        return self.ending(self._start, self.first_cursor, budget, 2 * CLOSING_ATTEMPTS)
 
     def matcher_after(self, tokens: Sequence[int]) -> Any:
         matcher = self._start.deep_copy()

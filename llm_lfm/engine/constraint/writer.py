@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 class Constrained:
     def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, *, close: bool) -> None:
-        if constraint.shortest_tokens > budget:
+        if constraint.shortest_tokens > budget and constraint.short_answer(budget) is None:
             raise Truncated(
                 f"max_tokens is {budget}, and the shortest answer found takes {constraint.shortest_tokens} tokens. "
                 "Raise max_tokens, or ask for less."
@@ -163,14 +163,13 @@ class Constrained:
     def _watch_for_loop(self) -> None:
         if len(self.tokens) < self._loop_check_from or not (first_round := end_of_first_round(self.tokens)):
             return
-        # Repeats that the grammar demands are no loop: then the answer could not have ended any sooner.
-        if (
-            self._ending_at(first_round, (len(self.tokens) - first_round) // 2 + self._constraint.shortest_tokens, 2)
-            is None
-        ):
-            self._loop_check_from = len(self.tokens) + MIN_LOOP_TOKENS
-        else:
-            self._cut_short("repetition", first_round)
+        # Repeats that the grammar demands are no loop: they bring the end nearer.
+        count = len(self.tokens)
+        room = len(self._ending_at(count, self._budget, 2) or ()) + MIN_LOOP_TOKENS // 4
+        for length in (first_round, max(first_round, count - MIN_LOOP_TOKENS)):
+            if self._ending_at(length, room, 2) is not None:
+                return self._cut_short("repetition", length)
+        self._loop_check_from = count + MIN_LOOP_TOKENS
 
     def _ending_at(self, length: int, room: int, attempts: int) -> list[int] | None:
         matcher = self._constraint.matcher_after(self.tokens[:length])
@@ -190,7 +189,8 @@ class Constrained:
         kept = length
         while kept >= 0:
             thorough = CLOSING_ATTEMPTS if length - kept < 4 else 2
-            ending = self._ending_at(kept, self._budget - kept, thorough) if kept else self._constraint.shortest
+            room = self._budget - kept
+            ending = self._ending_at(kept, room, thorough) if kept else self._constraint.short_answer(room)
             if ending is not None:
                 self.tokens[kept:] = ending
                 del self._steps[kept:]

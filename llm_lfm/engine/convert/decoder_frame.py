@@ -12,7 +12,7 @@ from lfm_tasks import ModelError
 from ..arrays import Floats
 from ..decoder.converted import EMBEDDINGS_FILE, GEOMETRY_FILE
 from .graph import Value
-from .layers import Layers
+from .layers import Layers, Scalable, as_it_is
 
 
 class DecoderFrame:
@@ -54,7 +54,7 @@ class DecoderFrame:
         counts = {"q": self.heads, "k": self.key_value_heads, "v": self.key_value_heads}
         return {f"{prefix}.{name}_proj": heads * self.head_size for name, heads in counts.items()}
 
-    def attend(self, packed: Value, residual: Value) -> tuple[Value, Value]:
+    def attend(self, packed: Value, residual: Value) -> tuple[Scalable, Value]:
         """Attention over queries, keys and values side by side. Returns it, and the residual's matching rows."""
         graph = self._graph
         numbers = (2 * self._attended, 2 * self._attended + 1)
@@ -73,8 +73,8 @@ class DecoderFrame:
         self._attended += 1
         mixed = graph.reshape(mixed, -1, self.heads * self.head_size)
         if not self._in_tail:
-            return graph.rows(mixed, "cells"), residual
-        return graph.rows(mixed, graph.rows("cells", "tail")), graph.rows(residual, "tail")
+            return self._layers.rescaled(graph.rows(mixed, "cells")), residual
+        return self._layers.rescaled(graph.rows(mixed, graph.rows("cells", "tail"))), graph.rows(residual, "tail")
 
     def convolve(self, x: Value, kernel: Floats) -> Value:
         """A causal convolution of each channel. `kernel` is [taps, width], oldest first."""
@@ -95,13 +95,16 @@ class DecoderFrame:
             y = graph.add(y, graph.mul(earlier, graph.constant(kernel[tap])))
         return y
 
-    def finish(self, normed: Value, embedding: str, tied: bool, folder: Path) -> None:
+    def finish(self, normed: Scalable, embedding: str, tied: bool, folder: Path) -> None:
         """Add the outputs, and write the files that go beside the graph."""
         graph, checkpoint = self._graph, self._layers.checkpoint
-        hidden = graph.rows(normed, "read")
+        hidden = graph.rows(as_it_is(normed), "read")
         head = embedding if tied else "lm_head"
         graph.output(
-            "logits", self._layers.linear(hidden, self.width, head, self._vocabulary), "read_tokens", self._vocabulary
+            "logits",
+            self._layers.linear(self._layers.rescaled(hidden), self.width, head, self._vocabulary),
+            "read_tokens",
+            self._vocabulary,
         )
         graph.output("hidden", hidden, "read_tokens", self.width)
         if self._remembered:

@@ -1,54 +1,96 @@
 """Layers whose weights come from a checkpoint by name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from lfm_tasks import ModelError
 
+from ..arrays import Floats
 from .checkpoint import Checkpoint
 from .graph import Graph, Value
-from .quantize import Scheme
+from .quantize import Scheme, balancing_divisors
+
+# A value that is not built yet, because its reader may want each channel divided by something first.
+# Its own weights absorb that, so it costs nothing at run time.
+Scalable = Callable[[Floats], Value]
+
+TAP_PREFIX = "tap:"
 
 
 class Layers:
-    def __init__(self, graph: Graph, checkpoint: Checkpoint, scheme: Scheme) -> None:
+    """`loudness` holds the typical size of each input channel, by layer. With `tapped`, the graph outputs that."""
+
+    def __init__(
+        self, graph: Graph, checkpoint: Checkpoint, scheme: Scheme, loudness: Mapping[str, Floats], *, tapped: bool
+    ) -> None:
         self.graph = graph
         self.checkpoint = checkpoint
-        self.scheme = scheme
+        self._scheme = scheme
+        self._loudness = loudness
+        self._tapped = tapped
 
-    def linears(self, x: Value, width: int, outputs: Mapping[str, int], *, bias: bool = False) -> list[Value]:
-        """Several layers on one input, each with its own result. `outputs` maps their names to their widths."""
-        weights = [self.checkpoint.take(f"{name}.weight", size, width) for name, size in outputs.items()]
-        results = self.scheme(self.graph, x, weights)
-        if not bias:
+    def linears(
+        self,
+        x: Value | Scalable,
+        width: int,
+        outputs: Mapping[str, int],
+        *,
+        bias: bool = False,
+        fused: bool = False,
+        divisors: Floats | None = None,
+    ) -> list[Value]:
+        """Several layers on one input. `outputs` maps their names to their widths.
+
+        `fused` gives one result, with theirs side by side. `divisors` divide the last outputs.
+        """
+        graph, first = self.graph, next(iter(outputs))
+        sizes = np.cumsum(list(outputs.values()))
+        weight = np.concatenate([self.checkpoint.take(f"{name}.weight", size, width) for name, size in outputs.items()])
+        offset = (
+            np.concatenate([self.checkpoint.take(f"{n}.bias", size) for n, size in outputs.items()]) if bias else None
+        )
+        if divisors is not None:
+            weight[-len(divisors) :] /= divisors[:, None]
+            if offset is not None:
+                offset[-len(divisors) :] /= divisors
+        if callable(x):
+            balance = (
+                balancing_divisors(self._loudness[first], weight) if self._loudness else np.ones(width, np.float32)
+            )
+            weight *= balance
+            x = x(balance)
+            if self._tapped:
+                graph.output(TAP_PREFIX + first, _loudness(graph, x), width)
+        cuts = [] if fused else sizes[:-1].tolist()
+        results = self._scheme(graph, x, np.split(weight, cuts))
+        if offset is None:
             return results
-        biases = [self.checkpoint.take(f"{name}.bias", size) for name, size in outputs.items()]
-        return [self.graph.add(y, self.graph.constant(b)) for y, b in zip(results, biases, strict=True)]
+        return [graph.add(y, graph.constant(b)) for y, b in zip(results, np.split(offset, cuts), strict=True)]
 
-    def linear(self, x: Value, width: int, name: str, size: int, *, bias: bool = False) -> Value:
+    def linear(self, x: Value | Scalable, width: int, name: str, size: int, *, bias: bool = False) -> Value:
         return self.linears(x, width, {name: size}, bias=bias)[0]
 
-    def fused(self, x: Value, width: int, outputs: Mapping[str, int], *, bias: bool = False) -> Value:
-        """Several layers on one input, as one product with their results side by side."""
-        weights = [self.checkpoint.take(f"{name}.weight", size, width) for name, size in outputs.items()]
-        [y] = self.scheme(self.graph, x, [np.concatenate(weights)])
-        if not bias:
-            return y
-        biases = [self.checkpoint.take(f"{name}.bias", size) for name, size in outputs.items()]
-        return self.graph.add(y, self.graph.constant(np.concatenate(biases)))
-
-    def gated_mlp(self, x: Value, width: int, gate: str, up: str, down: str) -> Value:
+    def gated_mlp(self, x: Scalable, width: int, gate: str, up: str, down: str) -> Value:
         inner = self.outputs_of(gate)  # Configs give this width before an adjustment; the tensor is the safer source.
-        gates, values = self.linears(x, width, {gate: inner, up: inner})
-        return self.linear(self.graph.mul(self.graph.silu(gates), values), inner, down, width)
 
-    def rms_norm(self, x: Value, width: int, name: str, epsilon: float) -> Value:
-        return self.graph.rms_norm(x, self.checkpoint.take(f"{name}.weight", width), epsilon)
+        def gated(divisors: Floats) -> Value:
+            gates, values = self.linears(x, width, {gate: inner, up: inner}, divisors=divisors)
+            return self.graph.mul(self.graph.silu(gates), values)
 
-    def layer_norm(self, x: Value, width: int, name: str, epsilon: float) -> Value:
+        return self.linear(gated, inner, down, width)
+
+    def rms_norm(self, x: Value, width: int, name: str, epsilon: float) -> Scalable:
+        weight = self.checkpoint.take(f"{name}.weight", width)
+        return lambda divisors: self.graph.rms_norm(x, weight / divisors, epsilon)
+
+    def layer_norm(self, x: Value, width: int, name: str, epsilon: float) -> Scalable:
         weight, bias = (self.checkpoint.take(f"{name}.{kind}", width) for kind in ("weight", "bias"))
-        return self.graph.layer_norm(x, weight, bias, epsilon)
+        return lambda divisors: self.graph.layer_norm(x, weight / divisors, bias / divisors, epsilon)
+
+    def rescaled(self, x: Value) -> Scalable:
+        """For a value with no weights of its own to absorb the divisors: costs one multiplication."""
+        return lambda divisors: self.graph.mul(x, self.graph.constant(1 / divisors)) if (divisors != 1).any() else x
 
     def gelu(self, x: Value, kind: str) -> Value:
         operators = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu", "gelu_new": "FastGelu"}
@@ -58,3 +100,13 @@ class Layers:
 
     def outputs_of(self, name: str) -> int:
         return self.checkpoint.shape(f"{name}.weight")[0]
+
+
+def as_it_is(x: Scalable) -> Value:
+    return x(np.ones(1, np.float32))
+
+
+def _loudness(graph: Graph, x: Value) -> Value:
+    """Each channel's root mean square. Tokens count equally, since each gets its own scale."""
+    squares = graph.op("LpNormalization", x, axis=1)
+    return graph.op("Sqrt", graph.op("ReduceMean", graph.mul(squares, squares), graph.integers([0]), keepdims=0))

@@ -6,10 +6,11 @@ from typing import Any
 
 from lfm_tasks import ModelError
 
+from ..arrays import Floats
 from . import siglip
 from .decoder_frame import DecoderFrame
 from .graph import Value
-from .layers import Layers
+from .layers import Layers, Scalable, as_it_is
 
 TEXT, TOWER, PROJECTOR = "model.language_model", "model.vision_tower", "model.multi_modal_projector"
 
@@ -23,13 +24,14 @@ def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
         layers.checkpoint.skip(f"{TOWER}.encoder.layers.{unused}.")
     x = siglip.tower(layers, tower, TOWER, depth, merge)
     merged, width = tower.get("hidden_size", 768) * merge**2, config["text_config"]["hidden_size"]
-    if config.get("projector_use_layernorm", True):
-        x = layers.layer_norm(x, merged, f"{PROJECTOR}.layer_norm", 1e-5)
+    has_norm = config.get("projector_use_layernorm", True)
+    seen = layers.layer_norm(x, merged, f"{PROJECTOR}.layer_norm", 1e-5) if has_norm else layers.rescaled(x)
     layers.checkpoint.skip(f"{PROJECTOR}.layer_norm.")  # Some checkpoints keep it with the flag off.
     inner, bias = layers.outputs_of(f"{PROJECTOR}.linear_1"), config.get("projector_bias", True)
-    x = layers.linear(x, merged, f"{PROJECTOR}.linear_1", inner, bias=bias)
+    x = layers.linear(seen, merged, f"{PROJECTOR}.linear_1", inner, bias=bias)
     x = layers.gelu(x, config.get("projector_hidden_act", "gelu"))
-    layers.graph.output("features", layers.linear(x, inner, f"{PROJECTOR}.linear_2", width, bias=bias), "tokens", width)
+    x = layers.linear(layers.rescaled(x), inner, f"{PROJECTOR}.linear_2", width, bias=bias)
+    layers.graph.output("features", x, "tokens", width)
 
 
 def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
@@ -61,27 +63,31 @@ def _attention_flags(text: Mapping[str, Any]) -> list[bool]:
     return [listed is None or index in listed for index in range(text["num_hidden_layers"])]
 
 
-def _attention(layers: Layers, frame: DecoderFrame, x: Value, residual: Value, prefix: str, epsilon: float) -> Value:
+def _attention(layers: Layers, frame: DecoderFrame, x: Scalable, residual: Value, prefix: str, epsilon: float) -> Value:
     graph, widths = layers.graph, frame.projections(prefix)
-    query, key, value = graph.split(layers.fused(x, frame.width, widths), *widths.values())
+    query, key, value = layers.linears(x, frame.width, widths)
 
     def per_head_norm(heads: Value, name: str) -> Value:
         normed = layers.rms_norm(
             graph.reshape(heads, -1, frame.head_size), frame.head_size, f"{prefix}.{name}_layernorm", epsilon
         )
-        return graph.reshape(normed, -1, widths[f"{prefix}.{name}_proj"])
+        return graph.reshape(as_it_is(normed), -1, widths[f"{prefix}.{name}_proj"])
 
     packed = graph.op("Concat", per_head_norm(query, "q"), per_head_norm(key, "k"), value, axis=1)
     mixed, residual = frame.attend(packed, residual)
     return graph.add(residual, layers.linear(mixed, frame.heads * frame.head_size, f"{prefix}.out_proj", frame.width))
 
 
-def _short_convolution(layers: Layers, frame: DecoderFrame, x: Value, prefix: str, text: Mapping[str, Any]) -> Value:
+def _short_convolution(layers: Layers, frame: DecoderFrame, x: Scalable, prefix: str, text: Mapping[str, Any]) -> Value:
     graph, width, bias = layers.graph, frame.width, text.get("conv_bias", False)
     projected = layers.linear(x, width, f"{prefix}.in_proj", 3 * width, bias=bias)
-    gate_in, gate_out, x = graph.split(projected, width, width, width)
+    gate_in, gate_out, value = graph.split(projected, width, width, width)
     kernel = layers.checkpoint.take(f"{prefix}.conv.weight", width, 1, text.get("conv_L_cache", 3))
-    x = frame.convolve(graph.mul(gate_in, x), kernel[:, 0].T)
-    if bias:
-        x = graph.add(x, graph.constant(layers.checkpoint.take(f"{prefix}.conv.bias", width)))
-    return layers.linear(graph.mul(gate_out, x), width, f"{prefix}.out_proj", width, bias=bias)
+
+    def gated(divisors: Floats) -> Value:
+        y = frame.convolve(graph.mul(gate_in, value), kernel[:, 0].T / divisors)
+        if bias:
+            y = graph.add(y, graph.constant(layers.checkpoint.take(f"{prefix}.conv.bias", width) / divisors))
+        return graph.mul(gate_out, y)
+
+    return layers.linear(gated, width, f"{prefix}.out_proj", width, bias=bias)

@@ -19,7 +19,9 @@ def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
     tower, merge = TOWER_DEFAULTS | config["vision_config"], config.get("scale_factor", 2)
     x = siglip.tower(layers, tower, "model.vision_model", tower["num_hidden_layers"], merge)
     width = config["text_config"]["hidden_size"]
-    x = layers.linear(x, tower["hidden_size"] * merge**2, "model.connector.modality_projection.proj", width)
+    x = layers.linear(
+        layers.rescaled(x), tower["hidden_size"] * merge**2, "model.connector.modality_projection.proj", width
+    )
     layers.graph.output("features", x, "tokens", width)
 
 
@@ -34,7 +36,8 @@ def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
     for index in range(text["num_hidden_layers"]):
         layer = f"{TEXT}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.input_layernorm", epsilon)
-        mixed, x = frame.attend(layers.fused(normed, width, frame.projections(f"{layer}.self_attn")), x)
+        [packed] = layers.linears(normed, width, frame.projections(f"{layer}.self_attn"), fused=True)
+        mixed, x = frame.attend(packed, x)
         x = graph.add(x, layers.linear(mixed, frame.heads * frame.head_size, f"{layer}.self_attn.o_proj", width))
         normed = layers.rms_norm(x, width, f"{layer}.post_attention_layernorm", epsilon)
         x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.mlp.{n}_proj" for n in ("gate", "up", "down"))))

@@ -14,9 +14,11 @@ Scheme = Callable[[Graph, Value, Sequence[Floats]], list[Value]]
 ROTATION_WIDTH = 64
 BLOCK_WIDTH = 32
 TINY = 1e-30
-# Without VNNI, x86 adds two neighbouring products in 16 bits, which saturate at 32,767. With the weights of a pair
-# bounded by this, it takes two neighbouring activations averaging over half the token's peak to get there.
-MAX_PAIR_SUM = 170
+# Without VNNI, x86 adds two neighbouring products in 16 bits. While each pair of weights adds up to at most 128
+# after rounding, activations of up to 255 cannot saturate that sum, and every CPU computes the same result.
+MAX_PAIR_SUM = 127
+MAX_DIVISOR = 2**16
+QUIET_SHARE = 0.5  # Of the median. A channel that was quieter in one short probe may still speak up later.
 
 
 def full_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
@@ -61,6 +63,17 @@ def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Va
 
 
 SCHEMES: dict[str, Scheme] = {"int8": rotated_int8, "int8-blocks": blockwise_int8, "fp32": full_precision}
+
+
+def balancing_divisors(loudness: Floats, weight: Floats) -> Floats:
+    """Divide the input's channels by these and multiply the weight's, and neither side has outliers left to round.
+
+    Rounding errors grow with the product of both sides' norms, and these divisors make that product smallest.
+    """
+    strength = np.sqrt(np.einsum("oi,oi->i", weight, weight))
+    loudness = np.maximum(loudness, QUIET_SHARE * np.median(loudness) + TINY)
+    divisors = np.sqrt(loudness.astype(np.float64) / (strength + TINY))
+    return np.asarray(np.clip(divisors / np.median(divisors), 1 / MAX_DIVISOR, MAX_DIVISOR), np.float32)
 
 
 @cache

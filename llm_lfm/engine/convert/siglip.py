@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Floats
 from .graph import Value
-from .layers import Layers
+from .layers import Layers, Scalable, as_it_is
 
 
 def tower(layers: Layers, config: Mapping[str, Any], prefix: str, depth: int, merge: int) -> Value:
@@ -21,7 +22,7 @@ def tower(layers: Layers, config: Mapping[str, Any], prefix: str, depth: int, me
         x = graph.add(x, _attention(layers, normed, f"{layer}.self_attn", width, config.get("num_attention_heads", 12)))
         normed = layers.layer_norm(x, width, f"{layer}.layer_norm2", epsilon)
         x = graph.add(x, _mlp(layers, normed, f"{layer}.mlp", width, config.get("hidden_act", "gelu_pytorch_tanh")))
-    x = layers.layer_norm(x, width, f"{prefix}.post_layernorm", epsilon)
+    x = as_it_is(layers.layer_norm(x, width, f"{prefix}.post_layernorm", epsilon))
     layers.checkpoint.skip(f"{prefix}.head.")  # The pooling head serves SigLIP's own training only.
     return graph.reshape(graph.rows(x, graph.input("merge_order", np.int64, "patches")), -1, merge * merge * width)
 
@@ -44,15 +45,20 @@ def _embed(layers: Layers, prefix: str, width: int, patch: int) -> Value:
     return graph.add(x, graph.reshape(graph.op("MatMul", columns, positions), -1, width))
 
 
-def _attention(layers: Layers, x: Value, prefix: str, width: int, heads: int) -> Value:
+def _attention(layers: Layers, x: Scalable, prefix: str, width: int, heads: int) -> Value:
     graph = layers.graph
-    projected = layers.linears(x, width, {f"{prefix}.{name}_proj": width for name in "qkv"}, bias=True)
-    batched = [graph.reshape(value, 1, -1, width) for value in projected]
-    mixed = graph.op("com.microsoft:MultiHeadAttention", *batched, num_heads=heads)
-    return layers.linear(graph.reshape(mixed, -1, width), width, f"{prefix}.out_proj", width, bias=True)
+
+    def mixed(divisors: Floats) -> Value:
+        names = {f"{prefix}.{name}_proj": width for name in "qkv"}
+        batched = [
+            graph.reshape(y, 1, -1, width) for y in layers.linears(x, width, names, bias=True, divisors=divisors)
+        ]
+        return graph.reshape(graph.op("com.microsoft:MultiHeadAttention", *batched, num_heads=heads), -1, width)
+
+    return layers.linear(mixed, width, f"{prefix}.out_proj", width, bias=True)
 
 
-def _mlp(layers: Layers, x: Value, prefix: str, width: int, activation: str) -> Value:
+def _mlp(layers: Layers, x: Scalable, prefix: str, width: int, activation: str) -> Value:
     inner = layers.outputs_of(f"{prefix}.fc1")
-    x = layers.gelu(layers.linear(x, width, f"{prefix}.fc1", inner, bias=True), activation)
-    return layers.linear(x, inner, f"{prefix}.fc2", width, bias=True)
+    activated = layers.gelu(layers.linear(x, width, f"{prefix}.fc1", inner, bias=True), activation)
+    return layers.linear(activated, inner, f"{prefix}.fc2", width, bias=True)

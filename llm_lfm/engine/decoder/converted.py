@@ -61,7 +61,7 @@ class ConvertedDecoder:
         logits = np.empty((count, self._family.vocabulary_size), np.float32)
         hidden = np.empty((count, self._family.width), np.float32)
         results = [logits, hidden, *([np.empty_like(inputs["recurrent"])] if self._memory else [])]
-        self._binding(first, last).run(inputs, results)
+        self._binding(first, last)(inputs, results)
         self._session.checked("logits", logits, logits.shape)
         readings, start = [], 0
         for number, feed in enumerate(feeds):

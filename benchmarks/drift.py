@@ -1,0 +1,59 @@
+"""How far int8 is from fp32: mean KL divergence over teacher-forced descriptions of pictures.
+
+python benchmarks/drift.py PICTURE... [--model smolvlm]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import llm_lfm
+from lfm_tasks import Image, Message, Request, Sampling
+from llm_lfm.engine import images
+from llm_lfm.engine.decoder.base import Feed
+from llm_lfm.engine.sampling import log_softmax
+
+ANSWER_TOKENS = 48
+
+
+def request_for(path: Path) -> Request:
+    sampling = Sampling(max_tokens=ANSWER_TOKENS, temperature=0, repetition_penalty=1)
+    return Request(
+        [Message("user", [Image.open(path), "Describe this image in detail."])], sampling=sampling, detail="low"
+    )
+
+
+def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str) -> np.ndarray:
+    """The distribution before each token of `answer`."""
+    parts = engine._parts
+    prompt, family = parts.language.prompts.build(request), parts.language.family
+    tokens = np.array([*prompt.tokens, *engine.tokenize(parts.language.template.lead + answer)[:-1]])
+    embeddings = parts.decoder.embed(tokens)
+    [view] = images.render(prompt.pictures[0], family.optics)
+    embeddings[tokens == family.image_token_id] = parts.vision.encode(images.patches(view, family.optics))
+    state = parts.decoder.new_state(len(tokens))
+    [reading] = parts.decoder.step([Feed(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)))])
+    state.release()
+    return log_softmax(reading.logits)
+
+
+def measure(model: str, pictures: list[Path]) -> tuple[float, float, int]:
+    """Mean KL, the share of positions with the same top token, and the number of positions."""
+    exact, fast = (llm_lfm.load(model, precision=precision) for precision in ("fp32", "int8"))
+    divergences, agreements = [], []
+    for request in map(request_for, pictures):
+        answer = exact.generate(request).text
+        theirs, ours = (log_probabilities(engine, request, answer) for engine in (exact, fast))
+        divergences += (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
+        agreements += (theirs.argmax(axis=1) == ours.argmax(axis=1)).tolist()
+    return float(np.mean(divergences)), float(np.mean(agreements)), len(divergences)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pictures", nargs="+", type=Path)
+    parser.add_argument("--model", default="smolvlm")
+    arguments = parser.parse_args()
+    divergence, agreement, count = measure(arguments.model, arguments.pictures)
+    print(f"mean KL {divergence:.4f}, same top token {agreement:.1%}, over {count} tokens")

@@ -1,0 +1,84 @@
+"""Sampling and free text, on logits that the tests make up."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from lfm_tasks import Sampling
+from llm_lfm.engine.repetition import end_of_first_round
+from llm_lfm.engine.sampling import Sampler
+from llm_lfm.engine.writer import FreeText
+
+CHANCES = np.array([0.05, 0.5, 0.3, 0.15], np.float32)
+
+
+def drawn(**settings):
+    sampler = Sampler(Sampling(seed=0, **settings), [])
+    counts = Counter(sampler.pick(np.log(CHANCES)) for _ in range(4000))
+    return [counts[token] / 4000 for token in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights"),
+    [
+        ({"temperature": 0}, [0, 1, 0, 0]),
+        ({"temperature": 1}, CHANCES),
+        ({"temperature": 0.5}, CHANCES**2),
+        ({"temperature": 1, "top_k": 2}, [0, 5, 3, 0]),
+        ({"temperature": 1, "top_p": 0.9}, [0, 50, 30, 15]),
+        ({"temperature": 1, "top_p": 0}, [0, 1, 0, 0]),
+        ({"temperature": 1, "min_p": 0.5}, [0, 5, 3, 0]),
+        ({"temperature": 1, "min_p": 1}, [0, 1, 0, 0]),
+        ({"temperature": 1, "min_p": 0.5, "top_p": 0.6}, [0, 5, 3, 0]),
+    ],
+)
+def test_tokens_are_drawn_in_the_right_proportions(settings, weights):
+    expected = np.array(weights) / np.sum(weights)
+    assert drawn(**settings) == pytest.approx(expected, abs=0.025)
+    assert [share == 0 for share in drawn(**settings)] == list(expected == 0)
+
+
+def test_the_penalty_covers_the_prompt_and_the_answer():
+    sampler = Sampler(Sampling(repetition_penalty=2), [0, 1])
+    assert sampler.penalised(np.array([4, -4, 4, 4], np.float32), [2]).tolist() == [2, -8, 2, 4]
+
+
+def write(language, tokens, stop=(), budget=1000):
+    writer, pieces = FreeText(language, Sampler(Sampling(), []), budget, stop, ""), []
+    for token in [*tokens, 7]:
+        if writer.finish is None:
+            logits = np.zeros(1024, np.float32)
+            logits[token], logits[-1] = 1, 2  # The last logit has no token.
+            pieces.append(writer.advance(logits))
+    return writer, pieces
+
+
+def test_characters_are_never_split_between_pieces(engine):
+    language = engine._parts.language
+    writer, pieces = write(language, [language.tokenizer.byte_tokens[byte] for byte in "é日本🙂!".encode()])
+    assert list(filter(None, pieces)) == list("é日本🙂!")
+    assert writer.finish == "stop"
+
+
+def test_control_tokens_stay_out_of_the_text(engine):
+    language = engine._parts.language
+    assert write(language, [396, 10, *language.tokenizer.encode("a python"), 6])[0].text == "a python"
+
+
+@pytest.mark.parametrize(("text", "expected"), [("one EN two END three", "one EN two "), ("ends in EN", "ends in EN")])
+def test_text_that_may_become_a_stop_string_is_held_back(engine, text, expected):
+    writer, pieces = write(engine._parts.language, engine.tokenize(text), stop=["END"])
+    assert "".join(pieces) == writer.text == expected
+
+
+def test_a_looping_model_is_stopped(engine):
+    writer, _ = write(engine._parts.language, engine.tokenize("Well: " + "the cat is red and " * 100))
+    assert writer.finish == "repetition"
+    assert len(writer.tokens) < 100
+
+
+def test_near_repeats_are_no_loop():
+    table = [token for row in range(200) for token in (1, 2, 3, 100 + row, 4)]
+    assert not any(end_of_first_round(table[:length]) for length in range(len(table)))
+    assert end_of_first_round([9, 8, *[1, 2, 3] * 30]) == 5

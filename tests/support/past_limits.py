@@ -1,0 +1,73 @@
+"""Run as a script: go past each limit under a memory cap, and print the errors. A spike would be a MemoryError."""
+
+import io
+import json
+import resource
+import struct
+import sys
+import time
+import zlib
+from pathlib import Path
+
+import PIL.Image
+import psutil
+
+import llm_lfm
+from lfm_tasks import Choice, Image, JsonSchema, Message, Request, TaskError, open_pages
+
+HEADROOM_BYTES = 200 * 2**20
+
+
+def png_claiming(side):
+    PIL.Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "PNG")
+    data = file.getvalue()
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+def nested(depth, width):
+    schema = {"type": "string"}
+    for _ in range(depth):
+        schema = {"properties": dict.fromkeys("ab"[:width], schema)}
+    return schema
+
+
+def cases(engine, folder):
+    dot, photo = Image.open(PIL.Image.new("RGB", (1, 1))), Image.open(png_claiming(10_000))
+    with (folder / "huge.jpg").open("wb") as file:
+        file.truncate(2**31)
+    pages = [PIL.Image.new("1", (1, 1)) for _ in range(101)]
+    pages[0].save(folder / "long.pdf", save_all=True, append_images=pages[1:])
+
+    def ask(*parts):
+        return engine.generate(Request([Message("user", parts)]))
+
+    return {
+        "pixels": lambda: Image.open(png_claiming(12_000)),
+        "far more pixels": lambda: Image.open(png_claiming(60_000)),
+        "file bytes": lambda: Image.open(folder / "huge.jpg"),
+        "pictures": lambda: ask(*[dot] * 257),
+        "PDF pages": lambda: open_pages(folder / "long.pdf"),
+        "characters": lambda: ask("a" * 1_000_001),
+        "messages": lambda: Request([Message("user", ["a"])] * 4097),
+        "context, by text": lambda: ask("so many words " * 71_000),
+        "context, by one word": lambda: ask("1a" * 500_000),
+        "context, by pictures": lambda: ask(*[photo] * 256),
+        "schema size": lambda: JsonSchema({"enum": list(range(300_000))}),
+        "schema size, unfolded": lambda: JsonSchema(nested(45, 2)),
+        "schema depth": lambda: JsonSchema(nested(5000, 1)),
+        "choices": lambda: Choice([str(number) for number in range(10_001)]),
+    }
+
+
+if __name__ == "__main__":
+    attempts = cases(llm_lfm.load(sys.argv[1]), Path(sys.argv[2]))
+    cap = psutil.Process().memory_info().data + HEADROOM_BYTES
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    for name, attempt in attempts.items():
+        started, message = time.perf_counter(), None
+        try:
+            attempt()
+        except TaskError as error:
+            message = str(error)
+        print(json.dumps({"limit": name, "seconds": round(time.perf_counter() - started, 3), "error": message}))
