@@ -121,10 +121,12 @@ def _check_extent(schema: Mapping[str, Any]) -> None:
     for _ in range(MAX_SCHEMA_DEPTH + 1):
         below: list[Any] = []
         for node in level:
-            size += len(node) if isinstance(node, str | Mapping | list | tuple) else 1
+            if isinstance(node, str):
+                size += len(node)
+            elif isinstance(node, (dict, list, tuple, Mapping)):
+                size += (3 if isinstance(node, (list, tuple)) else 7) * len(node)  # The least that JSON takes.
+                below.extend(node if isinstance(node, (list, tuple)) else node.values())
             _check_length(size, "schema")
-            if isinstance(node, Mapping | list | tuple):
-                below.extend(node.values() if isinstance(node, Mapping) else node)
         if not below:
             return
         level = below

@@ -25,6 +25,7 @@ class Sizes:
     vision_heads: int = 3
     projector: int = 72
     context: int = 128_000
+    logit_spread: float = 3
 
 
 TINY = Sizes()
@@ -41,6 +42,7 @@ LFM_450M = Sizes(
     vision_layers=12,
     vision_heads=12,
     projector=2048,
+    logit_spread=0.64,
 )
 
 
@@ -74,7 +76,9 @@ def write_lfm(folder, sizes=TINY, *, first_generation=False, published_names=Tru
     random = np.random.default_rng(seed)
     shapes = _shapes(sizes, first_generation, "model.vision_tower" + (".vision_model" if published_names else ""))
     save_file(
-        {name: _draw(random, name, shape) for name, shape in shapes}, folder / "model.safetensors", {"format": "pt"}
+        {name: _draw(random, name, shape, sizes.logit_spread) for name, shape in shapes},
+        folder / "model.safetensors",
+        {"format": "pt"},
     )
     return folder
 
@@ -97,13 +101,13 @@ def edit_json(path, change):
     path.write_text(json.dumps(content))
 
 
-def _draw(random, name, shape):
+def _draw(random, name, shape, logit_spread):
     values = random.standard_normal(shape, np.float32)
     if len(shape) == 1:
         values = 0.1 * values + name.endswith("weight")
     else:
         # As in a trained model, each layer adds only a little to what flows past it.
-        gain = 3 if "embed_tokens" in name else 0.3 if name.endswith(("out_proj.weight", "w2.weight")) else 1
+        gain = logit_spread if "embed_tokens" in name else 0.3 if name.endswith(("out_proj.weight", "w2.weight")) else 1
         values *= gain * shape[-1] ** -0.5
     return values.astype(ml_dtypes.bfloat16)
 
