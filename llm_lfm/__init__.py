@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .bridge import LLMEngine
     from .engine.core import OnnxEngine
     from .engine.loading import load
 
-__all__ = ["OnnxEngine", "load"]
-_HOMES = {"OnnxEngine": ".engine.core", "load": ".engine.loading"}
+__all__ = ["LLMEngine", "OnnxEngine", "load"]
+_HOMES = {"LLMEngine": ".bridge", "OnnxEngine": ".engine.core", "load": ".engine.loading"}
 
 
 def __getattr__(name: str) -> Any:

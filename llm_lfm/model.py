@@ -21,7 +21,12 @@ ATTACHMENT_TYPES = frozenset(
     }
 )
 
-LfmOptions: Any = pydantic.create_model("LfmOptions", __base__=llm.Options, **pydantic_fields())
+LfmOptions: Any = pydantic.create_model(
+    "LfmOptions",
+    __base__=llm.Options,
+    task=(str | None, pydantic.Field(default=None, description="Set by -t lfm:TASK: the task that parses the answer")),
+    **pydantic_fields(),
+)
 
 
 class _Shared:
@@ -48,6 +53,13 @@ class _Shared:
         try:
             request = to_request(prompt)
             engine = load_for(request, roster.resolve(self.model_id))
+            if dict(prompt.options)["task"]:
+                from .templates import run_template
+
+                text, result = run_template(prompt, request, engine)
+                record(result, request, engine.precision, response)
+                yield text
+                return
             with answer_stream(engine, request) as stream:
                 yield from stream
                 record(stream.result, request, engine.precision, response)

@@ -17,6 +17,17 @@ def register_models(register: Callable[..., None]) -> None:
 
 
 @llm.hookimpl
+def register_template_loaders(register: Callable[..., None]) -> None:
+    def lfm(name: str) -> llm.Template:
+        """Run a task from `llm lfm tasks`, or your own as lfm:file.py:Name. Give its parameters with -p."""
+        from .templates import template_for
+
+        return template_for(name)
+
+    register("lfm", lfm)
+
+
+@llm.hookimpl
 def register_commands(cli: click.Group) -> None:
     from .commands import lfm
 

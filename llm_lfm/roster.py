@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from lfm_tasks.errors import ModelError, RequestError, first_line
-from lfm_tasks.options import refuse_unknown
+from lfm_tasks.options import checked, refuse_unknown
 
 DEFAULT_MODEL = "lfm-vl"
 PRECISIONS = ("int8", "int4", "fp32")
@@ -27,12 +27,21 @@ class ModelSpec:
     source: str
     precision: str = "int8"
     revision: str | None = None
+    strategy: str | None = None
+    detail: str | None = None
+    tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # Options tuned for each.
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise ModelError(f"precision must be one of {', '.join(PRECISIONS)}; got {self.precision!r}.")
         if not isinstance(self.source, str) or not isinstance(self.revision, str | None):
             raise ModelError("source and revision must be strings.")
+        if not isinstance(self.tasks, Mapping) or not all(isinstance(own, Mapping) for own in self.tasks.values()):
+            raise ModelError("tasks must hold a table of options for each task.")
+        for options in ({"strategy": self.strategy, "detail": self.detail}, *self.tasks.values()):
+            refuse_unknown(options)
+            for name, value in options.items():
+                checked(name, value)
         if self.is_local and self.revision:
             raise ModelError("revision applies to a hub id, not to a folder. Remove it.")
 
@@ -41,6 +50,7 @@ class ModelSpec:
         return Path(self.source).is_absolute()
 
 
+_KEYS = [key.name for key in fields(ModelSpec)[1:]]
 BUILT_IN = {
     spec.name: spec
     for spec in (
@@ -116,11 +126,11 @@ def save(spec: ModelSpec) -> None:
         raise ModelError(f"{spec.name!r} cannot be a model's name. Use letters, digits, dots and dashes.")
     with _editing() as models:
         entry = models.setdefault(spec.name, {})
-        for field in fields(spec)[1:]:
-            if (value := getattr(spec, field.name)) is None:
-                entry.pop(field.name, None)
-            else:
-                entry[field.name] = value
+        for key in _KEYS:
+            if not (value := getattr(spec, key)):
+                entry.pop(key, None)
+            elif entry.get(key) != value:
+                entry[key] = value
 
 
 def forget(name: str) -> bool:
@@ -162,12 +172,13 @@ def _entries(text: str) -> dict[str, Any]:
 def _spec(name: str, entry: object) -> ModelSpec:
     if not isinstance(entry, dict):
         raise ModelError(f"write it as a [models.{name}] table.")
-    refuse_unknown(entry, [field.name for field in fields(ModelSpec)[1:]], "key")
-    if not isinstance(source := entry.get("source"), str):
+    refuse_unknown(entry, _KEYS, "key")
+    if not isinstance(source := entry.get("source", name in BUILT_IN and BUILT_IN[name].source), str):
         raise ModelError('it needs source = "a hub id or a folder". Quote a name that has a dot in it.')
     if not _HUB_ID.fullmatch(source):
         source = str(roster_path().parent / os.path.expanduser(source))  # noqa: PTH111 (never raises)
-    return ModelSpec(name, **entry | {"source": source})
+    settings: dict[str, Any] = entry | {"source": source}
+    return ModelSpec(name, **settings)
 
 
 @contextmanager

@@ -25,7 +25,11 @@ def to_request(prompt: llm.Prompt) -> Request:
         if not prompt.schema:
             raise RequestError("There is nothing to answer. Give a prompt, or a picture with -a.")
         messages.append(Message("user", []))
-    return build_request(messages, prompt.schema or None, **dict(prompt.options))
+    return build_request(messages, prompt.schema or None, **options_of(prompt))
+
+
+def options_of(prompt: llm.Prompt) -> dict[str, Any]:
+    return {name: value for name, value in prompt.options if name != "task"}
 
 
 def record(result: Result, request: Request, precision: str, response: Any) -> None:

@@ -52,6 +52,10 @@ class Cache:
         self._refresh(found)
         return found
 
+    def clear(self) -> None:
+        self._entries.clear()
+        self.size_bytes = 0
+
     def has_room(self, size_bytes: int) -> bool:
         return size_bytes < self._budget_bytes
 

@@ -70,7 +70,7 @@ class _Blindfold:
 def examine(engine: OnnxEngine) -> Report:
     """Nothing else may use the engine meanwhile."""
     parts, manifest = engine._parts, engine._manifest
-    blinded = OnnxEngine(engine.name, replace(parts, vision=_Blindfold(parts.vision), cache=Cache(0)), manifest)
+    blinded = OnnxEngine(engine._spec, replace(parts, vision=_Blindfold(parts.vision), cache=Cache(0)), manifest)
     sampling = Sampling(max_tokens=16, temperature=0, repetition_penalty=1)
     requests, questions, usages = [], [], []
     for kind, colour, asked in QUESTIONS:

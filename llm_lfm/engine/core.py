@@ -1,14 +1,17 @@
 """The engine that users hold."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
 
 from lfm_tasks import Grammar, Request, RequestError, Result, Stream, UnsupportedGrammar
-from lfm_tasks.errors import warn
+from lfm_tasks.background import Abandoned, map_in_threads
+from lfm_tasks.engine import Traits
+from lfm_tasks.errors import TaskError, warn
 from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS
 from lfm_tasks.request import check_count
 from lfm_tasks.result import Scores
 
+from ..roster import ModelSpec
 from . import loop, scoring
 from .arrays import Floats
 from .parts import Parts
@@ -20,8 +23,18 @@ from .store import Manifest
 class OnnxEngine:
     """Get one from `llm_lfm.load`. Any number of threads may use it at once; their requests are batched."""
 
-    def __init__(self, name: str, parts: Parts, manifest: Manifest) -> None:
-        self.name = name
+    def __init__(self, spec: ModelSpec, parts: Parts, manifest: Manifest) -> None:
+        family = parts.language.family
+        self.traits = Traits(
+            strategy=spec.strategy or family.strategy,
+            detail=spec.detail or "auto",
+            tuned=spec.tasks,
+            boxes=family.boxes,
+            is_local=True,
+            concurrency=parts.decoder.max_batch,
+        )
+        self.name = spec.name
+        self._spec = spec
         self.revision = manifest.revision
         self.precision = manifest.precision
         self.context_tokens = parts.language.family.context_tokens
@@ -39,6 +52,19 @@ class OnnxEngine:
     def generate(self, request: Request, /) -> Result:
         """Answer in one pass. A structured answer is valid, or this raises `Truncated` or `ParseError`."""
         return self.stream(request).result
+
+    def generate_many(self, requests: Iterable[Request], /) -> list[Result | TaskError]:
+        """Answer in batches, reading only a little ahead. A request that fails gives its error in its place."""
+
+        def attempt(request: Request) -> Result | TaskError:
+            try:
+                return self.generate(request)
+            except Abandoned:
+                raise
+            except TaskError as error:
+                return error.detached()
+
+        return list(map_in_threads(attempt, requests, self.traits.concurrency))
 
     def stream(self, request: Request, /) -> Stream:
         """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""
@@ -69,6 +95,14 @@ class OnnxEngine:
         loop.require_room(language, prompt, max(map(len, tokens)), self.name)
         job = scoring.score(self._parts, prompt, tokens)
         return Scores(*self._scheduler.wait(self._scheduler.submit(job, len(prompt.tokens) + scoring.TREE_TOKENS)))
+
+    def clear_cache(self) -> None:
+        """Forget the pictures and prompts that were kept for reuse."""
+        self._scheduler.wait(self._scheduler.submit(self._clearing(), 0))
+
+    def _clearing(self) -> Job[None]:
+        self._parts.cache.clear()  # As a job, since only the scheduler's driver may touch the cache.
+        yield None
 
     def count_tokens(self, request: Request, /) -> int:
         """The length of the request's prompt, pictures included."""

@@ -140,4 +140,4 @@ def _start(spec: ModelSpec, threads: int, cache_bytes: int) -> "OnnxEngine":
         decoder = pool.submit(open_decoder, folder, manifest.graphs, threads)
         vision = pool.submit(open_vision, folder, manifest.graphs, threads)
         parts = Parts(Language(folder), vision.result(), decoder.result(), Cache(cache_bytes))
-    return OnnxEngine(spec.name, parts, manifest)
+    return OnnxEngine(spec, parts, manifest)

@@ -46,11 +46,15 @@ def generate(parts: Parts, prompt: Prompt, writer: Writer) -> Job[Result]:
         forced_tokens=writer.forced_tokens,
         decode_seconds=time.perf_counter() - started,
     )
-    return Result(text=writer.text, finish=writer.finish, closed=writer.closed, usage=usage)
+    return Result(
+        text=writer.text, finish=writer.finish, closed=writer.closed, usage=usage, probabilities=writer.probabilities
+    )
 
 
 def make_writer(language: Language, request: Request, prompt: Prompt, model: str) -> Writer:
     """Everything that can be refused without running the model is refused here."""
+    if request.strategy in ("whole", "fields"):
+        warn(f"An engine answers in a single pass, so strategy {request.strategy} has no effect. Use lfm_tasks.run.")
     asked = request.sampling.max_tokens
     room = require_room(language, prompt, asked or 1, model)
     sampler = Sampler(_settled(language, request), prompt.tokens.tolist())

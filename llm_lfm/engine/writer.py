@@ -22,6 +22,9 @@ class Writer(Protocol):
     @property
     def forced_tokens(self) -> int: ...
 
+    @property
+    def probabilities(self) -> dict[str, float]: ...
+
     def advance(self, logits: Floats) -> str:
         """Take the logits that follow `tokens`, and return any text that is now final."""
 
@@ -40,6 +43,7 @@ class FreeText:
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
         self.tokens: list[int] = []
+        self.probabilities: dict[str, float] = {}
         self.text = ""
         self.finish: Finish | None = None
 

@@ -1,5 +1,6 @@
 """Write a task once, and run it on any engine."""
 
+from .classifying import classify
 from .engine import Engine
 from .errors import (
     ContextOverflow,
@@ -17,13 +18,14 @@ from .image import Image, open_pages
 from .messages import Message
 from .request import Request, Sampling
 from .result import Result, Stream, Usage
-from .running import Outcome, run
-from .task import JsonTask, Task, TextTask
+from .running import Outcome, run, run_many
+from .task import FieldEnd, JsonTask, Task, TextTask
 
 __all__ = [
     "Choice",
     "ContextOverflow",
     "Engine",
+    "FieldEnd",
     "Grammar",
     "Image",
     "ImageError",
@@ -47,6 +49,8 @@ __all__ = [
     "Truncated",
     "UnsupportedGrammar",
     "Usage",
+    "classify",
     "open_pages",
     "run",
+    "run_many",
 ]

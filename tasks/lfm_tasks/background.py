@@ -1,13 +1,15 @@
-"""Run blocking work from async code, and stop it when the caller goes away."""
+"""Run work on other threads, and stop it when the caller goes away."""
 
 import contextvars
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from .errors import TaskError
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _checks: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.ContextVar("checks", default=())
@@ -33,6 +35,28 @@ def stopping_when(is_over: Callable[[], bool], error: Exception | None = None) -
     context = contextvars.copy_context()
     context.run(_checks.set, (*_checks.get(), check))
     return context
+
+
+def map_in_threads(work: Callable[[S], T], items: Iterable[S], workers: int) -> Generator[T, None, None]:
+    """Yield results in order, reading only a little ahead. An error, or closing, stops whatever is still running."""
+    if workers == 1:
+        yield from map(work, items)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    flag = threading.Event()
+    running: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(workers, "llm-lfm")
+    try:
+        for item in items:
+            running.append(pool.submit(stopping_when(flag.is_set).run, work, item))
+            if len(running) >= 2 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        flag.set()
+        pool.shutdown(cancel_futures=True)
 
 
 async def in_thread(make: Callable[[], Generator[T, None, Any]]) -> AsyncGenerator[T, None]:

@@ -1,6 +1,8 @@
 """What a task needs from whatever runs it."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
 from .grammar import Grammar
 from .request import Request
@@ -18,3 +20,27 @@ class Engine(Protocol):
 @runtime_checkable
 class Streams(Protocol):
     def stream(self, request: Request, /) -> Stream: ...
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    def score(self, request: Request, candidates: Sequence[str], /) -> Sequence[float]: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Traits:
+    """How an engine is best asked. Ours have these as `traits`; any other engine gets the defaults."""
+
+    strategy: str = "auto"
+    detail: str = "auto"
+    tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Options that won for a task, by its name.
+    options: Mapping[str, Any] = field(default_factory=dict)  # Set by its user, for every task.
+    boxes: str | None = None  # The dialect in which it locates things, if it can.
+    is_local: bool = False  # It takes every option and grammar, and another try costs little.
+    strict: bool = False  # Refuse a grammar that it cannot enforce, rather than describe it.
+    concurrency: int = 1
+
+
+def traits_of(engine: Engine) -> Traits:
+    traits = getattr(engine, "traits", None)
+    return traits if isinstance(traits, Traits) else Traits()

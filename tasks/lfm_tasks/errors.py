@@ -1,11 +1,16 @@
 """What can go wrong, as callers would want to tell it apart."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 
 class TaskError(Exception):
     """The base of every error that this project raises on purpose."""
+
+    def detached(self) -> Self:
+        """Let go of the frames, and the pictures in them, so that many errors can be kept."""
+        self.__cause__ = self.__context__ = None
+        return self.with_traceback(None)
 
 
 class RequestError(TaskError, ValueError):

@@ -35,6 +35,7 @@ REQUEST_OPTIONS = {
     "detail": Option(str, "low: one view. high: the model's reference tiling", choices=("auto", "low", "high")),
     "max_tiles": Option(int, "Most tiles for one picture; 1 is a single view", low=1),
     "max_image_tokens": Option(int, "Most image tokens for one picture, over all its views", low=1),
+    "strategy": Option(str, "How a structured answer is asked for", choices=("auto", "whole", "fields", "plain")),
     "on_length": Option(str, "A structured answer cut short: error, or close it validly", choices=("error", "close")),
     "raw": Option(bool, "Send the text with no chat template, reading control tokens in it"),
 }

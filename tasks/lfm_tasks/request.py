@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 from .errors import RequestError
-from .grammar import Choice, Grammar, Lark, Regex, as_grammar
+from .grammar import Choice, Grammar, JsonSchema, Lark, Regex, as_grammar
 from .image import Image
 from .limits import MAX_IMAGES, MAX_MESSAGES, MAX_PROMPT_CHARACTERS
 from .messages import Message
@@ -48,6 +48,7 @@ class Request:
     detail: Detail = "auto"
     max_tiles: int | None = None
     max_image_tokens: int | None = None
+    strategy: Literal["auto", "whole", "fields", "plain"] = "auto"
     on_length: Literal["error", "close"] = "error"
     raw: bool = False
 
@@ -63,10 +64,21 @@ class Request:
             object.__setattr__(self, name, checked(name, getattr(self, name)))
         if self.grammar is not None and self.sampling.stop:
             raise RequestError("stop would cut a structured answer in the middle. Drop stop, or the schema.")
+        if self.raw and self.strategy in ("whole", "fields"):
+            raise RequestError(f"raw sends the prompt as it is, and strategy {self.strategy} rewords it. Drop one.")
+        if self.strategy in ("whole", "fields") and not isinstance(self.grammar, JsonSchema | Choice):
+            raise RequestError(f"strategy {self.strategy} needs a schema or choices. Give one, or drop strategy.")
         check_count(len(self.messages), MAX_MESSAGES, "messages")
         check_count(len(self.images), MAX_IMAGES, "pictures")
         texts = (part for message in self.messages for part in message.parts if isinstance(part, str))
         check_count(sum(map(len, texts)), MAX_PROMPT_CHARACTERS, "characters of text")
+
+    def options(self) -> dict[str, Any]:
+        """The options that differ from their defaults, by name."""
+        own = {name: getattr(self, name) for name in REQUEST_OPTIONS}
+        return self.sampling.given() | {
+            name: v for name, v in own.items() if v != self.__dataclass_fields__[name].default
+        }
 
     @property
     def images(self) -> list[Image]:

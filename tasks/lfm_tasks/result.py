@@ -8,6 +8,8 @@ from .errors import TaskError
 
 Finish = Literal["stop", "length", "repetition", "tool_calls"]
 
+WHOLE_ANSWER = "value"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
@@ -29,7 +31,11 @@ class Usage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
-    """One answer. `closed` means that it was cut short and then ended validly, so its tail may be filler."""
+    """One answer. `closed` means that it was cut short and then ended validly, so its tail may be filler.
+
+    `probabilities` has one for each field, by its dotted path; an answer with no fields is called "value".
+    `distributions` has, for each field that was scored, the probability of every label.
+    """
 
     text: str
     finish: Finish = "stop"
@@ -39,6 +45,7 @@ class Result:
     model: str = ""
     revision: str = ""
     probabilities: Mapping[str, float] = field(default_factory=dict)
+    distributions: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
 class Scores(list[float]):

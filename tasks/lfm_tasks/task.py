@@ -1,7 +1,8 @@
 """A task is a prompt, a schema and a way to parse the answer."""
 
 from collections.abc import Mapping
-from typing import Any, Generic, Protocol, TypeVar, overload
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Protocol, TypeVar, overload
 
 from .errors import UnsupportedGrammar
 from .grammar import Grammar, JsonSchema
@@ -21,6 +22,14 @@ class Task(Protocol[T_co]):
 
     def parse(self, raw: str, /) -> T_co:
         """Validate the model's text and return its value, or raise `ParseError`."""
+
+
+@dataclass(frozen=True, slots=True)
+class FieldEnd:
+    """A text field as it was written, and whether its `maxLength` ended it or the model did."""
+
+    text: str
+    closed_by: Literal["cap", "model"]
 
 
 class JsonTask(Generic[T]):

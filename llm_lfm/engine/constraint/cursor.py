@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lfm_tasks import ParseError
+from lfm_tasks.result import WHOLE_ANSWER
 from lfm_tasks.schema.shapes import Array, Object, Slot, closed_values
 from lfm_tasks.schema.validation import identity, load_json
 
@@ -75,6 +76,18 @@ class Cursor(NamedTuple):
         if frame.key is not None:
             return tuple(dict.fromkeys(filter(None, (shape.member(frame.key) for shape in frame.objects))))
         return tuple(dict.fromkeys(shape.item(frame.members) for shape in frame.arrays))
+
+    @property
+    def field(self) -> str | None:
+        """The dotted path of the member being written, down to the first list. None between members."""
+        keys: list[str | None] = []
+        frame = self.frame
+        while frame:
+            keys, frame = [frame.key, *keys] if frame.is_object else [], frame.parent
+        if not keys:
+            starts_object = self.frame is None and any(isinstance(shape, Object) for shape in self.root.shapes)
+            return None if starts_object else WHOLE_ANSWER
+        return None if None in keys else ".".join(map(str, keys))
 
     def feed(self, data: bytes) -> "Cursor | Fault":
         cursor: Cursor | Fault = self

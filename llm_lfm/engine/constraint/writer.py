@@ -6,11 +6,11 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from lfm_tasks import JsonSchema, ParseError, Truncated
-from lfm_tasks.result import Finish
+from lfm_tasks.result import WHOLE_ANSWER, Finish
 
 from ..arrays import Floats
 from ..repetition import MIN_LOOP_TOKENS, end_of_first_round
-from ..sampling import Sampler
+from ..sampling import NEGLIGIBLE_LOG_RATIO, Sampler
 from .cursor import Cursor, Fault
 from .matcher import CLOSING_ATTEMPTS, Constraint
 
@@ -23,6 +23,7 @@ class Step(NamedTuple):
 
     cursor: Cursor | None
     options: int
+    chance: float = 1.0
 
 
 class Constrained:
@@ -41,6 +42,7 @@ class Constrained:
         self._steps: list[Step] = []
         self._banned: defaultdict[int, set[int]] = defaultdict(set)  # By position, for the present beginning.
         self._loop_check_from = 0
+        self._end_chance = 1.0
         self.tokens: list[int] = []
         self.text = ""
         self.finish: Finish | None = None
@@ -52,6 +54,19 @@ class Constrained:
     def forced_tokens(self) -> int:
         return sum(step.options == 1 for step in self._steps)
 
+    @property
+    def probabilities(self) -> dict[str, float]:
+        """For each field, the chance of its tokens among those allowed. Filler is no opinion, so a close has none."""
+        if self.closed:
+            return {}
+        chances: dict[str, float] = {}
+        for step in self._steps:
+            if (name := step.cursor.field if step.cursor else WHOLE_ANSWER) is not None:
+                chances[name] = chances.get(name, 1.0) * step.chance
+        if WHOLE_ANSWER in chances:
+            chances[WHOLE_ANSWER] *= self._end_chance
+        return {name: p for name, p in chances.items() if not any(other.startswith(f"{name}.") for other in chances)}
+
     def advance(self, logits: Floats) -> str:
         allowed = self._constraint.allowed(self._matcher)
         options = int(np.count_nonzero(allowed))
@@ -59,7 +74,9 @@ class Constrained:
         np.putmask(scores, ~allowed, -np.inf)
         scores[list(self._banned.get(len(self.tokens), ()))] = -np.inf
         while scores[token := self._sampler.pick(scores)] > -np.inf:
-            if self._try(token, options):
+            peak = scores.max()
+            rivals = scores[scores > peak - NEGLIGIBLE_LOG_RATIO]
+            if self._try(token, options, float(np.exp(scores[token] - peak) / np.exp(rivals - peak).sum())):
                 break
             scores[token] = -np.inf
         else:
@@ -67,7 +84,7 @@ class Constrained:
         self._take_forced()
         return ""
 
-    def _try(self, token: int, options: int) -> bool:
+    def _try(self, token: int, options: int, chance: float = 1.0) -> bool:
         """Write the token, or revise because of it. False means that another should be picked in its place."""
         is_end = token in self._constraint.end_tokens
         if not is_end and len(self.tokens) >= self._budget:
@@ -80,16 +97,14 @@ class Constrained:
                 return self._steer(outcome, options)
             moved = outcome
         if is_end:
+            self._end_chance = chance
             self._end("stop")
         else:
             self._constraint.consume(self._matcher, [token])
-            self._append(token, moved, options)
+            self._steps.append(Step(self._cursor, options, chance))
+            self.tokens.append(token)
+            self._cursor = moved
         return True
-
-    def _append(self, token: int, cursor: Cursor | None, options: int) -> None:
-        self._steps.append(Step(self._cursor, options))
-        self.tokens.append(token)
-        self._cursor = cursor
 
     def _take_forced(self) -> None:
         while self.finish is None:

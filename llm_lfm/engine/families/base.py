@@ -61,6 +61,8 @@ class Family(Protocol):
     vocabulary_size: int
     context_tokens: int
     free_text_sampling: Sampling
+    strategy: str  # Unless the roster has another.
+    boxes: str | None  # The dialect in which it was trained to locate things.
 
     def layout(self, size: Size, request: Request) -> Layout:
         """Plan a picture of this size, within the request's detail, max_tiles and max_image_tokens."""

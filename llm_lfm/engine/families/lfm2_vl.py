@@ -29,6 +29,10 @@ class Lfm2Vl:
         self.vocabulary_size = int(text["vocab_size"])
         self.context_tokens = min(text.get("max_position_embeddings", TRAINED_CONTEXT_TOKENS), TRAINED_CONTEXT_TOKENS)
         self.free_text_sampling = Sampling(temperature=0.1, min_p=0.15, repetition_penalty=1.05)
+        self.strategy = "auto"
+        # Boxes came with LFM2.5, which dropped the projector's norm; its 3B has more tokens, and its own dialect.
+        dialect = "permille" if self.vocabulary_size > 2**16 else "unit"
+        self.boxes = None if config.get("projector_use_layernorm", True) else dialect
         self._tile_side = int(settings.get("tile_size", 512))
         self._min_tiles = int(settings.get("min_tiles", 2))
         self._max_tiles = int(settings.get("max_tiles", 10)) if settings.get("do_image_splitting", True) else 1

@@ -23,6 +23,8 @@ class SmolVlm:
         self.vocabulary_size = int(text["vocab_size"])
         self.context_tokens = int(text.get("max_position_embeddings", 8192))
         self.free_text_sampling = Sampling(temperature=0)
+        self.strategy = "fields"  # Measured: see docs/quality.md.
+        self.boxes: str | None = None
         self._side = int(vision["image_size"])
         self._longest = int(processor.get("size", {}).get("longest_edge", 4 * self._side))
         self._splits = bool(processor.get("do_image_splitting", True))

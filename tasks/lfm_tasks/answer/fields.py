@@ -1,0 +1,169 @@
+"""Ask one short question per field, and put the answers together."""
+
+import json
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from ..background import map_in_threads
+from ..engine import Engine, traits_of
+from ..errors import Truncated, UnsupportedGrammar
+from ..grammar import Choice, JsonSchema
+from ..request import Request
+from ..result import WHOLE_ANSWER, Result, Usage
+from ..schema.reduce import shapes_of
+from ..schema.shapes import Object, Slot, Values, closed_values
+from ..schema.validation import validator_for
+from .questions import ABSENT, UNASKED, Field, Finding, Interview
+from .single_pass import ask_until_valid
+from .wording import describe, with_words
+
+MAX_FIELDS = 64  # With more, one pass is far quicker.
+
+Findings = dict[tuple[str, ...], Finding]
+
+
+def is_one_choice(grammar: JsonSchema | Choice) -> bool:
+    slot = _root(grammar)
+    while (record := _record(slot)) and len(slot.shapes) == 1 and len(record.properties) == len(record.required) == 1:
+        [slot] = record.properties.values()
+    return closed_values(slot) is not None
+
+
+def ask_by_fields(engine: Engine, request: Request, *, strict: bool) -> Result | None:
+    """None means that this answer is better asked for whole."""
+    grammar = request.grammar
+    assert isinstance(grammar, JsonSchema | Choice)
+    root = Field((), _root(grammar), optional=False)
+    fields = list(islice(_leaves(root, set()), MAX_FIELDS + 1))
+    interview = Interview(engine, request, strict=strict, is_alone=len(fields) == 1)
+    if len(fields) > MAX_FIELDS or not any(map(interview.can_ask, fields)):
+        return None
+    if _too_long(engine, request, "".join(f'"{field.path[-1]}": 0, ' for field in fields[1:])):
+        return None
+    try:
+        findings = _findings(engine, interview, root)
+        value = _assembled(root, findings)
+        if any(finding.value is UNASKED for finding in findings.values()):
+            assert isinstance(grammar, JsonSchema)
+            result = _completed(engine, request, grammar, findings, strict)
+        else:
+            result = _written(engine, request, value)
+    except Truncated:
+        if request.on_length == "error":
+            raise
+        return None
+    if result is None:
+        return None
+    named = {".".join(path) or WHOLE_ANSWER: finding for path, finding in findings.items()}
+    known = {name: finding.probability for name, finding in named.items() if finding.probability is not None}
+    return replace(
+        result,
+        usage=sum(interview.usages, result.usage),
+        probabilities={name: p for name in named if (p := known.get(name, result.probabilities.get(name))) is not None},
+        distributions={name: finding.distribution for name, finding in named.items() if finding.distribution},
+    )
+
+
+def _root(grammar: JsonSchema | Choice) -> Slot:
+    if isinstance(grammar, JsonSchema):
+        return shapes_of(grammar)
+    return Slot("#", lambda value: True, [Values(list(grammar.options))])
+
+
+def _record(slot: Slot) -> Object | None:
+    """The slot's shape, if that is one object with named fields, perhaps beside null."""
+    shapes = [shape for shape in slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+    if len(shapes) == 1 and isinstance(shape := shapes[0], Object) and shape.properties:
+        return None if shape.other or shape.patterns else shape
+    return None
+
+
+def _members(field: Field, inside: set[Slot]) -> list[Field]:
+    if field.slot in inside or not (record := _record(field.slot)):
+        return []
+    members = record.properties.items()
+    return [Field((*field.path, key), slot, key not in record.required) for key, slot in members if slot.shapes]
+
+
+def _leaves(field: Field, inside: set[Slot]) -> Iterator[Field]:
+    members = _members(field, inside)
+    if not members:
+        yield field
+    for member in members:
+        yield from _leaves(member, inside | {field.slot})
+
+
+def _findings(engine: Engine, interview: Interview, root: Field) -> Findings:
+    """Level by level, since an object that is absent has no fields to ask about."""
+    findings: Findings = {}
+    level: list[tuple[Field, set[Slot]]] = [(root, set())]
+
+    def ask(item: tuple[Field, set[Slot]]) -> Finding | None:
+        return interview.absence(item[0]) if _members(*item) else interview.ask(item[0])
+
+    while level:
+        answers = list(map_in_threads(ask, level, min(len(level), traits_of(engine).concurrency)))
+        findings |= {field.path: finding for (field, _), finding in zip(level, answers, strict=True) if finding}
+        present = [item for item, finding in zip(level, answers, strict=True) if finding is None]
+        level = [(member, inside | {field.slot}) for field, inside in present for member in _members(field, inside)]
+    return findings
+
+
+def _assembled(field: Field, findings: Findings) -> Any:
+    if field.path in findings:
+        return findings[field.path].value
+    values = {member.path[-1]: _assembled(member, findings) for member in _members(field, set())}
+    return {key: value for key, value in values.items() if value is not ABSENT}
+
+
+def _written(engine: Engine, request: Request, value: Any) -> Result:
+    text = value if isinstance(request.grammar, Choice) else json.dumps(value, ensure_ascii=False)
+    if _too_long(engine, request, text):
+        raise Truncated(
+            f"The answer is longer than max_tokens ({request.sampling.max_tokens}). "
+            'Raise max_tokens; or set on_length to "close" to end it validly.',
+            _beginning(engine, request, text),
+        )
+    if isinstance(request.grammar, JsonSchema):
+        validator_for(request.grammar).parse(text)
+    usage = Usage(completion_tokens=_count(engine, text))
+    return Result(text=text, usage=usage, model=getattr(engine, "name", ""), revision=getattr(engine, "revision", ""))
+
+
+def _completed(
+    engine: Engine, request: Request, grammar: JsonSchema, findings: Findings, strict: bool
+) -> Result | None:
+    """Ask for the rest in one pass, with the answers so far pinned. Pinned text is forced, so it costs little."""
+    if any(reference in grammar.text for reference in ('"#"', '"$id"', '"$dynamicRef"')):
+        return None  # The pins would also bind every nested copy of the root.
+    pins: dict[str, Any] = {}
+    for path, finding in findings.items():
+        parent = pins
+        for key in path[:-1]:
+            parent.setdefault("required", []).extend({key} - set(parent["required"]))
+            parent = parent.setdefault("properties", {}).setdefault(key, {"type": "object"})
+        if finding.value is not UNASKED:
+            parent.setdefault("properties", {})[path[-1]] = finding.value is not ABSENT and {"const": finding.value}
+            parent.setdefault("required", []).extend(path[-1:] if finding.value is not ABSENT else ())
+    schema = grammar.schema
+    rules = [*schema.get("allOf", ()), *([{"$ref": schema.pop("$ref")}] if "$ref" in schema else []), pins]
+    pinned = with_words(request, describe(shapes_of(grammar)), grammar=JsonSchema(schema | {"allOf": rules}))
+    try:
+        return ask_until_valid(engine, pinned, None, strict=strict, described=False)
+    except UnsupportedGrammar:  # The answers so far contradict each other, or the schema itself is at fault.
+        return None
+
+
+def _count(engine: Engine, text: str) -> int:
+    return len(engine.tokenize(text)) if hasattr(engine, "tokenize") else 0
+
+
+def _too_long(engine: Engine, request: Request, text: str) -> bool:
+    return request.sampling.max_tokens is not None and _count(engine, text) > request.sampling.max_tokens
+
+
+def _beginning(engine: Engine, request: Request, text: str) -> str:
+    return text[: bisect(range(len(text)), False, key=lambda end: _too_long(engine, request, text[: end + 1]))]

@@ -1,0 +1,85 @@
+"""Weigh a closed set of answers by scoring each, less what the model would say of any picture at all."""
+
+import math
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ..engine import Scorer
+from ..image import Image
+from ..messages import Message
+from ..request import Request
+from ..result import Usage
+
+BLANK_SIDE = 512
+KEPT_PRIORS = 256
+# A model this sure of one label, with the picture and without, has been told the answer by the text.
+SETTLED_BY_TEXT = 0.99
+
+_priors: weakref.WeakKeyDictionary[Any, OrderedDict[Any, list[float]]] = weakref.WeakKeyDictionary()
+_priors_lock = threading.Lock()
+
+
+def weigh(engine: Scorer, request: Request, labels: Sequence[str], *, calibrated: bool) -> tuple[list[float], Usage]:
+    """The probability of each label. A blank picture rightly gets a no, so yes-or-no questions are not `calibrated`."""
+    seen, usage = _log_shares(engine, request, labels)
+    if calibrated and request.images and len(labels) > 1:
+        prior = _prior(engine, request, labels)
+        best = seen.index(max(seen))
+        if min(seen[best], prior[best]) < math.log(SETTLED_BY_TEXT):
+            seen = _normalised([ours - theirs for ours, theirs in zip(seen, prior, strict=True)])
+    return list(map(math.exp, seen)), usage
+
+
+def log_chances(engine: Scorer, request: Request, spellings: Sequence[Sequence[str]]) -> tuple[list[float], Usage]:
+    """For each group of spellings, the log-probability that the answer is one of them, with a full stop or without."""
+    texts = [[text + stop for text in group for stop in ("", ".")] for group in spellings]
+    scores = engine.score(replace(request, grammar=None), [text for group in texts for text in group])
+    remaining = iter(scores)
+    return [log_sum([next(remaining) for _ in group]) for group in texts], getattr(scores, "usage", Usage())
+
+
+def log_sum(logs: Sequence[float]) -> float:
+    peak = max(logs)
+    return peak + math.log(sum(math.exp(value - peak) for value in logs))
+
+
+@cache
+def blank_picture() -> Image:
+    import PIL.Image
+
+    return Image.open(PIL.Image.new("RGB", (BLANK_SIDE, BLANK_SIDE), (128, 128, 128)))
+
+
+def _log_shares(engine: Scorer, request: Request, labels: Sequence[str]) -> tuple[list[float], Usage]:
+    # Models start an answer with a capital, unless that would confuse two labels.
+    capitals = [text[:1].upper() + text[1:] for text in labels]
+    scores, usage = log_chances(
+        engine, request, [[text] for text in (capitals if len(set(capitals)) == len(labels) else labels)]
+    )
+    return _normalised(scores), usage
+
+
+def _prior(engine: Scorer, request: Request, labels: Sequence[str]) -> list[float]:
+    blanked = tuple(
+        Message(turn.role, [part if isinstance(part, str) else blank_picture() for part in turn.parts])
+        for turn in request.messages
+    )
+    key = (blanked, tuple(labels))
+    with _priors_lock:  # Held while scoring, so that a batch of pictures computes each prior once.
+        kept = _priors.setdefault(engine, OrderedDict())
+        if key not in kept:
+            kept[key] = _log_shares(engine, Request(blanked, detail="low"), labels)[0]
+        kept.move_to_end(key)
+        if len(kept) > KEPT_PRIORS:
+            kept.popitem(last=False)
+        return kept[key]
+
+
+def _normalised(logs: Sequence[float]) -> list[float]:
+    total = log_sum(logs)
+    return [value - total for value in logs]

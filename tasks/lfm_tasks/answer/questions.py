@@ -1,0 +1,250 @@
+"""One field as the kind of question that a small model has been trained to answer."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from dataclasses import field as with_default
+from typing import Any
+
+from ..engine import Engine, Scorer
+from ..errors import Truncated
+from ..grammar import Choice, Grammar, Regex
+from ..messages import Message
+from ..request import Request
+from ..result import WHOLE_ANSWER, Result, Usage
+from ..schema.shapes import Array, Scalar, Shape, Slot, Values, closed_values
+from . import labels, readings
+from .single_pass import ask_until_valid
+from .wording import in_words, label, listing, note, with_words
+
+ABSENT: Any = object()  # An optional field that is left out.
+UNASKED: Any = object()  # A field that no short question suits. It is written as JSON afterwards.
+
+BRIEF = "Give a very brief answer."
+MAX_YES_NO_LABELS = 1000
+ABSENCE_THRESHOLD = 0.25  # A field is dropped only when it is clearly not there.
+# Words in a field's name or description that ask for sentences, and that open a question of yes or no.
+PROSE = re.compile(
+    r"\b(descri|caption|summar|explan|explain|reason|why|transcri|sentence|paragraph|story|alt\b)|^text$"
+)
+AUXILIARY = re.compile(r"(is|are|has|have|was|were|can|does|do|should|will) ")
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    path: tuple[str, ...]
+    slot: Slot
+    optional: bool
+
+    @property
+    def name(self) -> str:
+        return " ".join(map(in_words, self.path)) or "answer"
+
+    @property
+    def subject(self) -> str:
+        """The name with its description."""
+        return f"{self.name} ({note(self.slot)})" if self.slot.description else self.name
+
+    @property
+    def own_question(self) -> str | None:
+        """The description, if the user wrote it as a question."""
+        return note(self.slot) if note(self.slot).endswith("?") else None
+
+    @property
+    def is_nullable(self) -> bool:
+        return any(isinstance(shape, Values) and None in shape.values for shape in self.slot.shapes)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [shape for shape in self.slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    value: Any
+    probability: float | None = None
+    distribution: Mapping[str, float] = with_default(default_factory=dict)
+
+
+class Interview:
+    """Asks about the fields of one request, from any number of threads. `is_alone` means that there is just one."""
+
+    def __init__(self, engine: Engine, request: Request, *, strict: bool, is_alone: bool) -> None:
+        self._engine = engine
+        self._request = replace(request, on_length="error")
+        self._strict = strict
+        self._scorer = engine if isinstance(engine, Scorer) and not request.sampling.temperature else None
+        self._is_the_question = is_alone and request.messages[-1].text.rstrip().endswith("?")
+        self.usages: list[Usage] = []
+
+    def can_ask(self, field: Field) -> bool:
+        return self._method(field) is not None
+
+    def ask(self, field: Field) -> Finding:
+        if gone := self.absence(field):
+            return gone
+        method = self._method(field)
+        finding = method(field) if method else None
+        return finding if finding and field.slot.accepts(finding.value) else Finding(UNASKED)
+
+    def absence(self, field: Field) -> Finding | None:
+        """A small model always names a value if asked for one, so it is first asked whether there is any."""
+        may_lack = field.optional or field.is_nullable
+        is_judged = all(isinstance(shape, Values | Array) for shape in field.shapes) and not field.is_nullable
+        if not may_lack or is_judged or not field.path or not field.shapes or PROSE.search(field.subject.lower()):
+            return None
+        where = "visible in the image" if self._request.images else "given"
+        present = self._yes(f"Is the {field.subject} {where}?")
+        return Finding(None if field.is_nullable else ABSENT, 1 - present) if present < ABSENCE_THRESHOLD else None
+
+    def _method(self, field: Field) -> Callable[[Field], Finding | None] | None:
+        if closed_values(field.slot) is not None:
+            return self._choice
+        if len(field.shapes) != 1:
+            return None
+        if isinstance(shape := field.shapes[0], Scalar):
+            if shape.kind != "string":
+                return self._number
+            form = shape.keywords.get("format")
+            return self._date if form == "date" else None if form or shape.patterns else self._text
+        if not isinstance(shape, Array) or shape.prefix or not shape.items.shapes:
+            return None
+        if (members := closed_values(shape.items)) is not None:
+            return self._several if len(members) <= MAX_YES_NO_LABELS and shape.min_items <= 1 else None
+        is_plain = all(isinstance(s, Scalar) and s.kind == "string" and not s.patterns for s in shape.items.shapes)
+        return self._list if is_plain else None
+
+    def _choice(self, field: Field) -> Finding | None:
+        values = closed_values(field.slot) or []
+        values = [value for value in values if value is not None] or values
+        if len(values) == 1:
+            return Finding(values[0], 1.0)
+        if all(isinstance(value, bool) for value in values):
+            chance = self._yes(self._yes_no_question(field))
+            return Finding(chance > 0.5, max(chance, 1 - chance), {"true": chance, "false": 1 - chance})
+        names = list(map(label, values))
+        spoken = [re.sub(r"(?<=\w)_(?=\w)", " ", name) for name in names]
+        spoken = spoken if len(set(spoken)) == len(spoken) else names
+        if len(set(spoken)) < len(spoken) or not all(spoken):
+            return None
+        if not (listed := listing(spoken)):
+            question = self._what(field)
+        elif field.own_question:
+            question = f"{field.own_question} Which fits best: {listed}?"
+        else:
+            question = f"Which {field.subject} fits best: {listed}?"
+        chances = self._weigh(f"{question} {BRIEF}", spoken)
+        best = chances.index(max(chances))
+        return Finding(values[best], chances[best], dict(zip(names, chances, strict=True)))
+
+    def _several(self, field: Field) -> Finding:
+        [shape] = field.shapes
+        assert isinstance(shape, Array)
+        values = closed_values(shape.items) or []
+        about = "Does the image show" if self._request.images else "Does this apply:"
+        chances = [self._yes(f"{about} {in_words(label(value))}?") for value in values]
+        ranked = sorted(range(len(values)), key=lambda index: -chances[index])
+        kept = ranked[: max(shape.min_items, sum(chance > 0.5 for chance in chances))][: shape.max_items]
+        sureness = math.prod(chance if index in kept else 1 - chance for index, chance in enumerate(chances))
+        return Finding([values[index] for index in kept], sureness, dict(zip(map(label, values), chances, strict=True)))
+
+    def _number(self, field: Field) -> Finding | None:
+        [shape] = field.shapes
+        is_whole = isinstance(shape, Scalar) and shape.kind == "integer"
+        text, chance = self._short_answer(field, readings.INTEGER_ANSWER if is_whole else readings.NUMBER_ANSWER)
+        number = readings.read_number(text)
+        return None if number is None else Finding(number, chance)
+
+    def _date(self, field: Field) -> Finding | None:
+        text, chance = self._short_answer(field, readings.DATE_ANSWER)
+        if not (dates := readings.read_dates(text)):
+            return None
+        is_month_first = re.search(r"(?i:month.first|mm/dd)|\bUS\b", field.subject + self._request.messages[-1].text)
+        return Finding(dates[-1 if is_month_first else 0].isoformat(), chance and chance / len(dates))
+
+    def _text(self, field: Field) -> Finding:
+        [shape] = field.shapes
+        longest = shape.keywords.get("maxLength") if isinstance(shape, Scalar) else None
+        if PROSE.search(field.subject.lower()) or PROSE.search(field.name):
+            question = field.own_question or ("" if self._is_the_question else f"Write the {field.subject}.")
+            length = " Use one short sentence." if longest and longest <= 200 else ""
+            result = self._generate(question + length, Regex(rf"\S(?s:.){{0,{longest - 1 if longest else ''}}}"))
+            return Finding(result.text.strip(), result.probabilities.get(WHOLE_ANSWER))
+        text, chance = self._short_answer(field, rf"\S[^\n]{{0,{longest or ''}}}")
+        if field.name.split()[-1:] == ["date"]:  # Asked for a date, a model also copies the time beside it.
+            text = readings.find_date(text) or text
+        return Finding(text[:longest], chance)
+
+    def _list(self, field: Field) -> Finding | None:
+        [shape] = field.shapes
+        assert isinstance(shape, Array)
+        question = field.own_question or f"List the {field.subject}."
+        more = "" if shape.max_items is None else max(shape.max_items - 1, 0)
+        item = r"[^,\n ][^,\n]{0,60}"
+        try:
+            result = self._generate(f"{question} Separate them with commas.", Regex(f"{item}(, {item}){{0,{more}}}"))
+            text, chance = result.text, result.probabilities.get(WHOLE_ANSWER)
+        except Truncated as error:
+            if error.finish != "repetition":
+                raise
+            text, chance = error.partial.rpartition(",")[0], None  # It had nothing more to add.
+        items = [re.sub("^and ", "", item.strip()).removesuffix(".") for item in text.split(",")]
+        return Finding(list({item.casefold(): item for item in reversed(items) if item}.values())[::-1], chance)
+
+    def _what(self, field: Field) -> str:
+        if count := re.fullmatch(r"(?:num|n|number of|count of|how many) (.+)|(.+) count", field.name):
+            return field.own_question or f"How many {count[1] or count[2]} are there?"
+        return field.own_question or f"What is the {field.subject}?"
+
+    def _yes_no_question(self, field: Field) -> str:
+        if field.own_question or self._is_the_question:
+            return field.own_question or ""
+        if field.slot.description:
+            return f"Is this true: {note(field.slot)}?"
+        if opening := re.match(r"(has|have|contains?|shows?|includes?) ", field.name):
+            return f"Does the image show {field.name[opening.end() :]}?"
+        if opening := AUXILIARY.match(field.name):
+            return f"{opening[1].capitalize()} it {field.name[opening.end() :]}?"
+        return f"Does the image show {field.name}?"
+
+    def _short_answer(self, field: Field, pattern: str) -> tuple[str, float | None]:
+        """Ask in a few ways. If the answers differ, keep the one that all the wordings together find likeliest."""
+        asked = "" if self._is_the_question else self._what(field)
+        requests = [self._asking(f"{asked} {BRIEF}".strip())]
+        if self._scorer and self._request.images and asked:
+            *earlier, last = self._request.messages
+            bare = replace(self._request, messages=[*earlier, Message(last.role, last.images)])
+            requests += [with_words(bare, f"{asked} {BRIEF}")] if last.text and last.images else []
+        results = [self._run(replace(request, grammar=Regex(pattern))) for request in requests]
+        texts = list(dict.fromkeys(result.text.strip().removesuffix(".") for result in results))
+        if not self._scorer or len(texts) == 1:
+            return texts[0], results[0].probabilities.get(WHOLE_ANSWER)
+        totals = [0.0] * len(texts)
+        for request in requests:
+            scores, usage = labels.log_chances(self._scorer, request, [[text] for text in texts])
+            totals = [total + score / len(requests) for total, score in zip(totals, scores, strict=True)]
+            self.usages.append(usage)
+        return texts[totals.index(max(totals))], math.exp(max(totals))
+
+    def _yes(self, question: str) -> float:
+        return self._weigh(f"{question}\nAnswer yes or no.".strip(), ["yes", "no"], calibrated=False)[0]
+
+    def _weigh(self, question: str, options: Sequence[str], *, calibrated: bool = True) -> list[float]:
+        if self._scorer is None:
+            picked = self._generate(question, Choice(options)).text
+            return [float(option == picked) for option in options]
+        chances, usage = labels.weigh(self._scorer, self._asking(question), options, calibrated=calibrated)
+        self.usages.append(usage)
+        return chances
+
+    def _asking(self, question: str) -> Request:
+        return with_words(self._request, question)
+
+    def _generate(self, question: str, grammar: Grammar) -> Result:
+        return self._run(replace(self._asking(question), grammar=grammar))
+
+    def _run(self, request: Request) -> Result:
+        result = ask_until_valid(self._engine, request, None, strict=self._strict, described=False)
+        self.usages.append(replace(result.usage, completion_tokens=0, forced_tokens=0))  # Counted in the final JSON.
+        return result

@@ -1,0 +1,105 @@
+"""Ask for a whole answer in one pass, and again if it is rejected."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..engine import Engine, traits_of
+from ..errors import ParseError, Truncated, UnsupportedGrammar, first_line
+from ..grammar import Choice, Grammar, JsonSchema, Regex
+from ..messages import Message
+from ..request import Request
+from ..result import Result, Usage
+
+Check = Callable[[Result], object]
+
+# A greedy pass would only repeat itself, so each retry of a local model samples more freely.
+RETRY_TEMPERATURES = (0.7, 1.0)
+
+
+def ask_until_valid(engine: Engine, request: Request, check: Check | None, *, strict: bool, described: bool) -> Result:
+    traits, grammar = traits_of(engine), request.grammar
+    enforced = grammar is None or traits.is_local or engine.supports(grammar)
+    if grammar is not None and (described or not enforced):
+        request = worded(request, grammar, enforced=enforced, strict=strict or traits.strict)
+    spent = Usage()
+    retries = iter(RETRY_TEMPERATURES if traits.is_local else RETRY_TEMPERATURES[:1])
+    while True:
+        try:
+            result = engine.generate(request)
+            spent += result.usage
+            result = replace(result if grammar is None else _validated(result, grammar, enforced), usage=spent)
+            if check:
+                check(result)
+            return result
+        except ParseError as error:
+            if (temperature := next(retries, None)) is None:
+                raise
+            request = _resampled(request, temperature) if traits.is_local else _corrected(request, error)
+
+
+def worded(request: Request, grammar: Grammar, *, enforced: bool, strict: bool) -> Request:
+    from .wording import describe, listing, with_words
+
+    if not enforced and (strict or not isinstance(grammar, JsonSchema | Choice | Regex)):
+        fix = "Turn strict off to describe it and validate the answer" if strict else "Use a schema or a regex"
+        raise UnsupportedGrammar(
+            f"This model cannot be held to a {type(grammar).__name__}. {fix}, or use a local model."
+        )
+    if isinstance(grammar, JsonSchema):
+        from ..schema.reduce import shapes_of
+
+        words = describe(shapes_of(grammar), exhaustive=not enforced)
+    elif isinstance(grammar, Choice):
+        labels = listing(grammar.options, exhaustive=not enforced)
+        words = labels and f"Answer with one of: {labels}."
+    else:
+        assert isinstance(grammar, Regex)
+        _compiled(grammar)
+        words = f"The answer must match the regular expression {grammar.pattern}"
+    return (
+        with_words(request, words)
+        if enforced
+        else with_words(request, f"{words}\nReply with nothing else.", grammar=None)
+    )
+
+
+def _validated(result: Result, grammar: Grammar, enforced: bool) -> Result:
+    if result.finish in ("length", "repetition") and not result.closed:
+        raise Truncated("The answer was cut before it was complete. Raise max_tokens.", result.text, result.finish)
+    text = result.text
+    if not enforced:  # Chat models like to wrap their answers.
+        fenced = re.search(r"^```\w*\n(.*?)\n?```$", text, re.S | re.M)
+        text = (fenced[1] if fenced else text).strip()
+    if isinstance(grammar, JsonSchema):
+        from ..schema.validation import validator_for
+
+        validator_for(grammar).parse(text)
+    elif isinstance(grammar, Choice) and text not in grammar.options:
+        alike = [option for option in grammar.options if option.casefold() == text.strip(".\"'*").casefold()]
+        if len(alike) != 1:
+            raise ParseError("The answer is not one of the choices.", result.text)
+        text = alike[0]
+    elif isinstance(grammar, Regex) and not enforced and not _compiled(grammar).fullmatch(text):
+        raise ParseError("The answer does not match its regular expression.", result.text)
+    return replace(result, text=text)
+
+
+def _compiled(grammar: Regex) -> re.Pattern[str]:
+    try:
+        return re.compile(grammar.pattern)
+    except re.error as error:
+        raise UnsupportedGrammar(f"The regex {grammar.pattern!r} cannot be checked: {first_line(error)}.") from None
+
+
+def _resampled(request: Request, temperature: float) -> Request:
+    sampling = request.sampling
+    seed = ((sampling.seed or 0) + 1) % 2**64
+    return replace(
+        request, sampling=replace(sampling, temperature=max(temperature, sampling.temperature or 0), seed=seed)
+    )
+
+
+def _corrected(request: Request, error: ParseError) -> Request:
+    turns = [Message("assistant", [error.raw or "(nothing)"]), Message("user", [f"{error} Answer again, correctly."])]
+    return replace(request, messages=[*request.messages, *turns])

@@ -1,0 +1,113 @@
+"""Find a task by name, and build it from parameters given as text."""
+
+import importlib.metadata
+import importlib.util
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from .errors import RequestError, TaskError, first_line
+from .options import list_from_text, refuse_unknown
+from .presets import PRESETS
+from .task import JsonTask, Task
+from .text_files import read_text
+
+ENTRY_POINT_GROUP = "llm_lfm.tasks"
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys([*PRESETS, *sorted(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP).names)]))
+
+
+def find(name: str) -> Any:
+    """A built-in, an entry point or `file.py:Name`, as a class, function or ready task. None if it is none of those."""
+    if name in PRESETS:
+        return PRESETS[name]
+    path, _, member = name.rpartition(":")
+    if path.endswith(".py"):
+        return _guarded(name, lambda: _from_file(Path(path).expanduser(), member))
+    if name.endswith(".py"):
+        raise RequestError(f"Name the task in that file too, as in {name}:MyTask.")
+    points = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=name)
+    return next((_guarded(name, point.load) for point in points), None)
+
+
+def parameters(maker: Any) -> Mapping[str, inspect.Parameter]:
+    if not callable(maker) or _is_model(maker):
+        return {}
+    try:
+        found = inspect.signature(maker, eval_str=True).parameters
+    except NameError:
+        found = inspect.signature(maker).parameters
+    return {name: item for name, item in found.items() if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)}
+
+
+def build(name: str, maker: Any, given: Mapping[str, Any]) -> Task[Any]:
+    """A bare pydantic model is a task too: its docstring is the prompt."""
+    known = parameters(maker)
+    if given and not known:
+        raise RequestError(f"The task {name} takes no parameters, but was given {', '.join(given)}.")
+    refuse_unknown(given, known, f"parameter of {name}:")
+    if missing := [key for key, item in known.items() if item.default is item.empty and key not in given]:
+        raise RequestError(f"The task {name} needs {missing[0]}. Give it with: -p {missing[0]} VALUE")
+    if _is_model(maker):
+        return JsonTask(inspect.cleandoc(maker.__doc__ or ""), maker)
+    values = {key: _converted(known[key], text) for key, text in given.items()}
+    task: Task[Any] = _guarded(name, lambda: maker(**values)) if callable(maker) else maker
+    if not isinstance(getattr(task, "prompt", None), str) or not hasattr(task, "schema") or not hasattr(task, "parse"):
+        raise RequestError(f"{name} is not a task: it needs a prompt (a string), a schema and a parse method.")
+    return task
+
+
+def _is_model(maker: Any) -> bool:
+    return isinstance(maker, type) and issubclass(maker, pydantic.BaseModel) and "parse" not in vars(maker)
+
+
+def _converted(parameter: inspect.Parameter, text: Any) -> Any:
+    kind = parameter.annotation
+    if kind is parameter.empty or isinstance(kind, str):
+        kind = str if parameter.default in (parameter.empty, None) else type(parameter.default)
+    if isinstance(text, str) and (typing.get_origin(kind) or kind) in (list, tuple, Sequence):
+        text = _lines(Path(text)) if text.lower().endswith(".txt") else list_from_text("choices", text)
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(text)
+    except pydantic.ValidationError as error:
+        raise RequestError(f"{parameter.name} cannot be {text!r}. {error.errors()[0]['msg']}.") from None
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        lines = [line.strip() for line in read_text(path.expanduser()).split("\n") if line.strip()]
+    except (OSError, ValueError) as error:
+        raise RequestError(f"Cannot read the list {path}: {first_line(error)}") from None
+    if not lines:
+        raise RequestError(f"The list {path} is empty. Write one item on each line.")
+    return lines
+
+
+def _from_file(path: Path, member: str) -> Any:
+    source = read_text(path)
+    spec = importlib.util.spec_from_loader(f"lfm_task_file_{path.stem}", None)
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module.__file__ = str(path)
+    sys.path.append(str(path.resolve().parent))  # So that it can import its neighbours, as a script can.
+    exec(compile(source, path, "exec"), vars(module))
+    if not hasattr(module, member):
+        own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
+        raise RequestError(f"{path} has no {member!r}. It defines: {', '.join(own) or 'no class or function'}.")
+    return getattr(module, member)
+
+
+def _guarded(name: str, users_code: Callable[[], Any]) -> Any:
+    try:
+        return users_code()
+    except TaskError:
+        raise
+    except Exception as error:
+        raise RequestError(f"Cannot load the task {name}: {type(error).__name__}: {first_line(error)}") from error

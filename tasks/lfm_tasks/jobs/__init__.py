@@ -1,0 +1,1 @@
+"""Tasks over many pictures."""

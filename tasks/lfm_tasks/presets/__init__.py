@@ -1,0 +1,28 @@
+"""The built-in tasks. Each file is whole in itself, and a model to copy."""
+
+from .alt_text import AltText
+from .caption import Caption
+from .classify import Classify
+from .detect import Box, Detect
+from .image_analysis import Analysis, ImageAnalysis
+from .ocr import Ocr
+from .receipt import Receipt, ReceiptData
+from .tags import Tags
+
+PRESETS: dict[str, type] = {
+    task.name: task for task in (ImageAnalysis, Caption, AltText, Tags, Classify, Ocr, Receipt, Detect)
+}
+
+__all__ = [
+    "AltText",
+    "Analysis",
+    "Box",
+    "Caption",
+    "Classify",
+    "Detect",
+    "ImageAnalysis",
+    "Ocr",
+    "Receipt",
+    "ReceiptData",
+    "Tags",
+]

@@ -1,0 +1,46 @@
+import re
+
+from lfm_tasks import ParseError, RequestError
+
+SENTENCE_END = re.compile(r"""[.!?]["')]?(?= [^a-z]|$)|[。！？]""")  # noqa: RUF001 (Chinese and Japanese stops)
+CLAUSE_END = re.compile(r"[,;:]| (?=(and|but|while|which|that|with|in|on|at|near|against) )")
+# A screen reader already says that this is an image.
+PREAMBLE = re.compile(
+    r"(in (this|the) (image|picture|photo),? (we|I) can see|"
+    r"(this|the) (image|picture|photo) (shows|depicts|features|contains)|"
+    r"(this is )?an? (image|picture) of) ",
+    re.IGNORECASE,
+)
+
+
+class AltText:
+    """Write alt text for a web page: short, and ending on a sentence."""
+
+    name = "alt-text"
+    schema = None
+
+    def __init__(self, max_characters: int = 125, context: str = "", language: str = "") -> None:
+        if max_characters < 20:
+            raise RequestError(f"max_characters must be at least 20; got {max_characters}.")
+        self.max_characters = max_characters
+        self.prompt = (
+            (f"This image is from: {context}\n" if context else "")
+            + "Describe this image in one short sentence."
+            + (f" Answer in {language}." if language else "")
+        )
+        self.options = {"detail": "low", "max_tokens": max_characters + 16}
+
+    def parse(self, raw: str) -> str:
+        text = " ".join(raw.split())
+        if preamble := PREAMBLE.match(text):
+            text = text[preamble.end() :]
+        if not text:
+            raise ParseError("The alt text is empty.", raw)
+        text = text[0].upper() + text[1:]
+        if ends := [end.end() for end in SENTENCE_END.finditer(text) if end.end() <= self.max_characters]:
+            return text[: ends[-1]]
+        if len(text) >= self.max_characters:  # Not even one sentence fits: end it at its last clause, or word.
+            text = text[: self.max_characters]
+            clauses = [end.start() for end in CLAUSE_END.finditer(text) if end.start() > len(text) // 3]
+            text = text[: clauses[-1] if clauses else text.rfind(" ")]
+        return text.rstrip(",;: ") + "."

@@ -1,0 +1,82 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from lfm_tasks import Engine, Image, JsonTask, RequestError, Result
+
+# What each dialect calls a box, and the coordinate of a picture's far edge in it.
+DIALECTS = {"unit": ("bbox", 1), "permille": ("bbox_2d", 1000)}
+UNIT_PROMPT = (
+    "Inspect the image and detect {target}. Answer with valid JSON, shaped like "
+    '[{{"label": "...", "bbox": [x1, y1, x2, y2]}}]. Coordinates are normalized to 0-1.'
+)
+PERMILLE_SYSTEM = (
+    "Answer with a JSON list that has one object per match. image_id is the 0-based index of its image, bbox_2d is "
+    "[x1, y1, x2, y2] in integers from 0 to 1000, and label names it. Answer [] if nothing matches."
+)
+
+
+@dataclass(frozen=True)
+class Box:
+    """`box` is left, top, right and bottom, in pixels of the upright picture number `image`."""
+
+    label: str
+    box: tuple[float, ...]
+    image: int = 0
+
+
+class Detect:
+    """Find things in a picture, as boxes in pixels. Needs a model that was trained to: LFM2.5-VL."""
+
+    name = "detect"
+
+    def __init__(
+        self, labels: Sequence[str] = (), max_boxes: int = 20, dialect: Literal["unit", "permille"] | None = None
+    ) -> None:
+        if isinstance(labels, str) or max_boxes < 1 or dialect not in (None, *DIALECTS):
+            raise RequestError("labels must be a list, max_boxes at least 1, and dialect unit or permille.")
+        self.labels, self.max_boxes, self.dialect = list(labels), max_boxes, dialect
+        self.key, self.edge = DIALECTS[dialect or "unit"]
+        target = ", ".join(labels) or "the main objects"
+        label = {"enum": self.labels} if labels else {"type": "string", "minLength": 1, "maxLength": 40}
+        corner = {"type": "number" if self.edge == 1 else "integer", "minimum": 0, "maximum": self.edge}
+        box = {"type": "array", "items": corner, "minItems": 4, "maxItems": 4}
+        fields: dict[str, object] = {"label": label, "bbox": box}
+        self.prompt, self.system = UNIT_PROMPT.format(target=target), ""
+        if dialect == "permille":
+            fields = {"image_id": {"type": "integer", "minimum": 0, "maximum": 255}, "bbox_2d": box, "label": label}
+            self.prompt, self.system = f"Give the bounding boxes of {target}.", PERMILLE_SYSTEM
+        item = {"type": "object", "properties": fields, "required": list(fields)}
+        self.schema = {"type": "array", "items": item, "uniqueItems": True, "maxItems": max_boxes}
+        self.options = {"strategy": "plain"}  # The model was trained on this form of question.
+
+    def for_engine(self, engine: Engine) -> "Detect":
+        dialect = self.dialect or getattr(getattr(engine, "traits", None), "boxes", None)
+        if dialect is None:
+            raise RequestError(
+                "This model was not trained to locate things, so its boxes would be made up. "
+                "Use lfm-vl, or name the dialect (unit or permille) of a model that was."
+            )
+        return Detect(self.labels, self.max_boxes, dialect)
+
+    def parse(self, raw: str) -> list[Box]:
+        """With no picture to measure, corners are fractions of its width and height."""
+        boxes = []
+        for found in JsonTask("", self.schema).parse(raw):
+            x1, y1, x2, y2 = (corner / self.edge for corner in found[self.key])
+            corners = (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2))
+            boxes.append(Box(found["label"], corners, int(found.get("image_id", 0))))
+        return boxes
+
+    def interpret(self, result: Result, images: Sequence[Image]) -> list[Box]:
+        if not images or (len(images) > 1 and self.edge == 1):
+            raise RequestError(f"This model finds boxes in one picture at a time, and was given {len(images)}.")
+        boxes = []
+        for found in self.parse(result.text):
+            if found.image >= len(images):
+                raise ValueError(f"a box is in picture {found.image}, which does not exist")
+            sides = images[found.image].size * 2
+            boxes.append(
+                Box(found.label, tuple(round(c * side) for c, side in zip(found.box, sides, strict=True)), found.image)
+            )
+        return boxes

@@ -1,0 +1,13 @@
+class Ocr:
+    """Transcribe the text in a picture."""
+
+    name = "ocr"
+    schema = None
+
+    def __init__(self, language: str = "") -> None:
+        self.prompt = f"Transcribe the {language + ' ' if language else ''}text in this image."
+        # Real text repeats its words, so the usual penalty would change them.
+        self.options = {"temperature": 0, "repetition_penalty": 1, "max_tokens": 2048}
+
+    def parse(self, raw: str) -> str:
+        return raw.strip()

@@ -1,0 +1,31 @@
+from collections.abc import Sequence
+from typing import Any
+
+from lfm_tasks import JsonTask, RequestError
+
+
+class Tags:
+    """List keywords for a picture: free ones, or those of a vocabulary that apply."""
+
+    name = "tags"
+    prompt = "Look at this image."
+
+    def __init__(self, labels: Sequence[str] = (), max_tags: int = 8) -> None:
+        if isinstance(labels, str) or max_tags < 1:
+            raise RequestError("labels must be a list, and max_tags at least 1.")
+        self.labels = list(dict.fromkeys(labels))
+        item: dict[str, Any] = {"enum": self.labels} if labels else {"type": "string", "minLength": 1, "maxLength": 40}
+        tags = {
+            "type": "array",
+            "items": item,
+            "uniqueItems": True,
+            "minItems": 0 if labels else 1,
+            "maxItems": max_tags,
+        }
+        described = tags | {"description": "What are the main objects in the image?"}
+        self.schema = {"type": "object", "properties": {"tags": described}, "required": ["tags"]}
+        self.options = {"detail": "low"}
+
+    def parse(self, raw: str) -> list[str]:
+        tags: list[str] = JsonTask("", self.schema).parse(raw)["tags"]
+        return tags if self.labels else list(dict.fromkeys(filter(None, (tag.strip().lower() for tag in tags))))

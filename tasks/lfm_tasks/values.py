@@ -1,0 +1,15 @@
+"""A task's value as plain JSON, for printing and for comparing."""
+
+import json
+from typing import Any
+
+
+def plain(value: Any) -> Any:
+    """Dataclasses and models become dicts. Decimals become text, which keeps them exact."""
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, fallback=lambda other: getattr(other, "__dict__", None) or str(other))
+
+
+def printed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False)

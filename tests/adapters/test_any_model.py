@@ -1,0 +1,167 @@
+"""The same task on another provider: OpenAI's real client, against a server on loopback."""
+
+import asyncio
+import base64
+import io
+import json
+
+import PIL.Image
+import pydantic
+import pytest
+from langchain_openai import ChatOpenAI
+
+from langchain_lfm import ChatLFM, LangChainEngine, image_block, task_runnable
+from lfm_tasks import (
+    JsonTask,
+    Lark,
+    ModelError,
+    ParseError,
+    Regex,
+    RequestError,
+    TextTask,
+    Truncated,
+    UnsupportedGrammar,
+    classify,
+    run,
+)
+from llm_lfm import LLMEngine
+from support import noise
+from support.cli import llm
+from support.hub import Quiet, serving
+
+
+class Pet(pydantic.BaseModel):
+    legs: int = pydantic.Field(description="how many legs it has")
+
+
+TASK = JsonTask("Look.", Pet)
+
+
+class Provider(Quiet):
+    def do_POST(self):
+        self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if not self.server.replies:
+            return self.reply(b'{"error": {"message": "no credit"}}', 400, Content_Type="application/json")
+        text = self.server.replies.pop(0)
+        message = {"role": "assistant", "content": text.removesuffix("...")}
+        choice = {"index": 0, "message": message, "finish_reason": "length" if text.endswith("...") else "stop"}
+        usage = {"prompt_tokens": 11, "completion_tokens": 5, "total_tokens": 16}
+        body = {
+            "id": "1",
+            "object": "chat.completion",
+            "created": 1,
+            "model": "far",
+            "choices": [choice],
+            "usage": usage,
+        }
+        return self.reply(json.dumps(body).encode(), Content_Type="application/json")
+
+
+@pytest.fixture
+def provider(user_folder, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with serving(Provider) as server:
+        server.bodies, server.replies = [], []
+        models = [
+            {
+                "model_id": name,
+                "model_name": "far",
+                "api_base": server.url,
+                "vision": True,
+                "supports_schema": name == "native",
+            }
+            for name in ("native", "loose")
+        ]
+        user_folder.mkdir(exist_ok=True)
+        (user_folder / "extra-openai-models.yaml").write_text(json.dumps(models))
+        yield server
+
+
+@pytest.fixture(params=["llm", "LangChain"])
+def connect(request, provider):
+    def connect(*replies, native, **settings):
+        provider.replies[:] = replies
+        if request.param == "llm":
+            return LLMEngine("native" if native else "loose", **settings)
+        profile = {"structured_output": native}
+        chat = ChatOpenAI(model="far", base_url=provider.url, api_key="unused", profile=profile, max_retries=0)
+        return LangChainEngine(chat, **settings)
+
+    return connect
+
+
+def test_a_native_schema_is_used_and_the_picture_arrives_upright(connect, provider):
+    (tags := PIL.Image.Exif())[0x0112] = 6
+    noise(96, 64).save(file := io.BytesIO(), "JPEG", exif=tags)
+    outcome = run(TASK, connect('{"legs": 4}', native=True), file.getvalue(), temperature=0.5)
+    assert (outcome.value, outcome.result.usage.prompt_tokens) == (Pet(legs=4), 11)
+    [body] = provider.bodies
+    assert "legs" in body["response_format"]["json_schema"]["schema"]["properties"] and body["temperature"] == 0.5
+    [url] = [part["image_url"]["url"] for part in body["messages"][0]["content"] if part["type"] == "image_url"]
+    assert PIL.Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).size == (64, 96)
+
+
+def test_otherwise_the_schema_is_described_and_retried_once(connect, provider):
+    assert run(TASK, connect('{"legs": "four"}', '```json\n{"legs": 4}\n```', native=False)).value == Pet(legs=4)
+    first, second = provider.bodies
+    assert "response_format" not in first and "how many legs it has" in first["messages"][0]["content"]
+    assert "$.legs" in second["messages"][-1]["content"]
+    with pytest.raises(ParseError) as caught:
+        run(TASK, connect("one", "two", "three", native=False))
+    assert caught.value.raw == "two"
+
+
+def test_strict_refuses_what_cannot_be_enforced(connect, provider):
+    for call in (
+        lambda: run(TASK, connect(native=False, strict=True)),
+        lambda: run(TASK, connect(native=False), strict=True),
+        lambda: run(TextTask("Hi", Lark('start: "a"')), connect(native=True)),
+    ):
+        with pytest.raises(UnsupportedGrammar):
+            call()
+    assert not provider.bodies
+
+
+def test_regexes_and_labels_are_checked(connect):
+    assert run(TextTask("Hi", Regex(r"\d+")), connect("many", " 12\n", native=True)).value == "12"
+    assert classify(connect('{"category": "dog"}', native=True), noise(), labels=["cat", "dog"]).value == "dog"
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_a_cut_answer_is_truncated(connect, native):
+    with pytest.raises(Truncated) as caught:
+        run(TASK, connect('{"legs": 12...', native=native), max_tokens=5)
+    assert caught.value.partial == '{"legs": 12'
+
+
+def test_failures_and_options_that_it_lacks_are_errors(connect):
+    with pytest.raises(ModelError, match="no credit"):
+        run(TASK, connect(native=True))
+    with pytest.raises(RequestError, match="no option like detail"):
+        run(TASK, connect(native=True), detail="low")
+
+
+def test_a_template_runs_on_another_provider(provider, tmp_path):
+    noise().save(tmp_path / "a.png")
+    provider.replies[:] = ['{"category": "$5 note"}'] * 2
+    for model in ("native", "loose"):
+        out, _ = llm(
+            "-t", "lfm:classify", "-p", "labels", "$5 note,coin", "-m", model, "-a", tmp_path / "a.png", "--no-stream"
+        )
+        assert json.loads(out) == {"category": "$5 note"}
+        assert "$5 note" in json.dumps(provider.bodies[-1]["messages"])
+    assert ["response_format" in body for body in provider.bodies] == [True, False]
+
+
+def test_our_own_models_answer_alike_through_both_bridges(tiny, engine):
+    labels = ["cat", "dog", "red"]
+    expected = classify(engine, noise(), labels=labels).probabilities
+    for bridge in (LLMEngine(tiny), LangChainEngine(ChatLFM(model=tiny))):
+        assert classify(bridge, noise(), labels=labels).probabilities == expected
+
+
+def test_a_task_is_a_runnable(tiny, engine, tmp_path):
+    noise().save(path := tmp_path / "a.png")
+    runnable, expected = task_runnable(TASK, ChatLFM(model=tiny)), run(TASK, engine, path).value
+    assert runnable.batch([path, str(path), image_block(path), [path]]) == [expected] * 4
+    assert asyncio.run((runnable | (lambda pet: pet.legs)).ainvoke(path)) == expected.legs
