@@ -20,7 +20,9 @@ class LLMEngine:
     With `strict`, a grammar that the model cannot enforce raises `UnsupportedGrammar`. `options` are the model's own.
     """
 
-    def __init__(self, model: str | llm.Model | llm.KeyModel | None = None, *, strict: bool = False, **options: Any) -> None:
+    def __init__(
+        self, model: str | llm.Model | llm.KeyModel | None = None, *, strict: bool = False, **options: Any
+    ) -> None:
         try:
             self._model = llm.get_model(model or roster.DEFAULT_MODEL) if isinstance(model, str | None) else model
         except llm.UnknownModelError:

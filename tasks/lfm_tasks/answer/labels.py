@@ -24,23 +24,26 @@ _priors: weakref.WeakKeyDictionary[Any, OrderedDict[Any, list[float]]] = weakref
 _priors_lock = threading.Lock()
 
 
-def weigh(engine: Scorer, request: Request, labels: Sequence[str], *, calibrated: bool) -> tuple[list[float], Usage]:
-    """The probability of each label. A blank picture rightly gets a no, so yes-or-no questions are not `calibrated`."""
-    seen, usage = _log_shares(engine, request, labels)
-    if calibrated and request.images and len(labels) > 1:
-        prior = _prior(engine, request, labels)
-        best = seen.index(max(seen))
-        if min(seen[best], prior[best]) < math.log(SETTLED_BY_TEXT):
-            seen = _normalised([ours - theirs for ours, theirs in zip(seen, prior, strict=True)])
-    return list(map(math.exp, seen)), usage
+def weigh(
+    engine: Scorer, wordings: Sequence[Request], labels: Sequence[str], *, calibrated: bool
+) -> tuple[list[float], Usage]:
+    """The probability of each label, over all wordings. If `calibrated`, relative to that for a blank picture."""
+    means, spent = [0.0] * len(labels), Usage()
+    for request in wordings:
+        seen, usage = _log_shares(engine, request, labels)
+        if calibrated and request.images and len(labels) > 1:
+            prior, best = _prior(engine, request, labels), seen.index(max(seen))
+            if min(seen[best], prior[best]) < math.log(SETTLED_BY_TEXT):
+                seen = [ours - theirs for ours, theirs in zip(seen, prior, strict=True)]
+        means = [mean + score / len(wordings) for mean, score in zip(means, seen, strict=True)]
+        spent += usage
+    return list(map(math.exp, _normalised(means))), spent
 
 
-def log_chances(engine: Scorer, request: Request, spellings: Sequence[Sequence[str]]) -> tuple[list[float], Usage]:
-    """For each group of spellings, the log-probability that the answer is one of them, with a full stop or without."""
-    texts = [[text + stop for text in group for stop in ("", ".")] for group in spellings]
-    scores = engine.score(replace(request, grammar=None), [text for group in texts for text in group])
-    remaining = iter(scores)
-    return [log_sum([next(remaining) for _ in group]) for group in texts], getattr(scores, "usage", Usage())
+def log_chances(engine: Scorer, request: Request, texts: Sequence[str]) -> tuple[list[float], Usage]:
+    """For each text, the log-probability that it is the answer, with a full stop or without."""
+    scores = engine.score(replace(request, grammar=None), [text + stop for text in texts for stop in ("", ".")])
+    return [log_sum(scores[start : start + 2]) for start in range(0, len(scores), 2)], getattr(scores, "usage", Usage())
 
 
 def log_sum(logs: Sequence[float]) -> float:
@@ -58,9 +61,7 @@ def blank_picture() -> Image:
 def _log_shares(engine: Scorer, request: Request, labels: Sequence[str]) -> tuple[list[float], Usage]:
     # Models start an answer with a capital, unless that would confuse two labels.
     capitals = [text[:1].upper() + text[1:] for text in labels]
-    scores, usage = log_chances(
-        engine, request, [[text] for text in (capitals if len(set(capitals)) == len(labels) else labels)]
-    )
+    scores, usage = log_chances(engine, request, capitals if len(set(capitals)) == len(labels) else labels)
     return _normalised(scores), usage
 
 

@@ -9,8 +9,7 @@ from typing import Any
 
 from ..engine import Engine, Scorer
 from ..errors import Truncated
-from ..grammar import Choice, Grammar, Regex
-from ..messages import Message
+from ..grammar import Choice, Regex
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
 from ..schema.shapes import Array, Scalar, Shape, Slot, Values, closed_values
@@ -23,7 +22,7 @@ UNASKED: Any = object()  # A field that no short question suits. It is written a
 
 BRIEF = "Give a very brief answer."
 MAX_YES_NO_LABELS = 1000
-ABSENCE_THRESHOLD = 0.25  # A field is dropped only when it is clearly not there.
+ABSENCE_THRESHOLD = 0.1  # A field is dropped only when it is clearly not there.
 # Words in a field's name or description that ask for sentences, and that open a question of yes or no.
 PROSE = re.compile(
     r"\b(descri|caption|summar|explan|explain|reason|why|transcri|sentence|paragraph|story|alt\b)|^text$"
@@ -75,6 +74,7 @@ class Interview:
         self._request = replace(request, on_length="error")
         self._strict = strict
         self._scorer = engine if isinstance(engine, Scorer) and not request.sampling.temperature else None
+        self._is_alone = is_alone
         self._is_the_question = is_alone and request.messages[-1].text.rstrip().endswith("?")
         self.usages: list[Usage] = []
 
@@ -94,8 +94,8 @@ class Interview:
         is_judged = all(isinstance(shape, Values | Array) for shape in field.shapes) and not field.is_nullable
         if not may_lack or is_judged or not field.path or not field.shapes or PROSE.search(field.subject.lower()):
             return None
-        where = "visible in the image" if self._request.images else "given"
-        present = self._yes(f"Is the {field.subject} {where}?")
+        source = "the image show" if self._request.images else "the text give"
+        present = self._yes(f"Does {source} the {field.subject}?", calibrated=False)
         return Finding(None if field.is_nullable else ABSENT, 1 - present) if present < ABSENCE_THRESHOLD else None
 
     def _method(self, field: Field) -> Callable[[Field], Finding | None] | None:
@@ -128,13 +128,14 @@ class Interview:
         spoken = spoken if len(set(spoken)) == len(spoken) else names
         if len(set(spoken)) < len(spoken) or not all(spoken):
             return None
-        if not (listed := listing(spoken)):
-            question = self._what(field)
-        elif field.own_question:
-            question = f"{field.own_question} Which fits best: {listed}?"
-        else:
-            question = f"Which {field.subject} fits best: {listed}?"
-        chances = self._weigh(f"{question} {BRIEF}", spoken)
+        asked = self._what(field)
+        questions = [f"{asked} {BRIEF}"]
+        if listed := listing(spoken):
+            # Any one wording favours some labels, and any one order some places. Two of each even that out.
+            questions = [f"{asked} Answer with one of: {listed}."]
+            opening = f"{asked} " if field.slot.description or not self._is_alone else ""
+            questions += [f"{opening}Which category fits best: {listing(spoken[::-1])}? {BRIEF}"]
+        chances = self._weigh(questions, spoken)
         best = chances.index(max(chances))
         return Finding(values[best], chances[best], dict(zip(names, chances, strict=True)))
 
@@ -169,7 +170,7 @@ class Interview:
         if PROSE.search(field.subject.lower()) or PROSE.search(field.name):
             question = field.own_question or ("" if self._is_the_question else f"Write the {field.subject}.")
             length = " Use one short sentence." if longest and longest <= 200 else ""
-            result = self._generate(question + length, Regex(rf"\S(?s:.){{0,{longest - 1 if longest else ''}}}"))
+            result = self._generate(question + length, rf"\S(?s:.){{0,{longest - 1 if longest else ''}}}")
             return Finding(result.text.strip(), result.probabilities.get(WHOLE_ANSWER))
         text, chance = self._short_answer(field, rf"\S[^\n]{{0,{longest or ''}}}")
         if field.name.split()[-1:] == ["date"]:  # Asked for a date, a model also copies the time beside it.
@@ -181,16 +182,19 @@ class Interview:
         assert isinstance(shape, Array)
         question = field.own_question or f"List the {field.subject}."
         more = "" if shape.max_items is None else max(shape.max_items - 1, 0)
-        item = r"[^,\n ][^,\n]{0,60}"
+        item, lead = r"[^,:\n\[\]\" ][^,:\n\[\]\"]{0,60}", f"{field.name.capitalize()}: " if self._scorer else ""
         try:
-            result = self._generate(f"{question} Separate them with commas.", Regex(f"{item}(, {item}){{0,{more}}}"))
+            result = self._generate(f"{question} Separate them with commas.", f"{item}(, {item}){{0,{more}}}", lead)
             text, chance = result.text, result.probabilities.get(WHOLE_ANSWER)
         except Truncated as error:
             if error.finish != "repetition":
                 raise
-            text, chance = error.partial.rpartition(",")[0], None  # It had nothing more to add.
+            text, chance = error.partial[len(lead) :].rpartition(",")[0], None  # It had nothing more to add.
         items = [re.sub("^and ", "", item.strip()).removesuffix(".") for item in text.split(",")]
-        return Finding(list({item.casefold(): item for item in reversed(items) if item}.values())[::-1], chance)
+        distinct: dict[str, str] = {}
+        for item in filter(None, items):
+            distinct.setdefault(item.casefold(), item)
+        return Finding(list(distinct.values()), chance)
 
     def _what(self, field: Field) -> str:
         if count := re.fullmatch(r"(?:num|n|number of|count of|how many) (.+)|(.+) count", field.name):
@@ -209,40 +213,43 @@ class Interview:
         return f"Does the image show {field.name}?"
 
     def _short_answer(self, field: Field, pattern: str) -> tuple[str, float | None]:
-        """Ask in a few ways. If the answers differ, keep the one that all the wordings together find likeliest."""
+        """Ask for a bare answer, and for one in a sentence. If they differ, keep the one that both find likelier."""
         asked = "" if self._is_the_question else self._what(field)
-        requests = [self._asking(f"{asked} {BRIEF}".strip())]
-        if self._scorer and self._request.images and asked:
-            *earlier, last = self._request.messages
-            bare = replace(self._request, messages=[*earlier, Message(last.role, last.images)])
-            requests += [with_words(bare, f"{asked} {BRIEF}")] if last.text and last.images else []
-        results = [self._run(replace(request, grammar=Regex(pattern))) for request in requests]
+        ways = [(f"{asked} {BRIEF}".strip(), "")]
+        if self._scorer and asked.startswith("What is the") and not field.own_question:
+            ways.append((asked, f"The {field.name} is "))
+        results = [self._generate(question, pattern, lead) for question, lead in ways]
         texts = list(dict.fromkeys(result.text.strip().removesuffix(".") for result in results))
         if not self._scorer or len(texts) == 1:
             return texts[0], results[0].probabilities.get(WHOLE_ANSWER)
-        totals = [0.0] * len(texts)
-        for request in requests:
-            scores, usage = labels.log_chances(self._scorer, request, [[text] for text in texts])
-            totals = [total + score / len(requests) for total, score in zip(totals, scores, strict=True)]
+        shares = [0.0] * len(texts)
+        for question, lead in ways:
+            scores, usage = labels.log_chances(self._scorer, self._asking(question), [lead + text for text in texts])
+            # The lead's own chance is the same for each text, and is no part of how sure the model is.
+            offset = labels.log_sum(scores) if lead else 0
+            shares = [share + (score - offset) / len(ways) for share, score in zip(shares, scores, strict=True)]
             self.usages.append(usage)
-        return texts[totals.index(max(totals))], math.exp(max(totals))
+        return texts[shares.index(max(shares))], math.exp(max(shares))
 
-    def _yes(self, question: str) -> float:
-        return self._weigh(f"{question}\nAnswer yes or no.".strip(), ["yes", "no"], calibrated=False)[0]
+    def _yes(self, question: str, *, calibrated: bool = True) -> float:
+        return self._weigh([f"{question}\nAnswer yes or no.".strip()], ["yes", "no"], calibrated=calibrated)[0]
 
-    def _weigh(self, question: str, options: Sequence[str], *, calibrated: bool = True) -> list[float]:
+    def _weigh(self, questions: Sequence[str], options: Sequence[str], *, calibrated: bool = True) -> list[float]:
         if self._scorer is None:
-            picked = self._generate(question, Choice(options)).text
+            picked = self._run(replace(self._asking(questions[0]), grammar=Choice(options))).text
             return [float(option == picked) for option in options]
-        chances, usage = labels.weigh(self._scorer, self._asking(question), options, calibrated=calibrated)
+        chances, usage = labels.weigh(self._scorer, list(map(self._asking, questions)), options, calibrated=calibrated)
         self.usages.append(usage)
         return chances
 
     def _asking(self, question: str) -> Request:
         return with_words(self._request, question)
 
-    def _generate(self, question: str, grammar: Grammar) -> Result:
-        return self._run(replace(self._asking(question), grammar=grammar))
+    def _generate(self, question: str, pattern: str, lead: str = "") -> Result:
+        """`lead` is put into the model's mouth, which keeps it from opening with words of its own."""
+        escaped = re.sub(r"[][\\.+*?(){}|^$#&~-]", r"\\\g<0>", lead)
+        result = self._run(replace(self._asking(question), grammar=Regex(escaped + pattern)))
+        return replace(result, text=result.text[len(lead) :])
 
     def _run(self, request: Request) -> Result:
         result = ask_until_valid(self._engine, request, None, strict=self._strict, described=False)

@@ -5,7 +5,7 @@ class Ocr:
     schema = None
 
     def __init__(self, language: str = "") -> None:
-        self.prompt = f"Transcribe the {language + ' ' if language else ''}text in this image."
+        self.prompt = f"What does the {language + ' ' if language else ''}text say? Give only the text."
         # Real text repeats its words, so the usual penalty would change them.
         self.options = {"temperature": 0, "repetition_penalty": 1, "max_tokens": 2048}
 

@@ -22,7 +22,7 @@ class Tags:
             "minItems": 0 if labels else 1,
             "maxItems": max_tags,
         }
-        described = tags | {"description": "What are the main objects in the image?"}
+        described = tags | {"description": "keywords for the main things in it"}
         self.schema = {"type": "object", "properties": {"tags": described}, "required": ["tags"]}
         self.options = {"detail": "low"}
 
