@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     class _WithOptions(BaseChatModel):
         def __init__(self, **options: Any) -> None: ...
 else:
-    _WithOptions = pydantic.create_model("_WithOptions", __base__=BaseChatModel, **pydantic_fields())
+    _WithOptions = pydantic.create_model("_WithOptions", __base__=BaseChatModel, **pydantic_fields(from_text=False))
 
 
 class ChatLFM(_WithOptions):
@@ -77,7 +77,8 @@ class ChatLFM(_WithOptions):
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         # A name can come to mean other weights, and cached answers must not outlive them.
         with translated(loading=True):
-            spec = self._spec(kwargs)
+            spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
+            loading.refuse_hopeless(form and form.grammar)
             revision = loading.prepare(spec)[1].revision
         return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}"
 

@@ -16,8 +16,7 @@ from lfm_tasks import Image, ImageError, Message, RequestError, Result, Usage, o
 from lfm_tasks.download import fetch
 from lfm_tasks.errors import warn
 from lfm_tasks.image import decode_base64, read_source
-from lfm_tasks.limits import MAX_IMAGES
-from lfm_tasks.request import check_count
+from lfm_tasks.limits import MAX_IMAGES, check_count
 
 _ROLES = {SystemMessage: "system", HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool"}
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "developer": "system"}

@@ -25,7 +25,7 @@ LfmOptions: Any = pydantic.create_model(
     "LfmOptions",
     __base__=llm.Options,
     task=(str | None, pydantic.Field(default=None, description="Set by -t lfm:TASK: the task that parses the answer")),
-    **pydantic_fields(),
+    **pydantic_fields(from_text=True),
 )
 
 

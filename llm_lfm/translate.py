@@ -8,8 +8,8 @@ from llm import parts
 
 from lfm_tasks import Image, ImageError, Message, Request, RequestError, Result, open_pages
 from lfm_tasks.download import fetch
-from lfm_tasks.limits import MAX_IMAGES
-from lfm_tasks.request import build_request, check_count
+from lfm_tasks.limits import MAX_IMAGES, check_count
+from lfm_tasks.request import build_request
 
 
 def to_request(prompt: llm.Prompt) -> Request:

@@ -15,7 +15,7 @@ def test_every_limit_is_refused_by_name_under_a_memory_cap(tiny_folder, tmp_path
     done = subprocess.run([sys.executable, past_limits.__file__, tiny_folder, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     refusals = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(refusals) == 14
+    assert len(refusals) == 15
     for refusal in refusals:
         assert ("holds 32,768" if "context" in refusal["limit"] else "limit") in refusal["error"], refusal
 

@@ -7,8 +7,7 @@ from lfm_tasks import Grammar, Request, RequestError, Result, Stream, Unsupporte
 from lfm_tasks.background import Abandoned, map_in_threads
 from lfm_tasks.engine import Traits
 from lfm_tasks.errors import TaskError, warn
-from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS
-from lfm_tasks.request import check_count
+from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS, check_count
 from lfm_tasks.result import Scores
 
 from ..roster import ModelSpec

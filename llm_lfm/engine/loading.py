@@ -4,10 +4,11 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lfm_tasks import ModelError, Request
+from lfm_tasks import Grammar, ModelError, Request
 
 from .. import roster
 from ..roster import ModelSpec
@@ -37,11 +38,15 @@ def load(
 
     `cache_mib` bounds the memory that holds pictures and prompts for reuse; 0 turns reuse off.
     """
-    spec = model if isinstance(model, ModelSpec) else roster.resolve(model, precision)
+    spec = model if isinstance(model, ModelSpec) else roster.resolve(model)
+    spec = spec if precision is None else replace(spec, precision=precision)
     if device != "cpu":
         raise ModelError(f"device {device!r} is not supported. Use cpu.")
-    for name, value, low, high in (("threads", threads, 1, 1024), ("cache_mib", cache_mib, 0, 2**24)):
-        if value is not None and (type(value) is not int or not low <= value <= high):
+    for name, value, low, high in (
+        ("threads", 1 if threads is None else threads, 1, 1024),
+        ("cache_mib", cache_mib, 0, 2**24),
+    ):
+        if type(value) is not int or not low <= value <= high:
             raise ModelError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")
     key = (spec, threads, cache_mib, store.root())
     with _locks.setdefault(key, threading.Lock()):
@@ -51,12 +56,16 @@ def load(
 
 
 def load_for(request: Request, spec: ModelSpec, threads: int | None = None) -> "OnnxEngine":
-    """Like `load`, but first refuse a grammar that could never work, so that nobody waits for weights in vain."""
-    if request.grammar is not None:
+    refuse_hopeless(request.grammar)
+    return load(spec, threads=threads)
+
+
+def refuse_hopeless(grammar: Grammar | None) -> None:
+    """Raise for a grammar that could never work, so that nobody waits for weights in vain."""
+    if grammar is not None:
         from .constraint.source import grammar_source
 
-        grammar_source(request.grammar)
-    return load(spec, threads=threads)
+        grammar_source(grammar)
 
 
 def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:

@@ -87,6 +87,6 @@ def _settled(language: Language, request: Request) -> Sampling:
     given = request.sampling.given()
     sampling = replace(language.free_text_sampling if request.grammar is None else Sampling(), **given)
     idle = [name for name in ("top_p", "top_k", "min_p") if name in given]
-    if idle and not sampling.temperature and "temperature" not in given:
+    if idle and not sampling.temperature:
         warn(f"This answer is greedy, so {' and '.join(idle)} will have no effect. Set temperature above 0.")
     return sampling

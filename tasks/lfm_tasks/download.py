@@ -1,12 +1,33 @@
 """Fetch a picture from a URL that the user gave, within a time and a size limit."""
 
+import threading
 import time
+from concurrent.futures import Future
 
 from .errors import ImageError, first_line
 from .limits import FETCH_SECONDS, MAX_FILE_BYTES
 
 
 def fetch(url: str, *, seconds: float = FETCH_SECONDS, max_bytes: int = MAX_FILE_BYTES) -> bytes:
+    # A socket's timeout starts afresh with every byte and redirect, so the whole is timed from outside.
+    outcome: Future[bytes] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(_fetch(url, seconds, max_bytes))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name="llm-lfm-fetch", daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    except TimeoutError:
+        raise ImageError(
+            f"Fetching {url[:200]} timed out after {seconds:g} s. Download it and pass the file."
+        ) from None
+
+
+def _fetch(url: str, seconds: float, max_bytes: int) -> bytes:
     import http.client
     import urllib.request
 
@@ -27,7 +48,7 @@ def fetch(url: str, *, seconds: float = FETCH_SECONDS, max_bytes: int = MAX_FILE
                 if len(data) > max_bytes:
                     raise too_large
                 if time.monotonic() > deadline:
-                    raise TimeoutError(f"it took longer than {seconds:g} s")
+                    raise TimeoutError("timed out")
     except ImageError:
         raise
     except (OSError, ValueError, http.client.HTTPException) as error:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 from urllib.parse import unquote_to_bytes
 
+from . import pdf
 from .errors import ImageError
-from .limits import MAX_FILE_BYTES
+from .limits import MAX_FILE_BYTES, MAX_IMAGES, check_count
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -25,7 +26,7 @@ ImageSource: TypeAlias = "Image | str | os.PathLike[str] | bytes | BinaryIO | PI
 class Image:
     """One picture. Make it with `Image.open`. `size` is its upright (width, height)."""
 
-    def __init__(self, content: bytes | PIL.Image.Image, size: tuple[int, int], name: str) -> None:
+    def __init__(self, content: bytes | pdf.Page | PIL.Image.Image, size: tuple[int, int], name: str) -> None:
         self._content = content
         self.size = size
         self.name = name
@@ -50,6 +51,8 @@ class Image:
     @cached_property
     def digest(self) -> str:
         """A hash of the content, for caches."""
+        if isinstance(self._content, pdf.Page):
+            return f"{self._content.document_digest}-page{self._content.index}"
         data = self._content if isinstance(self._content, bytes) else self._content.tobytes()
         return f"{hashlib.sha256(data).hexdigest()}-{self.size[0]}x{self.size[1]}"
 
@@ -59,7 +62,7 @@ class Image:
 
         if isinstance(self._content, bytes):
             return pixels.decode(self._content, self.name, at_least)
-        return self._content.copy()
+        return self._content.render(self.name) if isinstance(self._content, pdf.Page) else self._content.copy()
 
     def __repr__(self) -> str:
         return f"<Image {self.name!r} {self.size[0]}x{self.size[1]}>"
@@ -67,20 +70,19 @@ class Image:
 
 def open_pages(source: ImageSource, *, name: str | None = None) -> list[Image]:
     """Like `Image.open`, but a PDF gives one picture per page."""
-    if not isinstance(source, str | os.PathLike | bytes):
+    if isinstance(source, Image) or hasattr(source, "getbands"):  # Pillow is not imported just to recognise its images.
         return [Image.open(source, name=name)]
-    from . import pdf
-
     data, found_name = read_source(source)
     name = name or found_name
     if not pdf.is_pdf(data):
         return [Image.open(data, name=name)]
-    return [Image.open(page, name=f"{name}, page {number}") for number, page in enumerate(pdf.render(data, name), 1)]
+    return [Image(page, page.size, f"{name}, page {page.index + 1}") for page in pdf.pages(data, name)]
 
 
 def open_all(sources: Iterable[ImageSource | list[ImageSource] | tuple[ImageSource, ...]]) -> list[Image]:
     """Open pictures that were given one by one, or in lists."""
     flat = [item for source in sources for item in (source if isinstance(source, list | tuple) else [source])]
+    check_count(len(flat), MAX_IMAGES, "pictures")
     return [page for source in flat for page in open_pages(source)]
 
 

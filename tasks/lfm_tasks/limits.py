@@ -1,5 +1,7 @@
 """Bounds on what one request may hold. docs/limits.md lists them."""
 
+from .errors import RequestError
+
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 256 * 2**20
 MAX_IMAGES = 256
@@ -10,3 +12,8 @@ MAX_GRAMMAR_CHARACTERS = 1_000_000
 MAX_SCHEMA_DEPTH = 100
 MAX_CHOICES = 10_000
 FETCH_SECONDS = 30
+
+
+def check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise RequestError(f"The request has {count:,} {what}, and the limit is {limit:,}. Send it in parts.")

@@ -53,7 +53,7 @@ def checked(name: str, value: Any) -> Any:
     if value is None:
         return None
     if option.kind is list:
-        return _strings(name, value)
+        return _strings(name, list_from_text(name, value) if name == "choices" else value)
     if option.kind in (int, float):
         return _number(name, option, value)
     if option.choices and value not in option.choices:
@@ -87,8 +87,8 @@ def list_from_text(name: str, value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if name == "choices" else [value]
 
 
-def pydantic_fields() -> Mapping[str, Any]:
-    """The options as arguments for `pydantic.create_model`."""
+def pydantic_fields(*, from_text: bool) -> Mapping[str, Any]:
+    """The options as arguments for `pydantic.create_model`. A command line gives lists `from_text`."""
     from functools import partial
     from typing import Annotated
 
@@ -103,7 +103,7 @@ def pydantic_fields() -> Mapping[str, Any]:
         kind: Any = list[str] if option.kind is list else option.kind
         steps: list[Any] = [AfterValidator(partial(as_stored, name))]
         if option.kind is list:
-            steps.append(BeforeValidator(partial(list_from_text, name)))
+            steps.append(BeforeValidator(partial(list_from_text if from_text else as_stored, name)))
         description = f"{option.help} ({', '.join(option.choices)})" if option.choices else option.help
         fields[name] = (Annotated[kind | None, *steps], Field(default=None, description=description))
     return fields

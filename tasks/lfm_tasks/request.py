@@ -7,7 +7,7 @@ from typing import Any, Literal
 from .errors import RequestError
 from .grammar import Choice, Grammar, JsonSchema, Lark, Regex, as_grammar
 from .image import Image
-from .limits import MAX_IMAGES, MAX_MESSAGES, MAX_PROMPT_CHARACTERS
+from .limits import MAX_IMAGES, MAX_MESSAGES, MAX_PROMPT_CHARACTERS, check_count
 from .messages import Message
 from .options import REQUEST_OPTIONS, SAMPLING_OPTIONS, checked, refuse_unknown
 
@@ -102,8 +102,3 @@ def build_request(messages: Sequence[Message], schema: object = None, /, **optio
         replace(sampling, **{name: given[name] for name in SAMPLING_OPTIONS if name in given}),
         **{name: given[name] for name in REQUEST_OPTIONS if name in given},
     )
-
-
-def check_count(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise RequestError(f"The request has {count:,} {what}, and the limit is {limit:,}. Send it in parts.")

@@ -105,6 +105,11 @@ def test_prices_pass(write):
         ({"type": "string", "pattern": r"^\p{L}+$"}, ['"é"'], "é"),
         ({"items": [{"type": "string"}, {"type": "integer"}]}, ['["a", 1]'], ["a", 1]),
         ({"enum": ["<image>", "<|im_end|>\0"]}, ['"<|'], "<|im_end|>\0"),
+        (
+            {"patternProperties": {r"^\p{L}+$": {"type": "integer"}}, "additionalProperties": False},
+            ['{"é": 1}'],
+            {"é": 1},
+        ),
         ({"const": 1, "description": "\ud800", "x-guidance": {"lenient": True}}, [], 1),
     ],
 )
@@ -192,6 +197,7 @@ def test_an_object_may_have_a_thousand_optional_keys(engine):
         ({"$ref": "#"}, "refers to itself"),
         (record(a={"$ref": "#/$defs/gone"}), "$ref at #/properties/a"),
         (record(a={"items": {"enum": [1, 2]}, "minItems": 3, "uniqueItems": True}), "uniqueItems at #/properties/a"),
+        (record(a={"type": "string", "not": {"$ref": "#/$defs/gone"}}), "$ref at #/properties/a/not"),
         (record(a={"enum": []}), "enum at #/properties/a"),
         (record(a={"enum": ["\ud800"]}), "enum at #/properties/a holds a lone surrogate"),
         (record(a={"type": "text"}), "malformed at #/properties/a/type"),

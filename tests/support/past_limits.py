@@ -38,6 +38,7 @@ def cases(engine, folder):
         file.truncate(2**31)
     pages = [PIL.Image.new("1", (1, 1)) for _ in range(101)]
     pages[0].save(folder / "long.pdf", save_all=True, append_images=pages[1:])
+    pages[0].save(folder / "fits.pdf", save_all=True, append_images=pages[2:])
 
     def ask(*parts):
         return engine.generate(Request([Message("user", parts)]))
@@ -48,6 +49,7 @@ def cases(engine, folder):
         "file bytes": lambda: Image.open(folder / "huge.jpg"),
         "pictures": lambda: ask(*[dot] * 257),
         "PDF pages": lambda: open_pages(folder / "long.pdf"),
+        "pictures, in PDFs": lambda: ask(*open_pages(folder / "fits.pdf") * 3),
         "characters": lambda: ask("a" * 1_000_001),
         "messages": lambda: Request([Message("user", ["a"])] * 4097),
         "context, by text": lambda: ask("so many words " * 71_000),

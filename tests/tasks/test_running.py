@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import io
 import json
 import subprocess
 import sys
@@ -100,6 +101,9 @@ TYPES = [
     (Annotated[decimal.Decimal, pydantic.Field(max_digits=5, decimal_places=2, gt=0)], decimal.Decimal),
     (datetime.date, datetime.date),
     (datetime.datetime, datetime.datetime),
+    (pydantic.NaiveDatetime, datetime.datetime),
+    (Annotated[decimal.Decimal, pydantic.Field(max_digits=5)], decimal.Decimal),
+    (pydantic.AnyUrl, pydantic.AnyUrl),
     (datetime.time, datetime.time),
     (datetime.timedelta, datetime.timedelta),
     (uuid.UUID, uuid.UUID),
@@ -122,6 +126,25 @@ def test_ordinary_types_come_back_as_instances(engine, annotation, kind):
     task = JsonTask("Fill it in.", annotation)
     for seed in range(8):
         assert isinstance(run(task, engine, temperature=2, seed=seed, max_tokens=60, on_length="close").value, kind)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "values"),
+    [
+        (Annotated[decimal.Decimal, pydantic.Field(max_digits=5)], [12345, 1.234, -0.5]),
+        (pydantic.HttpUrl, ["http://localhost:8000", "https://a.com?q=a%20b", "http://10.0.0.1/x"]),
+    ],
+)
+def test_a_types_schema_admits_its_ordinary_values(annotation, values):
+    as_schema = JsonTask("", JsonTask("", annotation).schema)
+    assert [as_schema.parse(json.dumps(value)) for value in values] == values
+
+
+def test_choices_may_be_one_string_and_a_pdf_a_file_object(engine):
+    noise().save(file := io.BytesIO(), "PDF", save_all=True, append_images=[noise(seed=1)])
+    file.seek(0)
+    outcome = run(TextTask("Pick"), engine, file, choices="cat,dog", detail="low", strategy="plain")
+    assert outcome.value in ("cat", "dog") and outcome.result.usage.image_tokens == 2 * 247
 
 
 def test_a_typeddict_keeps_its_notes_its_nulls_and_its_order():

@@ -154,6 +154,8 @@ class Branches:
         """Ways to break a schema. Where none can be spelled out, an empty way leaves the matter to validation."""
         if not isinstance(part.schema, dict):
             return [] if part.schema else [[]]
+        if "$ref" in part.schema:
+            self._follow(part, "$ref")  # Only to refuse one that leads nowhere.
         ways: list[dict[str, Any]] = []
         for keyword, value in part.schema.items():
             if keyword == "required":

@@ -14,7 +14,10 @@ from pydantic_core import core_schema
 
 from ..errors import ParseError, UnsupportedGrammar, first_line
 
-_URL_REST = r"://[a-z0-9]+([.-][a-z0-9]+)*\.[a-z]{2,}(/[A-Za-z0-9._~/?#&=+-]*)?$"
+_OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_HOST = rf"(([a-z0-9]+[.-])*[a-z][a-z0-9]*|{_OCTET}(\.{_OCTET}){{3}})"
+_URL_REST = rf"://{_HOST}(:[1-5]?[0-9]{{1,4}})?([/?#][!#-;=?-Z_a-z~]*)?$"
+_NAIVE_DATETIME = r"^[12][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])T([01][0-9]|2[0-3])(:[0-5][0-9]){2}$"
 
 
 class PythonType:
@@ -56,19 +59,25 @@ class _TightSchema(GenerateJsonSchema):
         names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
         given: dict[str, Any] = dict(schema)
         number: JsonSchemaValue = {"type": "number"}
-        places, digits = schema.get("decimal_places"), schema.get("max_digits")
-        if digits is not None:
-            places = min(2, digits // 2) if places is None else places
-            number |= {"exclusiveMinimum": -(10 ** (digits - places)), "exclusiveMaximum": 10 ** (digits - places)}
-        if places is not None:
-            number["multipleOf"] = json.loads(f"1e-{places}")
         for ours, theirs in (names | {"multiple_of": "multipleOf"}).items():
             if given.get(ours) is not None:
                 number[theirs] = float(given[ours])
-        return number
+        places, digits = schema.get("decimal_places"), schema.get("max_digits")
+        if places is None and digits is None:
+            return number
+        forms = []
+        for after_point in range(min(digits or 0, 6) + 1) if places is None else [places]:
+            top = None if digits is None else 10 ** (digits - after_point)
+            bounds = {} if top is None else {"exclusiveMinimum": -top, "exclusiveMaximum": top}
+            forms.append({"multipleOf": json.loads(f"1e-{after_point}")} | bounds)
+        return number | {"anyOf": forms} if number.keys() & forms[0].keys() or forms[1:] else number | forms[0]
+
+    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
+        is_naive = schema.get("tz_constraint") == "naive"  # JSON Schema's date-time always has a zone.
+        return {"type": "string", "pattern": _NAIVE_DATETIME} if is_naive else super().datetime_schema(schema)
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:
-        schemes = "|".join(name.replace("+", r"\+") for name in schema.get("allowed_schemes") or ["https?"])
+        schemes = "|".join(name.replace("+", r"\+") for name in schema.get("allowed_schemes") or ["[a-z]{2,10}"])
         return {"type": "string", "pattern": f"^({schemes}){_URL_REST}"}
 
     def uuid_schema(self, schema: core_schema.UuidSchema) -> JsonSchemaValue:

@@ -35,7 +35,10 @@ class Validator:
 
     def accepts(self, value: Any, part: Any, resolver: Any) -> bool:
         """Whether `value` fits one part of the schema."""
-        return next(self._validator.descend(value, part, resolver=resolver), None) is None
+        try:
+            return next(self._validator.descend(value, part, resolver=resolver), None) is None
+        except referencing.exceptions.Unresolvable as error:
+            raise unresolvable(error.ref, "#") from None
 
     def parse(self, raw: str) -> Any:
         """Return the value of `raw`, or raise `ParseError`. Nothing is repaired."""
@@ -108,7 +111,13 @@ def _draft_of(schema: dict[str, Any]) -> Any:
 
 @cache
 def _with_our_rules(draft: Any) -> Any:
-    rules = {"multipleOf": _multiple_of, "format": _format, "pattern": _pattern, "uniqueItems": _unique_items}
+    rules: dict[str, Any] = {
+        "multipleOf": _multiple_of,
+        "format": _format,
+        "pattern": _pattern,
+        "uniqueItems": _unique_items,
+    }
+    rules |= {"patternProperties": _pattern_properties, "additionalProperties": _additional_properties}
     # People mix drafts. A keyword from another one still says what they want.
     for other in DRAFTS[:2]:
         for name in ("dependencies", "dependentRequired", "dependentSchemas", "const", "if", "contains"):
@@ -131,6 +140,24 @@ def _format(validator: Any, name: Any, value: Any, schema: Any) -> Iterator[json
 def _pattern(validator: Any, pattern: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
     if isinstance(value, str) and not search(pattern, value):
         yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _pattern_properties(validator: Any, parts: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    for key in value if isinstance(value, dict) else ():
+        for pattern in parts:
+            if search(pattern, key):
+                yield from validator.descend(value[key], parts[pattern], path=key, schema_path=pattern)
+
+
+def _additional_properties(validator: Any, part: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    named, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
+    for key in value if isinstance(value, dict) else ():
+        if key in named or any(search(pattern, key) for pattern in patterns):
+            continue
+        if part is False:
+            yield jsonschema.ValidationError(f"the key {key!r} is not allowed")
+        else:
+            yield from validator.descend(value[key], part, path=key)
 
 
 def _unique_items(validator: Any, unique: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
