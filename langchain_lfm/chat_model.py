@@ -78,7 +78,7 @@ class ChatLFM(_WithOptions):
         # A name can come to mean other weights, and cached answers must not outlive them.
         with translated(loading=True):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
-            loading.refuse_hopeless(form and form.grammar)
+            loading.refuse_hopeless(form.grammar if form else None)
             revision = loading.prepare(spec)[1].revision
         return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}"
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -44,12 +44,20 @@ def load_task(name: str, parameters: Mapping[str, Any]) -> Task[Any]:
         ) from None
 
 
+def once_each(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for name, value in pairs:
+        if given.setdefault(name, value) != value:
+            raise RequestError(f"{name} is given twice. Give a list as one value, with commas.")
+    return given
+
+
 def inline_task(prompt: str | None, schema: str | None) -> Task[Any]:
     """From --prompt and --schema, which takes JSON, a file or llm's short form."""
     if schema is None:
         return TextTask(prompt or "")
     try:
-        text = read_text(Path(schema)) if os.path.isfile(schema) else schema  # noqa: PTH113 (never raises)
+        text = read_text(Path(schema)) if schema.endswith(".json") or os.path.isfile(schema) else schema  # noqa: PTH113
         return JsonTask(prompt or "", json.loads(text) if text.lstrip().startswith("{") else llm.schema_dsl(text))
     except (OSError, ValueError) as error:
         raise RequestError(f"Cannot read the schema: {first_line(error)}") from None
@@ -67,7 +75,9 @@ def template_for(name: str) -> llm.Template:
     """Read the command line's -p and -m too: a task's parameters can change its schema, which a template cannot."""
     context = click.get_current_context(silent=True)
     arguments = context.params if context else {}
-    task = load_task(name, dict(arguments.get("param") or ()))
+    if arguments.get("schema_input") or arguments.get("schema_multi"):
+        raise RequestError("A task has its own schema. Drop --schema, or the task.")
+    task = load_task(name, once_each(arguments.get("param") or ()))
     model = llm.get_model(arguments.get("model_id") or roster.DEFAULT_MODEL)
     words, options = task.prompt, None
     grammar = as_grammar(task.schema)

@@ -50,14 +50,14 @@ def evaluate(
     from lfm_tasks.jobs.labels import read_cases
 
     from .. import tuning
-    from ..templates import inline_task, load_task, options_from_text
+    from ..templates import inline_task, load_task, once_each, options_from_text
 
     is_inline = prompt is not None or schema is not None
     if len(arguments) != 2 - is_inline or (is_inline and parameters):
         raise click.UsageError("Give a TASK and LABELS.jsonl, or --prompt and --schema with LABELS.jsonl alone.")
     if save and not tune:
         raise click.UsageError("--save keeps the winner of --tune. Add --tune.")
-    cases, given = read_cases(Path(arguments[-1])), dict[str, Any](parameters)
+    cases, given = read_cases(Path(arguments[-1])), once_each(parameters)
     if arguments[0] == "classify" and "labels" not in given:
         key = dict(renames).get("label", "label")
         given["labels"] = sorted({str(case.labels[key]) for case in cases if key in case.labels})

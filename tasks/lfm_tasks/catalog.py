@@ -1,9 +1,11 @@
 """Find a task by name, and build it from parameters given as text."""
 
+import csv
 import importlib.metadata
 import importlib.util
 import inspect
 import sys
+import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -29,9 +31,9 @@ def find(name: str) -> Any:
     if name in PRESETS:
         return PRESETS[name]
     path, _, member = name.rpartition(":")
-    if path.endswith(".py"):
+    if path.lower().endswith(".py"):
         return _guarded(name, lambda: _from_file(Path(path).expanduser(), member))
-    if name.endswith(".py"):
+    if name.lower().endswith(".py"):
         raise RequestError(f"Name the task in that file too, as in {name}:MyTask.")
     points = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=name)
     return next((_guarded(name, point.load) for point in points), None)
@@ -72,8 +74,11 @@ def _converted(parameter: inspect.Parameter, text: Any) -> Any:
     kind = parameter.annotation
     if kind is parameter.empty or isinstance(kind, str):
         kind = str if parameter.default in (parameter.empty, None) else type(parameter.default)
-    if isinstance(text, str) and (typing.get_origin(kind) or kind) in (list, tuple, Sequence):
-        text = _lines(Path(text)) if text.lower().endswith(".txt") else list_from_text("choices", text)
+    options = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
+    if isinstance(text, str) and any(
+        (typing.get_origin(one) or one) in (list, tuple, set, Sequence) for one in options
+    ):
+        text = _lines(Path(text)) if text.lower().endswith((".txt", ".csv")) else list_from_text("choices", text)
     try:
         return pydantic.TypeAdapter(kind).validate_python(text)
     except pydantic.ValidationError as error:
@@ -87,7 +92,8 @@ def _lines(path: Path) -> list[str]:
         raise RequestError(f"Cannot read the list {path}: {first_line(error)}") from None
     if not lines:
         raise RequestError(f"The list {path} is empty. Write one item on each line.")
-    return lines
+    is_row = len(lines) == 1 or path.suffix.lower() == ".csv"
+    return [cell.strip() for row in csv.reader(lines) for cell in row if cell.strip()] if is_row else lines
 
 
 def _from_file(path: Path, member: str) -> Any:

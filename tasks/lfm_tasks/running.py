@@ -71,6 +71,8 @@ def task_request(task: Task[Any], engine: Engine, messages: Sequence[Message], o
 
 
 def answer_task(task: Task[T], engine: Engine, request: Request, *, strict: bool = False) -> Outcome[T]:
+    if getattr(task, "needs_pictures", False) and not request.images:  # The model would describe one all the same.
+        raise RequestError(f"The task {getattr(task, 'name', type(task).__name__)} needs a picture. Attach one.")
     values: list[T] = []
     result = answer(engine, request, lambda result: values.append(_parse(task, result, request.images)), strict=strict)
     return Outcome(values[-1], result, result.probabilities)
@@ -90,8 +92,12 @@ def _parse(task: Task[T], result: Result, images: Sequence[Image]) -> T:
         raise
     except TaskError:
         raise
-    except ValueError as error:  # As json, int and pydantic raise it.
-        raise ParseError(f"{type(task).__name__} rejected the answer: {first_line(error)}", result.text) from error
+    except (ValueError, LookupError) as error:  # As json, int, pydantic and a missing key raise them.
+        raise ParseError(
+            f"{type(task).__name__} rejected the answer: {first_line(repr(error))}", result.text
+        ) from error
+    except Exception as error:
+        raise TaskError(f"{type(task).__name__} failed to parse the answer: {first_line(repr(error))}") from error
     return value
 
 

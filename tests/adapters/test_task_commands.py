@@ -53,6 +53,20 @@ def test_a_users_task_is_found_in_a_file_and_by_entry_point(tiny, photo, tmp_pat
     assert "doubled: Twice a number.\n    digit=4" in listed and "labels (required)" in listed
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["lfm:caption"], "needs a picture"),
+        (["lfm:classify", "-p", "labels", "cat"], "at least two labels"),
+        (["lfm:classify", "-p", "labels", "cat", "-p", "labels", "dog"], "given twice"),
+        (["lfm:caption", "--schema", "x int"], "its own schema"),
+        (["lfm:classify", "-p", "labels", "a,b", "-p", "threshold", "0.9", "-o", "temperature", "1"], "scored labels"),
+    ],
+)
+def test_what_a_template_cannot_honour_is_an_error(tiny, arguments, message):
+    assert message in llm("-m", tiny, "-t", *arguments, code=1)[1]
+
+
 def test_an_llm_template_is_a_task(user_folder):
     (user_folder / "templates").mkdir(parents=True)
     template = {
@@ -137,7 +151,15 @@ def test_a_wrong_label_file_names_its_line(tmp_path):
         (["b", "A"], ["a", "b"], True),
         (["a"], ["a", "b"], False),
         (None, "none", False),
-        (1, True, False),
+        ("yes", True, True),
+        (False, True, False),
+        ("4.90", "4.9", True),
+        ("A+", "A-", False),
+        ("-5", "5", False),
+        (10, "tennis", False),
+        ("007", "7", False),
+        ("cafe\u0301", "café", True),
+        (1, 10**400, False),
     ],
 )
 def test_what_counts_as_right(answer, label, same):

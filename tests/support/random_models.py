@@ -58,7 +58,7 @@ def write_lfm(folder, sizes=TINY, *, first_generation=False, published_names=Tru
     }
     special = {f"{role}_token": f"<|{name}|>" for role, name in names.items()} | {"image_token": "<image>"}
     images = {"image_processor_type": "Lfm2VlImageProcessor", "resample": 3 if first_generation else 2}
-    images |= processor or {}
+    images |= {"image_mean": [0.5] * 3, "image_std": [0.5] * 3} | (processor or {})
     files = {
         "config.json": _config(sizes, first_generation),
         "generation_config.json": {"bos_token_id": 1, "eos_token_id": 7, "pad_token_id": 0},
@@ -114,6 +114,7 @@ def _draw(random, name, shape, logit_spread):
 
 def _config(sizes, first_generation):
     text = {
+        "architectures": ["Lfm2ForCausalLM"],
         "model_type": "lfm2",
         "hidden_size": sizes.width,
         "num_hidden_layers": len(sizes.layers),
@@ -123,6 +124,8 @@ def _config(sizes, first_generation):
         "max_position_embeddings": sizes.context,
         "block_ff_dim": sizes.inner * 3 // 2,
         "intermediate_size": sizes.inner * 3 // 2,
+        "block_auto_adjust_ff_dim": True,
+        "block_ffn_dim_multiplier": 1.0,
         "block_multiple_of": 32,
         "conv_L_cache": 3,
         "conv_bias": False,

@@ -1,3 +1,4 @@
+import decimal
 import json
 import random
 from typing import Literal
@@ -118,6 +119,11 @@ def test_fields_never_gives_an_invalid_answer(engine):
         jsonschema.validate(json.loads(outcome.result.text), schema)
         valid += 1
     assert valid > 105
+
+
+def test_pydantics_own_decimal_schema_is_asked_as_a_number(engine):
+    schema = pydantic.create_model("Bill", total=(decimal.Decimal, ...)).model_json_schema()
+    assert isinstance(run(JsonTask("Look.", schema), engine, noise(), strategy="fields").value["total"], int | float)
 
 
 def test_a_strategy_with_nothing_to_act_on_is_an_error(engine):

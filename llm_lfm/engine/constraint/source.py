@@ -14,6 +14,7 @@ from lfm_tasks.schema.shapes import Array, Object, Scalar, Shape, Slot, Values, 
 LIMITS = LLParserLimits(
     max_items_in_row=50_000, step_max_items=500_000, initial_lexer_fuel=20_000_000, step_lexer_fuel=2_000_000
 )
+MAX_DIGITS_IN_FORMAT = {"duration": 5, "time": 9, "date-time": 9}  # In a row: these formats set no bound.
 # One fixed spelling leaves no whitespace to loop on, and lets most punctuation be forced.
 STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": False}
 
@@ -133,6 +134,8 @@ def _leaf(shape: Values | Scalar) -> dict[str, Any]:
     if isinstance(shape, Values):
         return {"enum": shape.values}
     patterns = [{"pattern": pattern} for pattern in shape.patterns]
+    if digits := MAX_DIGITS_IN_FORMAT.get(shape.keywords.get("format", "")):
+        patterns.append({"pattern": f"^[^0-9]*([0-9]{{1,{digits}}}[^0-9]+)*$"})
     return {"type": shape.kind} | shape.keywords | ({"allOf": patterns} if patterns else {})
 
 

@@ -21,7 +21,9 @@ def answer(engine: Engine, request: Request, check: Check | None = None, *, stri
     """
     traits = traits_of(engine)
     request = _settled(engine, request)
-    strategy = traits.strategy if request.strategy == "auto" else request.strategy
+    strategy: str = request.strategy
+    if strategy == "auto":  # Short questions were measured on pictures, and do worse on text alone.
+        strategy = "whole" if traits.strategy == "fields" and not request.images else traits.strategy
     request = replace(request, strategy="auto")
     if request.raw or strategy == "plain" or not isinstance(request.grammar, JsonSchema | Choice):
         return ask_until_valid(engine, request, check, strict=strict, described=False)

@@ -27,6 +27,7 @@ ABSENCE_THRESHOLD = 0.1  # A field is dropped only when it is clearly not there.
 PROSE = re.compile(
     r"\b(descri|caption|summar|explan|explain|reason|why|transcri|sentence|paragraph|story|alt\b)|^text$"
 )
+LONG_PROSE = re.compile(r"\b(transcri|paragraph|story|detail|long|full|sentences)|^text\b")
 AUXILIARY = re.compile(r"(is|are|has|have|was|were|can|does|do|should|will) ")
 
 
@@ -56,7 +57,10 @@ class Field:
 
     @property
     def shapes(self) -> list[Shape]:
-        return [shape for shape in self.slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+        shapes = [shape for shape in self.slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+        numbers: list[Shape] = [shape for shape in shapes if isinstance(shape, Scalar) and shape.kind != "string"]
+        # "A number, or a string" is how pydantic spells a Decimal.
+        return numbers[-1:] if numbers and all(isinstance(shape, Scalar) for shape in shapes) else shapes
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +90,10 @@ class Interview:
             return gone
         method = self._method(field)
         finding = method(field) if method else None
-        return finding if finding and field.slot.accepts(finding.value) else Finding(UNASKED)
+        if not finding or not field.slot.accepts(finding.value):
+            return Finding(UNASKED)
+        is_unscored = finding.distribution and not self._scorer  # A label that was picked says nothing of the others.
+        return Finding(finding.value) if is_unscored else finding
 
     def absence(self, field: Field) -> Finding | None:
         """A small model always names a value if asked for one, so it is first asked whether there is any."""
@@ -169,10 +176,12 @@ class Interview:
         longest = shape.keywords.get("maxLength") if isinstance(shape, Scalar) else None
         if PROSE.search(field.subject.lower()) or PROSE.search(field.name):
             question = field.own_question or ("" if self._is_the_question else f"Write the {field.subject}.")
-            length = " Use one short sentence." if longest and longest <= 200 else ""
+            is_short = longest <= 200 if longest else not LONG_PROSE.search(field.subject.lower())
+            length = " Use one short sentence." if is_short else ""
             result = self._generate(question + length, rf"\S(?s:.){{0,{longest - 1 if longest else ''}}}")
             return Finding(result.text.strip(), result.probabilities.get(WHOLE_ANSWER))
         text, chance = self._short_answer(field, rf"\S[^\n]{{0,{longest or ''}}}")
+        text = re.sub(rf"(?i)^{re.escape(field.name)}: +(?=\S)", "", text)
         if field.name.split()[-1:] == ["date"]:  # Asked for a date, a model also copies the time beside it.
             text = readings.find_date(text) or text
         return Finding(text[:longest], chance)
@@ -204,8 +213,8 @@ class Interview:
     def _yes_no_question(self, field: Field) -> str:
         if field.own_question or self._is_the_question:
             return field.own_question or ""
-        if field.slot.description:
-            return f"Is this true: {note(field.slot)}?"
+        if field.slot.description or not self._request.images:
+            return f"Is this true: {note(field.slot) or field.name}?"
         if opening := re.match(r"(has|have|contains?|shows?|includes?) ", field.name):
             return f"Does the image show {field.name[opening.end() :]}?"
         if opening := AUXILIARY.match(field.name):

@@ -80,7 +80,8 @@ def evaluate(
     if isinstance(first := outcomes[0], RequestError | ModelError):
         raise first
     if isinstance(first, Outcome):
-        _pair(flattened(plain(first.value)), known, renames)
+        seen = flattened(plain(first.value))
+        _pair(seen, known, {field: name for field, name in renames.items() if field in seen or len(seen) == 1})
     outcomes += run_many(task, engine, [case.path for case in cases[1:]], **options)
     seconds = (time.perf_counter() - started) / len(cases)
     answers = [flattened(plain(found.value)) if isinstance(found, Outcome) else {} for found in outcomes]
@@ -100,8 +101,10 @@ def _pair(fields: Collection[str], labels: Sequence[str], renames: Mapping[str, 
     for field, name in renames.items():
         if name not in labels:
             raise RequestError(f"No picture has the label {name!r}, for {field}. The labels are: {', '.join(labels)}.")
+        if field not in fields:
+            raise RequestError(f"The task has no field {field!r}. Its fields are: {', '.join(fields)}.")
     pairs = {}
-    for field in dict.fromkeys([*fields, *renames]):
+    for field in fields:
         options = [renames.get(field), field, f"{field}_text", *(["label", "value"] if len(fields) == 1 else [])]
         options += labels if len(fields) == len(labels) == 1 else []
         if name := next((name for name in options if name in labels), ""):  # type: ignore[assignment]

@@ -2,8 +2,10 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ from ..answer import readings
 from ..errors import RequestError, first_line
 from ..text_files import read_text
 
-NUMBER_TOLERANCE = 0.005
+NUMBER_TOLERANCE = Decimal("0.005")
+_TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +34,10 @@ def read_cases(path: Path) -> list[Case]:
         if not line.strip():
             continue
         try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            row = None
+            row = json.loads(line, parse_constant=_no_constant)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            raise RequestError(f"Line {number} of {path} is not JSON ({cause}). Write one object per line.") from None
         if not isinstance(row, dict) or not isinstance(name := row.pop("file", None), str):
             raise RequestError(f'Line {number} of {path} should look like {{"file": "a.jpg", "label": "cat"}}.')
         found = next((p for p in (path.parent / name, path.parent / name.replace("\\", "/")) if _is_file(p)), None)
@@ -58,8 +62,10 @@ def flattened(value: Any, prefix: str = "") -> dict[str, Any]:
 
 def matches(answer: Any, label: Any) -> bool:
     """Numbers within 0.005, one date however written, text apart from case and punctuation, lists as sets."""
-    if answer is None or label is None or isinstance(answer, bool) or isinstance(label, bool):
+    if answer is None or label is None:
         return answer is label
+    if isinstance(answer, bool) or isinstance(label, bool):
+        return _TRUTHS.get(str(answer).lower(), answer) is _TRUTHS.get(str(label).lower(), label)
     if isinstance(label, list):
         found = answer if isinstance(answer, list) else [answer]
         return all(any(matches(one, wanted) for one in found) for wanted in label) and all(
@@ -69,17 +75,31 @@ def matches(answer: Any, label: Any) -> bool:
         return isinstance(answer, Mapping) and all(matches(answer.get(key), item) for key, item in label.items())
     if isinstance(answer, list | Mapping):
         return False
-    if isinstance(label, int | float) or isinstance(answer, int | float):
-        numbers = [readings.read_number(side) if isinstance(side, str) else side for side in (answer, label)]
-        return None not in numbers and abs(numbers[0] - numbers[1]) <= NUMBER_TOLERANCE  # type: ignore[operator]
-    if all(re.fullmatch(readings.DATE, side.strip()) for side in (answer, label)):
+    ours, theirs = _number(answer), _number(label)
+    if ours is not None and theirs is not None:
+        return abs(ours - theirs) <= NUMBER_TOLERANCE
+    answer, label = str(answer).strip(), str(label).strip()
+    if re.fullmatch(readings.DATE, answer) and re.fullmatch(readings.DATE, label) and readings.read_dates(label):
         return readings.read_dates(answer)[:1] == readings.read_dates(label)[:1]
     return _bare(answer) == _bare(label)
 
 
+def _number(value: Any) -> Decimal | None:
+    if isinstance(value, str):
+        # Leading zeros make it a code, not an amount.
+        is_amount = re.fullmatch(r"([$€£¥₹] ?)?-?(?!0\d)\d+([.,]\d+)*( ?[€%])?", value.strip())
+        value = readings.read_number(value) if is_amount else None
+    return None if value is None else Decimal(repr(value))
+
+
 def _bare(text: str) -> str:
-    """Keeps the marks between digits: 4.50 is not 45.0."""
-    return re.sub(r"(?<!\d)[\W_]|[\W_](?!\d)|\s", "", text.casefold()) or text
+    """Drops case, spacing and punctuation, but not the marks that tell 4.50 from 45.0, or A+ from A-."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"(?<!\d)[.,:/]|[.,:/](?!\d)|(?<=\w)-(?=\w)| - |[\s_;!?&'\"()]", "", text) or text
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number")
 
 
 def _is_file(path: Path) -> bool:

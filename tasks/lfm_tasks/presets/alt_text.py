@@ -6,7 +6,7 @@ SENTENCE_END = re.compile(r"""[.!?]["')]?(?= [^a-z]|$)|[。！？]""")  # noqa: 
 CLAUSE_END = re.compile(r"[,;:]| (?=(and|but|while|which|that|with|in|on|at|near|against) )")
 # A screen reader already says that this is an image.
 PREAMBLE = re.compile(
-    r"(in (this|the) (image|picture|photo),? (we|I) can see|"
+    r"(in (this|the) (image|picture|photo),? ((we|I) can see|there (is|are))|"
     r"(this|the) (image|picture|photo) (shows|depicts|features|contains)|"
     r"(this is )?an? (image|picture) of) ",
     re.IGNORECASE,
@@ -17,6 +17,7 @@ class AltText:
     """Write alt text for a web page: short, and ending on a sentence."""
 
     name = "alt-text"
+    needs_pictures = True
     schema = None
 
     def __init__(self, max_characters: int = 125, context: str = "", language: str = "") -> None:

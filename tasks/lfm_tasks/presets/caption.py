@@ -9,6 +9,7 @@ class Caption:
     """Describe a picture in a sentence, or a paragraph."""
 
     name = "caption"
+    needs_pictures = True
     schema = None
 
     def __init__(self, length: Literal["short", "long"] = "short", language: str = "") -> None:

@@ -25,6 +25,8 @@ class Classify:
             raise RequestError(f"threshold must be from 0 to 1; got {threshold}.")
         self.prompt, self.multiple, self.threshold = prompt, multiple, threshold
         one = {"enum": list(Choice(labels).options)}
+        if len(one["enum"]) < 2 and not multiple:
+            raise RequestError(f"Give at least two labels to choose from; got only {labels[0]!r}.")
         self.key = "categories" if multiple else "category"
         wanted = {"type": "array", "items": one, "uniqueItems": True} if multiple else {"type": "string", **one}
         self.schema = {"type": "object", "properties": {self.key: wanted}, "required": [self.key]}
@@ -42,10 +44,11 @@ class Classify:
         value = self.parse(result.text)
         if self.threshold is None:
             return value
+        chances = result.distributions.get(self.key, {})
+        if self.key not in result.probabilities or (self.multiple and not chances):
+            raise RequestError("threshold needs scored labels. Drop it, or the temperature and strategy options.")
         if not self.multiple:
             return value if result.probabilities[self.key] >= self.threshold else UNSURE
-        if not (chances := result.distributions.get(self.key)):
-            raise RequestError("threshold on several labels needs strategy fields. Drop one of them.")
         return [
             label for label in sorted(chances, key=lambda label: -chances[label]) if chances[label] >= self.threshold
         ]

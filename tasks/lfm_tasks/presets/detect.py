@@ -29,12 +29,17 @@ class Detect:
     """Find things in a picture, as boxes in pixels. Needs a model that was trained to: LFM2.5-VL."""
 
     name = "detect"
+    needs_pictures = True
 
     def __init__(
         self, labels: Sequence[str] = (), max_boxes: int = 20, dialect: Literal["unit", "permille"] | None = None
     ) -> None:
-        if isinstance(labels, str) or max_boxes < 1 or dialect not in (None, *DIALECTS):
-            raise RequestError("labels must be a list, max_boxes at least 1, and dialect unit or permille.")
+        if isinstance(labels, str):
+            raise RequestError(f"labels must be a list; got {labels!r}.")
+        if max_boxes < 1:
+            raise RequestError(f"max_boxes must be at least 1; got {max_boxes}.")
+        if dialect not in (None, *DIALECTS):
+            raise RequestError(f"dialect must be unit or permille; got {dialect!r}.")
         self.labels, self.max_boxes, self.dialect = list(labels), max_boxes, dialect
         self.key, self.edge = DIALECTS[dialect or "unit"]
         target = ", ".join(labels) or "the main objects"

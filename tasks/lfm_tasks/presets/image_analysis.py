@@ -55,6 +55,7 @@ class ImageAnalysis:
     """Describe and tag a picture, or the keyframes of one scene. `extensions` adds fields by name, or "all"."""
 
     name = "image-analysis"
+    needs_pictures = True
 
     def __init__(
         self,

@@ -2,6 +2,7 @@ class Ocr:
     """Transcribe the text in a picture."""
 
     name = "ocr"
+    needs_pictures = True
     schema = None
 
     def __init__(self, language: str = "") -> None:

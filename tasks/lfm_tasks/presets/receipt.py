@@ -30,6 +30,7 @@ class Receipt:
     """Read a receipt's company, date and total, and with `items` its lines."""
 
     name = "receipt"
+    needs_pictures = True
 
     def __init__(self, items: bool = False, month_first: bool = False) -> None:
         self.prompt = "Read this receipt." + (" Its date is written month first." if month_first else "")

@@ -8,11 +8,14 @@ class Tags:
     """List keywords for a picture: free ones, or those of a vocabulary that apply."""
 
     name = "tags"
+    needs_pictures = True
     prompt = "Look at this image."
 
     def __init__(self, labels: Sequence[str] = (), max_tags: int = 8) -> None:
-        if isinstance(labels, str) or max_tags < 1:
-            raise RequestError("labels must be a list, and max_tags at least 1.")
+        if isinstance(labels, str):
+            raise RequestError(f"labels must be a list; got {labels!r}.")
+        if max_tags < 1:
+            raise RequestError(f"max_tags must be at least 1; got {max_tags}.")
         self.labels = list(dict.fromkeys(labels))
         item: dict[str, Any] = {"enum": self.labels} if labels else {"type": "string", "minLength": 1, "maxLength": 40}
         tags = {
