@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing
 from typing import Any
 
+import click
 import llm
 import pydantic
 
@@ -47,12 +48,14 @@ class _Shared:
     def _answer(self, prompt: llm.Prompt, response: Any) -> Generator[str, None, None]:
         from lfm_tasks.answer import answer_stream
 
-        from .engine.loading import load_for
+        from .engine.loading import load_for, remember_pictures
         from .translate import record, to_request
 
         try:
             request = to_request(prompt)
             engine = load_for(request, roster.resolve(self.model_id))
+            if _is_logged_command():  # Each command is a new process, and `llm -c` would encode its pictures again.
+                remember_pictures(engine)
             if dict(prompt.options)["task"]:
                 from .templates import run_template
 
@@ -65,6 +68,16 @@ class _Shared:
                 record(stream.result, request, engine.precision, response)
         except TaskError as error:
             raise llm.ModelError(str(error)) from error
+
+
+def _is_logged_command() -> bool:
+    """Whoever turns the log off wants no trace of the pictures either."""
+    context = click.get_current_context(silent=True)
+    if context is None or "no_log" not in context.params:
+        return False
+    from llm.cli import logs_on
+
+    return bool((logs_on() or context.params.get("log")) and not context.params["no_log"])
 
 
 class LfmModel(_Shared, llm.Model):

@@ -9,6 +9,7 @@ from .arrays import Floats
 from .decoder.base import Span
 from .families.base import View
 from .prompt import Picture, Prompt
+from .shelf import Shelf
 
 ENTRY_OVERHEAD_BYTES = 1024
 
@@ -36,14 +37,19 @@ class Cache:
         self._budget_bytes = budget_bytes
         self._entries: OrderedDict[object, tuple[Prefix | Floats, int]] = OrderedDict()
         self.size_bytes = 0
+        self.shelf: Shelf | None = None
 
     def features(self, picture: Picture, view: View) -> Floats | None:
         found = self._use((picture.identity, view))
+        if found is None and self.shelf:
+            return self.shelf.get((picture.identity, view), view.tokens)
         return None if isinstance(found, Prefix) else found
 
     def keep_features(self, picture: Picture, view: View, features: Floats) -> None:
         self._add((picture.identity, view), features, features.nbytes)
         self._trim()
+        if self.shelf:
+            self.shelf.put((picture.identity, view), features)
 
     def prefix(self, key: bytes) -> Prefix | None:
         found = self._use(key)

@@ -60,6 +60,13 @@ def load_for(request: Request, spec: ModelSpec, threads: int | None = None) -> "
     return load(spec, threads=threads)
 
 
+def remember_pictures(engine: "OnnxEngine") -> None:
+    """Keep its image features on disk from now on, inside the model's entry, so that they go when it does."""
+    from .shelf import Shelf
+
+    engine._parts.cache.shelf = Shelf(store.entry_of(engine._spec) / "pictures", engine.revision)
+
+
 def refuse_hopeless(grammar: Grammar | None) -> None:
     """Raise for a grammar that could never work, so that nobody waits for weights in vain."""
     if grammar is not None:

@@ -27,7 +27,8 @@ def last_log():
     return json.loads(llm("logs", "-n", "1", "--json")[0])[0]
 
 
-def test_a_picture_is_answered_and_logged(tiny, photo, engine):
+def test_a_picture_is_answered_and_logged(tiny, photo, engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLM_LFM_CACHE", str(tmp_path / "store"))  # One that has not seen the picture.
     out, err = llm("-m", tiny, "-a", photo, "What is this?", "-u", *SHORT)
     assert out == engine.generate(ask(picture(), "What is this?", **GREEDY)).text + "\n"
     assert "Token usage" in err
@@ -56,6 +57,22 @@ def test_a_conversation_continues_with_its_picture_and_a_new_system_prompt(tiny,
     assert last_log()["input_tokens"] == engine.count_tokens(Request([Message(*turn) for turn in turns]))
     photo.unlink()
     assert str(photo) in llm("-c", "Three", code=1)[1]
+
+
+def test_a_logged_command_does_not_encode_a_picture_twice(tiny, photo, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLM_LFM_CACHE", str(tmp_path / "store"))
+    arguments = ["-m", tiny, "-a", photo, "Hi", *SHORT]
+    expected, _ = llm(*arguments, "--no-log")
+    assert not list(tmp_path.glob("store/*/pictures/*"))
+
+    def encodes():
+        assert llm(*arguments)[0] == expected
+        return last_log()["response_json"]["timings"]["vision_seconds"] > 0
+
+    assert [encodes(), encodes()] == [True, False]
+    [kept] = tmp_path.glob("store/*/pictures/*")
+    kept.write_bytes(kept.read_bytes()[:-4] + b"torn")
+    assert encodes()
 
 
 def test_chat_keeps_its_history(tiny):

@@ -5,6 +5,7 @@ import pytest
 
 import llm_lfm
 from lfm_tasks import ContextOverflow, Message, Request, RequestError, Sampling
+from llm_lfm.engine.shelf import Shelf
 from support import ask, picture
 
 GREEDY = {"temperature": 0, "max_tokens": 8}
@@ -89,3 +90,12 @@ def test_many_requests_answer_as_single_ones_and_a_bad_one_fails_alone(uncached)
     results = uncached.generate_many(iter(requests))
     assert isinstance(results.pop(7), ContextOverflow)
     assert [result.text for result in results] == [uncached.generate(r).text for r in requests[:7] + requests[8:]]
+
+
+def test_features_on_disk_keep_to_their_budget(tmp_path):
+    shelf, features = Shelf(tmp_path / "pictures", "model", budget_bytes=10_000), np.ones((4, 250), np.float32)
+    for key in range(5):
+        shelf.put(key, features)
+    assert len(list(tmp_path.glob("pictures/*"))) == 2
+    assert sum(np.array_equal(shelf.get(key, 4), features) for key in range(5)) == 2
+    assert all(Shelf(tmp_path / "pictures", "another").get(key, 4) is None for key in range(5))
