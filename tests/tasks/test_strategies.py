@@ -1,3 +1,4 @@
+import dataclasses
 import decimal
 import json
 import random
@@ -136,6 +137,17 @@ def test_a_labels_prior_is_removed_unless_the_text_settles_the_answer(engine):
     chances = classify(engine, blank, labels=[f"thing {letter}" for letter in "bcdefghjkl"]).probabilities
     assert list(chances.values()) == pytest.approx([0.1] * 10)
     assert classify(engine, blank, labels=["a", "a far less likely answer"]).probabilities["a"] > 0.99
+
+
+def test_any_engine_that_scores_can_classify(engine):
+    @dataclasses.dataclass
+    class Own:
+        supports: object
+        generate: object
+        score: object
+
+    own, labels = Own(engine.supports, engine.generate, engine.score), ["cat", "dog", "red"]
+    assert classify(own, noise(), labels=labels).probabilities == classify(engine, noise(), labels=labels).probabilities
 
 
 def test_a_thousand_labels_and_labels_that_begin_alike(engine):

@@ -72,7 +72,10 @@ def _prior(engine: Scorer, request: Request, labels: Sequence[str]) -> list[floa
     )
     key = (blanked, tuple(labels))
     with _priors_lock:  # Held while scoring, so that a batch of pictures computes each prior once.
-        kept = _priors.setdefault(engine, OrderedDict())
+        try:
+            kept = _priors.setdefault(engine, OrderedDict())
+        except TypeError:  # Someone's own engine may be unhashable, as a dataclass is.
+            kept = OrderedDict()
         if key not in kept:
             kept[key] = _log_shares(engine, Request(blanked, detail="low"), labels)[0]
         kept.move_to_end(key)
