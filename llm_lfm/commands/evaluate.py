@@ -68,7 +68,7 @@ def evaluate(
         click.echo(f"Running {trial.title} on {len(cases[:limit])} pictures", err=True)
         results[trial] = trial.run(task, cases[:limit], dict(renames))
     _print({trial.title: result for trial, result in results.items()})
-    for trial in tuning.winners(results) if tune else ():
+    for trial in tuning.winners(results):
         if save:
             tuning.save(trial, task)
         click.echo(f"\nBest: {trial.title}. " + (f"Saved in {roster.roster_path()}." if save else "--save keeps it."))

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
 
 from lfm_tasks import Grammar, Request, RequestError, Result, Stream, UnsupportedGrammar
-from lfm_tasks.background import Abandoned, map_in_threads
+from lfm_tasks.background import results_or_errors
 from lfm_tasks.engine import Traits
 from lfm_tasks.errors import TaskError, warn
 from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS, check_count
@@ -54,16 +54,7 @@ class OnnxEngine:
 
     def generate_many(self, requests: Iterable[Request], /) -> list[Result | TaskError]:
         """Answer in batches, reading only a little ahead. A request that fails gives its error in its place."""
-
-        def attempt(request: Request) -> Result | TaskError:
-            try:
-                return self.generate(request)
-            except Abandoned:
-                raise
-            except TaskError as error:
-                return error.detached()
-
-        return list(map_in_threads(attempt, requests, self.traits.concurrency))
+        return results_or_errors(self.generate, requests, self.traits.concurrency)
 
     def stream(self, request: Request, /) -> Stream:
         """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""

@@ -59,6 +59,20 @@ def map_in_threads(work: Callable[[S], T], items: Iterable[S], workers: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
+def results_or_errors(work: Callable[[S], T], items: Iterable[S], workers: int) -> list[T | TaskError]:
+    """Like `map_in_threads`, but an item that fails gives its error in its place."""
+
+    def attempt(item: S) -> T | TaskError:
+        try:
+            return work(item)
+        except Abandoned:
+            raise
+        except TaskError as error:
+            return error.detached()
+
+    return list(map_in_threads(attempt, items, workers))
+
+
 async def in_thread(make: Callable[[], Generator[T, None, Any]]) -> AsyncGenerator[T, None]:
     """Iterate on a thread of its own. Closing or cancelling the iteration stops that thread at its next step."""
     import asyncio

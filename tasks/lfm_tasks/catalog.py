@@ -16,7 +16,7 @@ import pydantic
 from .errors import RequestError, TaskError, first_line
 from .options import list_from_text, refuse_unknown
 from .presets import PRESETS
-from .task import JsonTask, Task
+from .task import JsonTask, Task, is_task
 from .text_files import read_text
 
 ENTRY_POINT_GROUP = "llm_lfm.tasks"
@@ -61,7 +61,7 @@ def build(name: str, maker: Any, given: Mapping[str, Any]) -> Task[Any]:
         return JsonTask(inspect.cleandoc(maker.__doc__ or ""), maker)
     values = {key: _converted(known[key], text) for key, text in given.items()}
     task: Task[Any] = _guarded(name, lambda: maker(**values)) if callable(maker) else maker
-    if not isinstance(getattr(task, "prompt", None), str) or not hasattr(task, "schema") or not hasattr(task, "parse"):
+    if not is_task(task):
         raise RequestError(f"{name} is not a task: it needs a prompt (a string), a schema and a parse method.")
     return task
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from .answer import answer
-from .background import Abandoned, map_in_threads
+from .background import results_or_errors
 from .engine import Engine, traits_of
 from .errors import ParseError, RequestError, TaskError, first_line
 from .image import Image, open_all
 from .messages import Message
 from .request import Request, build_request
 from .result import Result
-from .task import FieldEnd, Task
+from .task import FieldEnd, Task, is_task
 
 T = TypeVar("T")
 
@@ -40,22 +40,13 @@ def run_many(task: Task[T], engine: Engine, inputs: Iterable[Any], **options: An
         raise RequestError("run_many takes a list of pictures. Use run for one.")
     plain = {name: value for name, value in options.items() if name not in ("strict", "system")}
     task_request(fitted(task, engine), engine, [Message("user", [])], plain)  # A mistake here would fail every row.
-
-    def attempt(pictures: Any) -> Outcome[T] | TaskError:
-        try:
-            return run(task, engine, pictures, **options)
-        except Abandoned:
-            raise
-        except TaskError as error:
-            return error.detached()
-
-    return list(map_in_threads(attempt, inputs, traits_of(engine).concurrency))
+    return results_or_errors(lambda one: run(task, engine, one, **options), inputs, traits_of(engine).concurrency)
 
 
 def fitted(task: Task[T], engine: Engine) -> Task[T]:
     if isinstance(task, type):
         raise RequestError(f"{task.__name__} is a class. Pass an instance: {task.__name__}().")
-    if not isinstance(getattr(task, "prompt", None), str) or not hasattr(task, "schema") or not hasattr(task, "parse"):
+    if not is_task(task):
         raise RequestError(f"A task has a prompt (a string), a schema and a parse method; got {type(task).__name__}.")
     return task.for_engine(engine) if hasattr(task, "for_engine") else task
 

@@ -24,6 +24,10 @@ class Task(Protocol[T_co]):
         """Validate the model's text and return its value, or raise `ParseError`."""
 
 
+def is_task(task: object) -> bool:
+    return isinstance(getattr(task, "prompt", None), str) and hasattr(task, "schema") and hasattr(task, "parse")
+
+
 @dataclass(frozen=True, slots=True)
 class FieldEnd:
     """A text field as it was written, and whether its `maxLength` ended it or the model did."""

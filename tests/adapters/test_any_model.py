@@ -24,7 +24,9 @@ from lfm_tasks import (
     classify,
     run,
 )
-from llm_lfm import LLMEngine
+from lfm_tasks.answer.labels import blank_picture
+from lfm_tasks.presets import Classify
+from llm_lfm import LLMEngine, OnnxEngine
 from support import noise
 from support.cli import llm
 from support.hub import Quiet, serving
@@ -158,6 +160,20 @@ def test_our_own_models_answer_alike_through_both_bridges(tiny, engine):
     expected = classify(engine, noise(), labels=labels).probabilities
     for bridge in (LLMEngine(tiny), LangChainEngine(ChatLFM(model=tiny))):
         assert classify(bridge, noise(), labels=labels).probabilities == expected
+
+
+def test_a_runnable_scores_the_blank_picture_once(tiny, monkeypatch):
+    scored, score = [], OnnxEngine.score
+
+    def noting(self, request, candidates):
+        scored.extend(request.images)
+        return score(self, request, candidates)
+
+    monkeypatch.setattr(OnnxEngine, "score", noting)
+    runnable = task_runnable(Classify(["one label", "another label"]), ChatLFM(model=tiny))
+    for seed in range(3):
+        runnable.invoke(noise(seed=seed))
+    assert scored.count(blank_picture()) == 2  # Once for each wording.
 
 
 def test_a_task_is_a_runnable(tiny, engine, tmp_path):

@@ -146,7 +146,7 @@ def test_any_engine_that_scores_can_classify(engine):
         generate: object
         score: object
 
-    own, labels = Own(engine.supports, engine.generate, engine.score), ["cat", "dog", "red"]
+    own, labels = Own(engine.supports, engine.generate, lambda *given: engine.score(*given)), ["cat", "dog", "red"]
     assert classify(own, noise(), labels=labels).probabilities == classify(engine, noise(), labels=labels).probabilities
 
 

@@ -14,7 +14,7 @@ from ..grammar import Choice, JsonSchema
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
 from ..schema.reduce import shapes_of
-from ..schema.shapes import Object, Slot, Values, closed_values
+from ..schema.shapes import Object, Slot, Values, closed_values, shapes_besides_null
 from ..schema.validation import validator_for
 from .questions import ABSENT, UNASKED, Field, Finding, Interview
 from .single_pass import ask_until_valid
@@ -45,12 +45,11 @@ def ask_by_fields(engine: Engine, request: Request, *, strict: bool) -> Result |
         return None
     try:
         findings = _findings(engine, interview, root)
-        value = _assembled(root, findings)
         if any(finding.value is UNASKED for finding in findings.values()):
             assert isinstance(grammar, JsonSchema)
             result = _completed(engine, request, grammar, findings, strict)
         else:
-            result = _written(engine, request, value)
+            result = _written(engine, request, _assembled(root, findings))
     except Truncated:
         if request.on_length == "error":
             raise
@@ -75,7 +74,7 @@ def _root(grammar: JsonSchema | Choice) -> Slot:
 
 def _record(slot: Slot) -> Object | None:
     """The slot's shape, if that is one object with named fields, perhaps beside null."""
-    shapes = [shape for shape in slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+    shapes = shapes_besides_null(slot)
     if len(shapes) == 1 and isinstance(shape := shapes[0], Object) and shape.properties:
         return None if shape.other or shape.patterns else shape
     return None

@@ -71,9 +71,10 @@ def _prior(engine: Scorer, request: Request, labels: Sequence[str]) -> list[floa
         for turn in request.messages
     )
     key = (blanked, tuple(labels))
+    model = getattr(engine.score, "__self__", engine)  # Bridges come and go, and borrow their model's method.
     with _priors_lock:  # Held while scoring, so that a batch of pictures computes each prior once.
         try:
-            kept = _priors.setdefault(engine, OrderedDict())
+            kept = _priors.setdefault(model, OrderedDict())
         except TypeError:  # Someone's own engine may be unhashable, as a dataclass is.
             kept = OrderedDict()
         if key not in kept:

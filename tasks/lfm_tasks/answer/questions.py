@@ -12,7 +12,7 @@ from ..errors import Truncated
 from ..grammar import Choice, Regex
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
-from ..schema.shapes import Array, Scalar, Shape, Slot, Values, closed_values
+from ..schema.shapes import Array, Scalar, Shape, Slot, Values, closed_values, shapes_besides_null
 from . import labels, readings
 from .single_pass import ask_until_valid
 from .wording import in_words, label, listing, note, with_words
@@ -28,7 +28,7 @@ PROSE = re.compile(
     r"\b(descri|caption|summar|explan|explain|reason|why|transcri|sentence|paragraph|story|alt\b)|^text$"
 )
 LONG_PROSE = re.compile(r"\b(transcri|paragraph|story|detail|long|full|sentences)|^text\b")
-AUXILIARY = re.compile(r"(is|are|has|have|was|were|can|does|do|should|will) ")
+AUXILIARY = re.compile(r"(is|are|was|were|can|does|do|should|will) ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class Field:
 
     @property
     def shapes(self) -> list[Shape]:
-        shapes = [shape for shape in self.slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+        shapes = shapes_besides_null(self.slot)
         numbers: list[Shape] = [shape for shape in shapes if isinstance(shape, Scalar) and shape.kind != "string"]
         # "A number, or a string" is how pydantic spells a Decimal.
         return numbers[-1:] if numbers and all(isinstance(shape, Scalar) for shape in shapes) else shapes

@@ -1,6 +1,7 @@
 """Labelled pictures, and whether an answer matches its label."""
 
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -40,7 +41,7 @@ def read_cases(path: Path) -> list[Case]:
             raise RequestError(f"Line {number} of {path} is not JSON ({cause}). Write one object per line.") from None
         if not isinstance(row, dict) or not isinstance(name := row.pop("file", None), str):
             raise RequestError(f'Line {number} of {path} should look like {{"file": "a.jpg", "label": "cat"}}.')
-        found = next((p for p in (path.parent / name, path.parent / name.replace("\\", "/")) if _is_file(p)), None)
+        found = next(filter(os.path.isfile, (path.parent / name, path.parent / name.replace("\\", "/"))), None)
         if found is None:
             raise RequestError(f"Line {number} of {path} names {name}, which is not in {path.parent.absolute()}.")
         cases.append(Case(found, row))
@@ -100,10 +101,3 @@ def _bare(text: str) -> str:
 
 def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False

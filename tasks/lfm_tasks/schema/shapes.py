@@ -89,6 +89,10 @@ def reachable(root: Slot) -> Iterator[Slot]:
             waiting.extend(fresh)
 
 
+def shapes_besides_null(slot: Slot) -> list[Shape]:
+    return [shape for shape in slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+
+
 def closed_values(slot: Slot, most: int = 0) -> list[Any] | None:
     """Every value that the slot takes, if they are listed. Integer ranges count up to a length of `most`."""
     values: list[Any] = []
