@@ -4,13 +4,16 @@ import io
 import os
 import platform
 import re
+import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from llm_lfm.engine import drawings, store
+from llm_lfm import roster
+from llm_lfm.engine import drawings, hub, store
 from llm_lfm.engine.cores import usable_cores
 from support import random_models
 
@@ -25,16 +28,36 @@ def machine() -> str:
 
 
 def random_450m() -> Path:
-    """LFM2.5-VL-450M's shapes with random weights, written once."""
-    folder = store.root() / "benchmark" / "lfm-450m-random"
+    return _random_lfm("lfm-450m-random", random_models.LFM_450M)
+
+
+def random_1_6b() -> Path:
+    wider = {"width": 2048, "inner": 8192, "heads": 32}
+    tower = {"vision_width": 1152, "vision_inner": 4304, "vision_layers": 27, "vision_heads": 16}
+    return _random_lfm("lfm-1.6b-random", replace(random_models.LFM_450M, **wider, **tower))
+
+
+def _random_lfm(name: str, sizes: random_models.Sizes) -> Path:
+    """A published model's shapes with random weights, written once."""
+    folder = store.root() / "benchmark" / name
     if not (folder / "model.safetensors").exists():
-        random_models.write_lfm(folder, random_models.LFM_450M)
+        random_models.write_lfm(folder, sizes)
+    return folder
+
+
+def smolvlm_with_five_views() -> Path:
+    """Real weights. As published, every engine would enlarge a photo to 17 views; llama.cpp cannot do just 1."""
+    folder = store.root() / "benchmark" / "smolvlm-five-views"
+    if not folder.exists():
+        shutil.copytree(hub.download(roster.BUILT_IN["smolvlm"]), folder)
+        settings = {"size": {"longest_edge": 1024}}
+        random_models.edit_json(folder / "preprocessor_config.json", lambda content: content.update(settings))
     return folder
 
 
 def photo(width: int, height: int, number: int = 0) -> bytes:
     """A JPEG file. Each number gives other pixels, so that no cache can answer for it."""
-    picture = drawings.busy_scene().rotate(number * 5 + 1).resize((width, height))
+    picture = drawings.busy_scene().rotate(number * 1.7 + 1).resize((width, height))
     picture.save(file := io.BytesIO(), "JPEG", quality=90)
     return file.getvalue()
 

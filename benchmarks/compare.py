@@ -1,98 +1,189 @@
-"""Us and a native llama.cpp in turns, on the 450M's shapes: the same weights, pictures, token counts and threads.
+"""Us and our peers in turns: the same weights, pictures, token counts and threads. Writes a table and a chart.
 
 python benchmarks/compare.py --source llama.cpp --binaries llama.cpp/build/bin --python .venv-parity/bin/python
 """
 
 import argparse
 import itertools
+import json
 import statistics
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import bench
+import ceilings
+import chart
 import contenders
+import llama_cpp
+from contenders import Contender, Question, Reply
 
 from lfm_tasks import JsonSchema, TaskWarning
 from lfm_tasks.answer.wording import describe
 from lfm_tasks.presets import ImageAnalysis
 from lfm_tasks.schema.reduce import shapes_of
+from llm_lfm.engine import store
 from llm_lfm.engine.cores import usable_cores
 
-ANSWER_TOKENS = 64
+OURS = "llm-lfm int8"
 TASK = ImageAnalysis()
 JSON_PROMPT = f"{TASK.prompt}\n{describe(shapes_of(JsonSchema(TASK.schema)))}"
-
-Work = Callable[[contenders.Ours | contenders.LlamaServer], tuple[float, contenders.Reply]]
+STORY = (
+    "A lighthouse keeper lives alone on a rocky island. One winter night a storm breaks the lamp, a fishing boat is "
+    "still at sea, and the only help is a girl who was washed ashore that morning. Write this story in full detail."
+)
+SAMPLED = {"temperature": 1.0, "min_p": 0.15, "seed": 0}  # A greedy model with random weights only repeats itself.
 _numbers = itertools.count()
 
 
-def timed(size: tuple[int, int], prompt: str, tokens: int, schema: dict | None = None, count: int = 1) -> Work:
-    """Seconds per picture, on new pictures that every contender then gets."""
-    pictures = [bench.photo(*size, next(_numbers)) for _ in range(count)]
-
-    def work(contender):
-        with ThreadPoolExecutor(contenders.SLOTS) as pool:
-            started = time.perf_counter()
-            replies = list(pool.map(lambda picture: contender.ask(picture, prompt, tokens, schema), pictures))
-            return (time.perf_counter() - started) / count, replies[0]
-
-    return work
+@dataclass(frozen=True)
+class Work:
+    title: str
+    size: tuple[int, int] | None
+    prompt: str
+    tokens: int
+    schema: dict | None = None
+    count: int = 1
+    is_long: bool = False  # So it is run once.
 
 
-def decoding(contender):
-    reply = contender.ask(None, "Tell me a long story. " * 20, 2 * ANSWER_TOKENS)
-    return reply.decode_seconds / (reply.new_tokens - 1), reply
+@dataclass(frozen=True)
+class Model:
+    title: str
+    folder: Callable[[], Path]
+    sampling: dict
+    works: tuple[str, ...]
+    detail: str = "auto"
+
+
+WORKS = {
+    "first": Work("First token, 512 px photo", (512, 512), "What is this?", 1),
+    "large": Work("First token, 12 MP JPEG", (4032, 3024), "What is this?", 1, is_long=True),
+    "text": Work("Free text, per token", None, STORY, 128),
+    "json": Work("One photo to JSON", (512, 512), JSON_PROMPT, 64, TASK.schema),
+    "folder": Work("64 photos to JSON, per photo", (512, 512), JSON_PROMPT, 64, TASK.schema, 64, is_long=True),
+}
+SHORT = ("first", "text", "json")
+MODELS = {
+    "450m": Model("LFM2.5-VL-450M's shapes", bench.random_450m, SAMPLED, tuple(WORKS)),
+    "1.6b": Model("LFM2.5-VL-1.6B's shapes", bench.random_1_6b, SAMPLED, SHORT),
+    "smolvlm": Model(
+        "SmolVLM-256M, real weights, five views", bench.smolvlm_with_five_views, {"temperature": 0}, SHORT, "high"
+    ),
+}
+
+
+def one_round(work: Work, model: Model, engines: dict[str, Contender]) -> dict[str, tuple[float, list[Reply]]]:
+    """New pictures, which every engine then gets. We go first, and the others write as many tokens as we did."""
+    pictures = [work.size and bench.photo(*work.size, next(_numbers)) for _ in range(work.count)]
+    questions = [
+        Question(picture, work.prompt, work.tokens, work.schema, model.sampling, model.detail) for picture in pictures
+    ]
+    found = {}
+    for name, engine in engines.items():
+        time.sleep(0.5)  # Until the last one's threads have stopped spinning.
+        started = time.perf_counter()
+        if replies := engine.ask(questions):
+            seconds = (time.perf_counter() - started) / len(replies)
+            found[name] = (seconds if work.size else replies[0].decode_seconds / (replies[0].new_tokens - 1), replies)
+        if name == OURS:
+            questions = [replace(q, tokens=max(1, r.new_tokens)) for q, r in zip(questions, replies, strict=True)]
+    return found
+
+
+def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack) -> dict[str, Contender]:
+    threads, python = usable_cores(), arguments.python
+    engines: dict[str, Contender] = {
+        f"llm-lfm {p}": contenders.Ours(folder, threads, p) for p in ("int8", *arguments.also)
+    }
+    for kind in ("Q8_0", "Q4_0"):
+        files = llama_cpp.gguf_files(folder, arguments.source, arguments.binaries, python, kind)
+        engines[f"llama.cpp {kind}"] = stack.enter_context(llama_cpp.llama_server(arguments.binaries, files, threads))
+    peers = [("transformers", folder)] if "transformers" in arguments.peers else []
+    if "genai" in arguments.peers:
+        peers += [("genai", export) for p in ("int8", "int4") if (export := contenders.genai_export(folder, python, p))]
+    for kind, files in peers:
+        worker = stack.enter_context(contenders.worker(python, kind, files, threads))
+        engines[worker.name] = worker
+    return engines
+
+
+def compare(model: Model, arguments: argparse.Namespace, say: Callable[[str], None]) -> dict[str, dict[str, float]]:
+    folder, table, shares = model.folder(), {}, []
+    with ExitStack() as stack:
+        engines = start_engines(folder, arguments, stack)
+        ours = engines[OURS].engine
+        one_round(replace(WORKS["first"], size=(256, 256), tokens=4), model, engines)  # Warms them up.
+        say(f"\n### {model.title}\n")
+        say(f"| Work | {' | '.join(engines)} | Mean tokens in, out |\n{'|---' * (len(engines) + 2)}|")
+        for key in arguments.works or model.works:
+            work = WORKS[key]
+            rounds = [one_round(work, model, engines) for _ in range(1 if work.is_long else arguments.rounds)]
+            row = table[work.title] = {name: statistics.median(r[name][0] for r in rounds) for name in rounds[0]}
+            replies = {name: [reply for r in rounds for reply in r[name][1]] for name in row}
+            say(f"| {work.title} | {' | '.join(_cell(name, row) for name in engines)} | {_counts(replies)} |")
+            if key == "first":
+                views = 5 if model.detail == "high" else 1
+                rate = ceilings.first_token_operations(folder, views, replies[OURS][0].prompt_tokens) / row[OURS]
+                shares.append(f"the first token runs at {rate / arguments.peak:.0%} of the GEMM peak")
+            elif key == "text":
+                rate = ceilings.step_bytes(store.entry_of(ours._spec)) / row[OURS]
+                shares.append(f"decoding reads weights at {rate / arguments.bandwidth:.0%} of the bandwidth")
+    drift = ours._manifest.drift["decoder"]["kl"]
+    say(f"\nAt int8 the decoder's KL from fp32 on the converter's probe is {drift:.2g}; {'; '.join(shares)}.")
+    return table
+
+
+def _cell(name: str, row: dict[str, float]) -> str:
+    if name not in row:
+        return "-"
+    shown = f"{row[name]:.2f} s" if row[name] > 0.5 else f"{1000 * row[name]:.1f} ms"
+    return shown if name == OURS else f"{shown} ({row[name] / row[OURS]:.2f}x)"
+
+
+def _counts(replies: dict[str, list[Reply]]) -> str:
+    """Ours, and those of any engine that differs."""
+    means = {
+        name: ", ".join(
+            f"{statistics.mean(getattr(r, key) for r in own):.0f}" for key in ("prompt_tokens", "new_tokens")
+        )
+        for name, own in replies.items()
+    }
+    forced = sum(r.forced_tokens for r in replies[OURS]) / max(1, sum(r.new_tokens for r in replies[OURS]))
+    others = [f"{name}: {counts}" for name, counts in means.items() if counts != means[OURS]]
+    return "; ".join([means[OURS] + (f" ({forced:.0%} forced)" if forced else ""), *others])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", type=Path, required=True, help="llama.cpp's source tree, for its converter")
     parser.add_argument("--binaries", type=Path, required=True, help="the folder of llama-server and llama-quantize")
-    parser.add_argument("--python", required=True, help="a Python that has torch and transformers, for the converter")
+    parser.add_argument("--python", required=True, help="a Python that has the parity extra")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--works", nargs="+", choices=WORKS, help="default: all for the 450M, else the short ones")
+    parser.add_argument("--peers", nargs="*", choices=("transformers", "genai"), default=("transformers", "genai"))
+    parser.add_argument("--also", nargs="+", default=(), metavar="PRECISION", help="ours to run beside int8")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--folder", type=int, default=64, help="pictures in the folder case")
+    parser.add_argument("--out", type=Path, default=Path("comparison"), help="gets the endings .md, .json and .svg")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", TaskWarning)
-    model, threads, small = bench.random_450m(), usable_cores(), (512, 512)
-    rows: dict[str, tuple[Callable[[], Work], int]] = {
-        "First token, 512 px photo": (lambda: timed(small, "What is this?", 1), arguments.rounds),
-        "First token, 12 MP JPEG": (lambda: timed((4032, 3024), "What is this?", 1), 1),
-        "Free text, per token": (lambda: decoding, arguments.rounds),
-        "One photo to 64 tokens of JSON": (
-            lambda: timed(small, JSON_PROMPT, ANSWER_TOKENS, TASK.schema),
-            arguments.rounds,
-        ),
-        f"{arguments.folder} photos to JSON, per photo": (
-            lambda: timed(small, JSON_PROMPT, ANSWER_TOKENS, TASK.schema, arguments.folder),
-            1,
-        ),
-    }
-    with ExitStack() as stack:
-        engines = {"llm-lfm int8": contenders.Ours(model, threads)}
-        for kind in ("Q8_0", "Q4_0"):
-            files = contenders.gguf_files(model, arguments.source, arguments.binaries, arguments.python, kind)
-            engines[f"llama.cpp {kind}"] = stack.enter_context(
-                contenders.llama_server(arguments.binaries, files, threads)
-            )
-        for engine in engines.values():
-            timed(small, JSON_PROMPT, 32, TASK.schema)(engine)  # Warms it up.
-        print(f"{bench.machine()}\n\n| Work | {' | '.join(engines)} | Tokens in, out |\n{'|---' * (len(engines) + 2)}|")
-        for title, (make, rounds) in rows.items():
-            works = [make() for _ in range(rounds)]
-            runs = list(zip(*([work(engine) for engine in engines.values()] for work in works), strict=True))
-            ours, *others = (statistics.median(seconds for seconds, _ in own) for own in runs)
-            cells = [
-                f"{ours * 1000:,.1f} ms",
-                *(f"{seconds * 1000:,.1f} ms ({seconds / ours:.2f}x)" for seconds in others),
-            ]
-            replies = [own[0][1] for own in runs]
-            counts = "; ".join(dict.fromkeys(f"{reply.prompt_tokens}, {reply.new_tokens}" for reply in replies))
-            forced = f" ({replies[0].forced_tokens} of ours forced)" if replies[0].forced_tokens else ""
-            print(f"| {title} | {' | '.join(cells)} | {counts}{forced} |", flush=True)
+    arguments.peak = ceilings.int8_operations_per_second(usable_cores())
+    arguments.bandwidth = ceilings.bytes_per_second(usable_cores())
+
+    with arguments.out.with_suffix(".md").open("w", encoding="utf-8") as page:
+
+        def say(text: str) -> None:
+            print(text, flush=True)
+            print(text, file=page, flush=True)
+
+        say(bench.machine())
+        say(f"int8 GEMM peak {arguments.peak / 1e9:.0f} GOPS, memory bandwidth {arguments.bandwidth / 1e9:.0f} GB/s")
+        results = {MODELS[name].title: compare(MODELS[name], arguments, say) for name in arguments.models}
+    arguments.out.with_suffix(".json").write_text(json.dumps(results, indent=1))
+    chart.draw(results, arguments.out.with_suffix(".svg"))
 
 
 if __name__ == "__main__":

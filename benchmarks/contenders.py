@@ -1,37 +1,29 @@
-"""The engines that `compare.py` sets side by side, behind one call."""
+"""The engines that `compare.py` sets side by side, behind one call. llama.cpp has a file of its own."""
 
 import base64
 import json
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Protocol
 
 import llm_lfm
 from lfm_tasks import Image, Message
 from lfm_tasks.request import build_request
 from llm_lfm.engine import store
 
-SLOTS = 16
-SLOT_TOKENS = 2304
-# Sampled, since a greedy model with random weights only repeats itself.
-SAMPLING = {"temperature": 1.0, "min_p": 0.15, "seed": 0}
 
-# llama.cpp's converter knows tokenizers by a hash, and the stand-in has LFM's structure but not its words.
-CONVERT = """
-import runpy, sys
-source, stand_in, *sys.argv[1:] = sys.argv[1:]
-sys.path[:0] = [source, source + "/gguf-py"]
-if stand_in == "True":
-    from conversion.base import TextModel
-    TextModel.get_vocab_base_pre = lambda self, tokenizer: "lfm2"
-runpy.run_path(source + "/convert_hf_to_gguf.py", run_name="__main__")
-"""
+@dataclass(frozen=True)
+class Question:
+    picture: bytes | None
+    prompt: str
+    tokens: int
+    schema: dict | None
+    sampling: dict
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -42,83 +34,60 @@ class Reply:
     forced_tokens: int = 0
 
 
+class Contender(Protocol):
+    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+        """Answer them all, as many at once as suits it. It may answer only the first few, or none if it cannot."""
+
+
 class Ours:
-    def __init__(self, model: Path, threads: int) -> None:
-        self._engine = llm_lfm.load(model, threads=threads, cache_mib=0)
+    def __init__(self, model: Path, threads: int, precision: str) -> None:
+        self.engine = llm_lfm.load(model, precision=precision, threads=threads, cache_mib=0)
 
-    def ask(self, picture: bytes | None, prompt: str, tokens: int, schema: dict | None = None) -> Reply:
-        message = Message("user", [*([Image.open(picture)] if picture else []), prompt])
-        options = SAMPLING | {"max_tokens": tokens, "on_length": "close", "repetition_penalty": 1}
-        usage = self._engine.generate(build_request([message], schema, **options)).usage
-        assert usage.cached_tokens == 0
-        return Reply(usage.prompt_tokens, usage.completion_tokens, usage.decode_seconds, usage.forced_tokens)
+    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+        usages = [result.usage for result in self.engine.generate_many(map(_request, questions))]
+        assert not any(usage.cached_tokens for usage in usages)
+        return [Reply(u.prompt_tokens, u.completion_tokens, u.decode_seconds, u.forced_tokens) for u in usages]
 
 
-class LlamaServer:
-    def __init__(self, port: int) -> None:
-        self._url = f"http://127.0.0.1:{port}"
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def is_ready(self) -> bool:
-        try:
-            return self._opener.open(f"{self._url}/health", timeout=5).status == 200
-        except OSError:
-            return False
-
-    def ask(self, picture: bytes | None, prompt: str, tokens: int, schema: dict | None = None) -> Reply:
-        url = picture and f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"
-        content = [
-            *([{"type": "image_url", "image_url": {"url": url}}] if url else []),
-            {"type": "text", "text": prompt},
-        ]
-        body = SAMPLING | {
-            "messages": [{"role": "user", "content": content}],
-            "max_tokens": tokens,
-            "cache_prompt": False,
-        }
-        body |= {"json_schema": schema} if schema else {}
-        request = urllib.request.Request(f"{self._url}/v1/chat/completions", json.dumps(body).encode())
-        timings = json.load(self._opener.open(request, timeout=3600))["timings"]
-        assert timings["cache_n"] == 0
-        return Reply(timings["prompt_n"], timings["predicted_n"], timings["predicted_ms"] / 1000)
+def _request(question: Question):
+    message = Message("user", [*([Image.open(question.picture)] if question.picture else []), question.prompt])
+    options = question.sampling | {"max_tokens": question.tokens, "on_length": "close", "repetition_penalty": 1}
+    return build_request([message], question.schema, detail=question.detail, **options)
 
 
-def gguf_files(model: Path, source: Path, binaries: Path, python: str, kind: str) -> tuple[Path, Path]:
-    """The decoder and the vision file. Q8_0 has Q8_0 vision and Q4_0 has f16, as they are published."""
-    folder = store.root() / "benchmark" / f"{model.name}-gguf"
-    folder.mkdir(parents=True, exist_ok=True)
-    stand_in = "lfm2" in (model / "config.json").read_text()
-    half, decoder = folder / "f16.gguf", folder / f"{kind}.gguf"
-    vision_type = "q8_0" if kind == "Q8_0" else "f16"
-    vision = folder / f"mmproj-{vision_type}.gguf"
-    convert = [python, "-c", CONVERT, source, str(stand_in), model, "--outfile"]
-    steps = {
-        half: [*convert, half, "--outtype", "f16"],
-        vision: [*convert, vision, "--outtype", vision_type, "--mmproj"],
-        decoder: [binaries / "llama-quantize", half, decoder, kind],
-    }
-    for target, command in steps.items():
-        if not target.exists() and (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-            target.unlink(missing_ok=True)
-            sys.exit(f"Could not make {target}:\n{done.stderr[-2000:]}")
-    return decoder, vision
+class Worker:
+    """A peer in another Python environment: see `worker.py`."""
+
+    def __init__(self, process: subprocess.Popen) -> None:
+        self._process = process
+        self.name = self._read()
+
+    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+        rows = [asdict(q) | {"picture": q.picture and base64.b64encode(q.picture).decode()} for q in questions]
+        print(json.dumps(rows), file=self._process.stdin, flush=True)
+        return [Reply(**reply) for reply in self._read()]
+
+    def _read(self):
+        return json.loads(self._process.stdout.readline() or sys.exit(f"{self._process.args} stopped."))
 
 
 @contextmanager
-def llama_server(binaries: Path, files: tuple[Path, Path], threads: int) -> Iterator[LlamaServer]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} -t {threads} -np {SLOTS} -c {SLOTS * SLOT_TOKENS}"
-    options += " --offline --no-ui --cache-ram 0 --ctx-checkpoints 0"
-    command = [binaries / "llama-server", "-m", files[0], "--mmproj", files[1], *options.split()]
-    log = files[0].with_suffix(".log")
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+def worker(python: str, kind: str, model: Path, threads: int) -> Iterator[Worker]:
+    command = [python, Path(__file__).with_name("worker.py"), kind, model, str(threads)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
-            server = LlamaServer(port)
-            while not server.is_ready():
-                if process.poll() is not None:
-                    sys.exit(f"llama-server stopped. See {log}")
-                time.sleep(0.2)
-            yield server
+            yield Worker(process)
         finally:
             process.terminate()
+
+
+def genai_export(model: Path, python: str, precision: str) -> Path | None:
+    """The decoder, from onnxruntime-genai's own builder. It exports no vision graph, and knows no SmolVLM."""
+    folder = store.root() / "benchmark" / f"{model.name}-genai-{precision}"
+    if not (folder / "genai_config.json").exists():
+        command = [python, "-m", "onnxruntime_genai.models.builder", "-i", model, "-o", folder, "-c", folder / "work"]
+        command += ["-p", precision, "-e", "cpu", "--extra_options", "exclude_embeds=false", "hf_token=false"]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            print(f"onnxruntime-genai cannot export {model.name}: {done.stderr.strip().splitlines()[-1]}\n")
+            return None
+    return folder

@@ -1,4 +1,4 @@
-"""How far int8 is from fp32: mean KL divergence over teacher-forced descriptions of pictures.
+"""How far a precision is from fp32: mean KL divergence over teacher-forced descriptions of pictures.
 
 python benchmarks/drift.py PICTURE... [--model smolvlm]
 """
@@ -24,7 +24,7 @@ def request_for(path: Path) -> Request:
     )
 
 
-def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str) -> np.ndarray:
+def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str, skim: bool) -> np.ndarray:
     """The distribution before each token of `answer`."""
     parts = engine._parts
     prompt, family = parts.language.prompts.build(request), parts.language.family
@@ -33,18 +33,18 @@ def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str)
     [view] = images.render(prompt.pictures[0], family.optics)
     embeddings[tokens == family.image_token_id] = parts.vision.encode(images.patches(view, family.optics))
     state = parts.decoder.new_state(len(tokens))
-    [reading] = parts.decoder.step([Feed(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)))])
+    [reading] = parts.decoder.step([Feed(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)), skim=skim)])
     state.release()
     return log_softmax(reading.logits)
 
 
-def measure(model: str, pictures: list[Path]) -> tuple[float, float, int]:
+def measure(model: str, precision: str, pictures: list[Path], skim: bool) -> tuple[float, float, int]:
     """Mean KL, the share of positions with the same top token, and the number of positions."""
-    exact, fast = (llm_lfm.load(model, precision=precision) for precision in ("fp32", "int8"))
+    exact, fast = (llm_lfm.load(model, precision=name) for name in ("fp32", precision))
     divergences, agreements = [], []
     for request in map(request_for, pictures):
         answer = exact.generate(request).text
-        theirs, ours = (log_probabilities(engine, request, answer) for engine in (exact, fast))
+        theirs, ours = (log_probabilities(engine, request, answer, skim) for engine in (exact, fast))
         divergences += (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
         agreements += (theirs.argmax(axis=1) == ours.argmax(axis=1)).tolist()
     return float(np.mean(divergences)), float(np.mean(agreements)), len(divergences)
@@ -54,6 +54,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pictures", nargs="+", type=Path)
     parser.add_argument("--model", default="smolvlm")
+    parser.add_argument("--precision", default="int8")
+    parser.add_argument("--skim", action="store_true", help="judge the quick head, unlikely tokens included")
     arguments = parser.parse_args()
-    divergence, agreement, count = measure(arguments.model, arguments.pictures)
+    divergence, agreement, count = measure(arguments.model, arguments.precision, arguments.pictures, arguments.skim)
     print(f"mean KL {divergence:.4f}, same top token {agreement:.1%}, over {count} tokens")

@@ -16,6 +16,7 @@ from lfm_tasks.engine import Traits
 from lfm_tasks.errors import TaskError, first_line
 from lfm_tasks.hosted import is_object_schema, native_schema, portable, their_name, was_cut
 
+from .batching import FullBatches
 from .chat_model import ChatLFM
 from .errors import translated
 from .translate import Access, Reader
@@ -80,6 +81,10 @@ class LangChainEngine:
         )
 
 
+class _LocalRunnable(FullBatches, RunnableLambda[Any, Any]):
+    pass
+
+
 def task_runnable(task: Task[T], model: BaseChatModel | None = None, **options: Any) -> Runnable[Any, T]:
     """A runnable from pictures to the task's value. It takes what `run` takes, or image blocks.
 
@@ -103,7 +108,8 @@ def task_runnable(task: Task[T], model: BaseChatModel | None = None, **options: 
         [value] = [value async for value in in_thread(lambda: (call(item) for item in [given]))]
         return value
 
-    return RunnableLambda(call, call_async, name=getattr(task, "name", type(task).__name__))
+    kind = _LocalRunnable if isinstance(chat, ChatLFM) else RunnableLambda
+    return kind(call, call_async, name=getattr(task, "name", type(task).__name__))
 
 
 def _message(message: Message) -> BaseMessage:

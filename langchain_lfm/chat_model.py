@@ -23,6 +23,7 @@ from lfm_tasks.request import build_request
 from llm_lfm import roster
 from llm_lfm.engine import loading
 
+from .batching import FullBatches
 from .errors import ModelTimeout, translated
 from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, traceable
 from .translate import Access, Reader, response_metadata, usage_metadata
@@ -38,7 +39,7 @@ else:
     _WithOptions = pydantic.create_model("_WithOptions", __base__=BaseChatModel, **pydantic_fields(from_text=False))
 
 
-class ChatLFM(_WithOptions):
+class ChatLFM(FullBatches, _WithOptions):
     """A local vision model. Every option in docs/options.md is a field too. Weights load on the first call."""
 
     model_config = pydantic.ConfigDict(extra="forbid")

@@ -10,6 +10,7 @@ from langchain_core.utils.function_calling import convert_to_json_schema
 
 from lfm_tasks import JsonSchema, JsonTask, ParseError, RequestError, Truncated
 
+from .batching import FullBatches
 from .errors import translated
 
 ANY_OBJECT = {"type": "object"}
@@ -29,7 +30,7 @@ class AnswerFormat:
         return self.grammar.text
 
 
-class StructuredOutput(Runnable[LanguageModelInput, Any]):
+class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
     def __init__(self, model: Runnable[LanguageModelInput, AIMessage], form: AnswerFormat, *, include_raw: bool):
         self._model = model
         self._form = form

@@ -45,6 +45,10 @@ class Cache:
             return self.shelf.get((picture.identity, view), view.tokens)
         return None if isinstance(found, Prefix) else found
 
+    def knows(self, picture: Picture) -> bool:
+        """A hint, which any thread may ask for."""
+        return (picture.identity, picture.views[0]) in self._entries
+
     def keep_features(self, picture: Picture, view: View, features: Floats) -> None:
         self._add((picture.identity, view), features, features.nbytes)
         self._trim()

@@ -1,7 +1,9 @@
 """The engine that users hold."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from lfm_tasks import Grammar, Request, RequestError, Result, Stream, UnsupportedGrammar
 from lfm_tasks.background import results_or_errors
@@ -14,9 +16,12 @@ from ..roster import ModelSpec
 from . import loop, scoring
 from .arrays import Floats
 from .parts import Parts
+from .prefill import Prefill
 from .prompt import Prompt
-from .scheduler import Job, Scheduler
+from .scheduler import Job, Scheduler, Ticket
 from .store import Manifest
+
+T = TypeVar("T")
 
 
 class OnnxEngine:
@@ -58,10 +63,12 @@ class OnnxEngine:
 
     def stream(self, request: Request, /) -> Stream:
         """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""
-        job, expected_tokens = self._generation(request)
+        prompt = self._prompt(request)
+        writer = loop.make_writer(self._parts.language, request, prompt, self.name)
 
         def steps() -> Generator[str, None, Result]:
-            return self._signed((yield from self._scheduler.follow(self._scheduler.submit(job, expected_tokens))))
+            ticket = self._submit(partial(loop.generate, writer=writer), prompt, loop.TYPICAL_ANSWER_TOKENS)
+            return self._signed((yield from self._scheduler.follow(ticket)))
 
         return Stream(steps())
 
@@ -69,8 +76,7 @@ class OnnxEngine:
         """The logits of the answer's first token, before any penalty, temperature or mask."""
         prompt = self._prompt(request)
         loop.require_room(self._parts.language, prompt, 0, self.name)
-        job = scoring.first_logits(self._parts, prompt)
-        return self._scheduler.wait(self._scheduler.submit(job, len(prompt.tokens)))
+        return self._scheduler.wait(self._submit(scoring.first_logits, prompt, 0))
 
     def score(self, request: Request, candidates: Sequence[str], /) -> Scores:
         """For each candidate, the log-probability that the answer is exactly that text, and then ends."""
@@ -83,8 +89,8 @@ class OnnxEngine:
         spelled = (text if text.startswith(lead) else lead + text for text in candidates)
         tokens = [[*language.tokenizer.encode(text), language.end_tokens[0]] for text in spelled]
         loop.require_room(language, prompt, max(map(len, tokens)), self.name)
-        job = scoring.score(self._parts, prompt, tokens)
-        return Scores(*self._scheduler.wait(self._scheduler.submit(job, len(prompt.tokens) + scoring.TREE_TOKENS)))
+        ticket = self._submit(partial(scoring.score, candidates=tokens), prompt, scoring.TREE_TOKENS)
+        return Scores(*self._scheduler.wait(ticket))
 
     def clear_cache(self) -> None:
         """Forget the pictures and prompts that were kept for reuse."""
@@ -106,10 +112,11 @@ class OnnxEngine:
             raise RequestError(f"An engine takes a Request, not {type(request).__name__}.")
         return self._parts.language.prompts.build(request)
 
-    def _generation(self, request: Request) -> tuple[Job[Result], int]:
-        prompt = self._prompt(request)
-        writer = loop.make_writer(self._parts.language, request, prompt, self.name)
-        return loop.generate(self._parts, prompt, writer), len(prompt.tokens) + loop.TYPICAL_ANSWER_TOKENS
+    def _submit(self, work: Callable[[Parts, Prefill], Job[T]], prompt: Prompt, further_tokens: int) -> Ticket[T]:
+        prefill = Prefill(self._parts, prompt)
+        return self._scheduler.submit(
+            work(self._parts, prefill), len(prompt.tokens) + further_tokens, prefill.get_ready
+        )
 
     def _signed(self, result: Result) -> Result:
         if result.closed:

@@ -1,5 +1,6 @@
 """Cut a picture into the views that its plan asks for."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -29,3 +30,21 @@ def patches(pixels: Pixels, optics: Optics) -> Floats:
     cut -= np.tile(np.array(optics.mean, np.float32) * 255, side * side)
     cut /= np.tile(np.array(optics.std, np.float32) * 255, side * side)
     return cut
+
+
+class Darkroom:
+    """Holds the views of one picture at a time. A waiting caller can render ahead while the model is busy."""
+
+    def __init__(self, optics: Optics) -> None:
+        self._optics = optics
+        self._lock = threading.Lock()
+        self._held: tuple[Picture | None, list[Pixels]] = (None, [])
+
+    def views(self, picture: Picture) -> list[Pixels]:
+        with self._lock:
+            if self._held[0] is not picture:
+                self._held = (picture, render(picture, self._optics))
+            return self._held[1]
+
+    def clear(self) -> None:
+        self._held = (None, [])

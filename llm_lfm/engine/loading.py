@@ -48,16 +48,21 @@ def load(
     ):
         if type(value) is not int or not low <= value <= high:
             raise ModelError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")
+    return _shared(spec, threads, cache_mib, needs_vision=True)
+
+
+def _shared(spec: ModelSpec, threads: int | None, cache_mib: int, *, needs_vision: bool) -> "OnnxEngine":
     key = (spec, threads, cache_mib, store.root())
     with _locks.setdefault(key, threading.Lock()):
         if key not in _engines:
-            _engines[key] = _start(spec, threads or usable_cores(), cache_mib * 2**20)
+            _engines[key] = _start(spec, threads or usable_cores(), cache_mib * 2**20, needs_vision)
         return _engines[key]
 
 
 def load_for(request: Request, spec: ModelSpec, threads: int | None = None) -> "OnnxEngine":
+    """Load only what this request needs. The rest follows when another needs it."""
     refuse_hopeless(request.grammar)
-    return load(spec, threads=threads)
+    return _shared(spec, threads, DEFAULT_CACHE_MIB, needs_vision=bool(request.images))
 
 
 def remember_pictures(engine: "OnnxEngine") -> None:
@@ -144,16 +149,23 @@ def _link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _start(spec: ModelSpec, threads: int, cache_bytes: int) -> "OnnxEngine":
-    from .cache import Cache
-    from .core import OnnxEngine
-    from .graphs import open_decoder, open_vision
-    from .language import Language
-    from .parts import Parts
-
+def _start(spec: ModelSpec, threads: int, cache_bytes: int, needs_vision: bool) -> "OnnxEngine":
     folder, manifest = prepare(spec)
+
+    from .graphs import LazyVision, open_decoder
+
+    # Graphs load outside the interpreter's lock, so they start first, and the imports go on meanwhile.
     with ThreadPoolExecutor(2) as pool:
         decoder = pool.submit(open_decoder, folder, manifest.graphs, threads)
-        vision = pool.submit(open_vision, folder, manifest.graphs, threads)
-        parts = Parts(Language(folder), vision.result(), decoder.result(), Cache(cache_bytes))
+        vision = LazyVision(folder, manifest.graphs, threads)
+        opening = pool.submit(vision.open) if needs_vision else None
+
+        from .cache import Cache
+        from .core import OnnxEngine
+        from .language import Language
+        from .parts import Parts
+
+        parts = Parts(Language(folder), vision, decoder.result(), Cache(cache_bytes))
+        if opening:
+            opening.result()
     return OnnxEngine(spec, parts, manifest)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from lfm_tasks import Request, Result, Sampling
 from lfm_tasks.errors import ContextOverflow, warn
 
-from .decoder.base import Feed
+from .drafting import Follower
 from .language import Language
 from .parts import Parts
-from .prefill import SHARED_STEP_TOKENS, Prefill
+from .prefill import Prefill
 from .prompt import Prompt
 from .sampling import Sampler
 from .scheduler import Job
@@ -19,22 +19,22 @@ DEFAULT_MAX_TOKENS = 1024
 TYPICAL_ANSWER_TOKENS = 128  # Room reserved up front; the buffers grow if an answer is longer.
 
 
-def generate(parts: Parts, prompt: Prompt, writer: Writer) -> Job[Result]:
+def generate(parts: Parts, prefill: Prefill, writer: Writer) -> Job[Result]:
+    prompt = prefill.prompt
     state = parts.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)
     try:
-        prefill = Prefill(parts, prompt, state)
-        logits = after_prompt = yield from prefill.run()
-        started, prompt_end, revisions = time.perf_counter(), state.mark(), 0
+        logits = yield from prefill.run(state)
+        started, revisions = time.perf_counter(), 0
+        text_tokens = prompt.tokens[prompt.tokens != parts.language.family.image_token_id].tolist()
+        follower = Follower(parts.decoder, state, text_tokens, logits, skim=writer.can_skim)
         while writer.finish is None:
             if revisions != writer.revisions:
-                state.rewind(prompt_end)
-                logits, revisions = after_prompt, writer.revisions
-            while fresh := writer.tokens[state.length - prompt_end.length :][: parts.decoder.chunk_tokens]:
-                feed = Feed(state, parts.decoder.embed(fresh), [len(fresh) - 1], alone=len(fresh) > SHARED_STEP_TOKENS)
-                logits = (yield feed).logits[0]
-            if text := writer.advance(logits):
+                follower.restart()
+                revisions = writer.revisions
+            if text := writer.advance((yield from follower.logits_after(writer.tokens))):
                 yield text
         if isinstance(writer, FreeText):
+            follower.settle()
             prefill.keep_answer(writer.tokens)
         elif writer.text:
             yield writer.text
@@ -44,6 +44,7 @@ def generate(parts: Parts, prompt: Prompt, writer: Writer) -> Job[Result]:
         prefill.usage,
         completion_tokens=len(writer.tokens),
         forced_tokens=writer.forced_tokens,
+        drafted_tokens=follower.drafted_tokens,
         decode_seconds=time.perf_counter() - started,
     )
     return Result(
@@ -57,7 +58,7 @@ def make_writer(language: Language, request: Request, prompt: Prompt, model: str
         warn(f"An engine answers in a single pass, so strategy {request.strategy} has no effect. Use lfm_tasks.run.")
     asked = request.sampling.max_tokens
     room = require_room(language, prompt, asked or 1, model)
-    sampler = Sampler(_settled(language, request), prompt.tokens.tolist())
+    sampler = Sampler(_settled(language, request), prompt.tokens)
     if request.grammar is None:
         lead = "" if request.raw else language.template.lead
         return FreeText(language, sampler, asked or min(room, DEFAULT_MAX_TOKENS), request.sampling.stop, lead)

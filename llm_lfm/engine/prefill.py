@@ -1,11 +1,13 @@
 """Bring a state to the end of a prompt, paying only for what no earlier request has seen."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
-from lfm_tasks import Usage
+from lfm_tasks import ImageError, Usage
 
 from . import images
 from .arrays import Floats
@@ -21,28 +23,35 @@ MAX_ATTENTION_CELLS = 2**21  # Queries times keys in one chunk: bounds the memor
 
 
 class Prefill:
-    def __init__(self, parts: Parts, prompt: Prompt, state: State) -> None:
+    def __init__(self, parts: Parts, prompt: Prompt) -> None:
         self._parts = parts
-        self._prompt = prompt
-        self._state = state
+        self.prompt = prompt
         self._prefix: Prefix | None = None
-        self._pixels: tuple[Picture | None, list[images.Pixels]] = (None, [])
+        self._darkroom = images.Darkroom(parts.language.family.optics)
         self._straddling: tuple[int, Floats | None] = (-1, None)
         self._vision_seconds = 0.0
         self.usage = Usage(prompt_tokens=len(prompt.tokens), image_tokens=prompt.image_tokens)
 
-    def run(self) -> Job[Floats]:
+    def get_ready(self) -> None:
+        """Decode the first new picture. Any thread may call this; a failure comes again in `run`."""
+        with suppress(ImageError):
+            if picture := next(filterfalse(self._parts.cache.knows, self.prompt.pictures), None):
+                self._darkroom.views(picture)
+
+    def run(self, state: State) -> Job[Floats]:
         """Returns the logits after the prompt. They may be shared: do not change them."""
-        started, length = time.perf_counter(), len(self._prompt.tokens)
+        self._state = state
+        started, length = time.perf_counter(), len(self.prompt.tokens)
         stops = self._stops()
-        keys = prefix_keys(self._prompt, [*stops, *self._turn_boundaries()])
+        keys = prefix_keys(self.prompt, [*stops, *self._turn_boundaries()])
         logits = self._restore(keys)
         cached = self._state.length
         for stop in stops:
             if stop > self._state.length:
                 logits = yield from self._feed_to(stop, read=stop == length)
                 self._keep(keys[stop], logits)
-        self._pixels, self._straddling = (None, []), (-1, None)
+        self._darkroom.clear()
+        self._straddling = (-1, None)
         seconds = time.perf_counter() - started - self._vision_seconds
         self.usage = replace(
             self.usage, cached_tokens=cached, vision_seconds=self._vision_seconds, prefill_seconds=seconds
@@ -52,20 +61,20 @@ class Prefill:
 
     def keep_answer(self, tokens: list[int]) -> None:
         """Save the state after these answer tokens, for the conversation's next turn."""
-        longer = replace(self._prompt, tokens=np.concatenate([self._prompt.tokens, np.array(tokens, np.int64)]))
+        longer = replace(self.prompt, tokens=np.concatenate([self.prompt.tokens, np.array(tokens, np.int64)]))
         if tokens and self._prefix and len(longer.tokens) == self._state.length:
             self._keep(prefix_keys(longer, [self._state.length])[self._state.length], None)
 
     def _stops(self) -> list[int]:
         """Where snapshots are taken. Convolution state cannot be cut back later, so they must be chosen now."""
-        tokens, pictures = self._prompt.tokens, self._prompt.pictures
+        tokens, pictures = self.prompt.tokens, self.prompt.pictures
         first_turn = int(np.argmax(tokens == self._parts.language.end_tokens[0]))
         is_preamble = MIN_PREAMBLE_TOKENS <= first_turn < len(tokens) - 2 * len(self._parts.language.opening_tokens) - 4
         return sorted({*([first_turn] if is_preamble else []), *(picture.end for picture in pictures), len(tokens)})
 
     def _turn_boundaries(self) -> list[int]:
         """Where earlier turns of this conversation may have left snapshots: before and after each answer."""
-        language, tokens = self._parts.language, self._prompt.tokens
+        language, tokens = self._parts.language, self.prompt.tokens
         opening = language.opening_tokens
         ends = np.flatnonzero(tokens == language.end_tokens[0]).tolist()
         lasts = np.flatnonzero(tokens == opening[-1]).tolist() if opening else []
@@ -77,7 +86,7 @@ class Prefill:
     def _restore(self, keys: dict[int, bytes]) -> Floats | None:
         for length in sorted(keys, reverse=True):
             found = self._parts.cache.prefix(keys[length])
-            if found and (length < len(self._prompt.tokens) or found.logits is not None):
+            if found and (length < len(self.prompt.tokens) or found.logits is not None):
                 for link in found.chain():
                     self._state.append(link.span)
                 self._prefix = found
@@ -105,8 +114,8 @@ class Prefill:
         return logits
 
     def _embed(self, start: int, stop: int) -> Job[Floats]:
-        embeddings = self._parts.decoder.embed(self._prompt.tokens[start:stop])
-        for picture in self._prompt.pictures:
+        embeddings = self._parts.decoder.embed(self.prompt.tokens[start:stop])
+        for picture in self.prompt.pictures:
             for index, (view, first) in enumerate(zip(picture.views, picture.starts, strict=True)):
                 low, high = max(start, first), min(stop, first + view.tokens)
                 if low < high:
@@ -122,9 +131,7 @@ class Prefill:
             features = parts.cache.features(picture, view)
         if features is None:
             started, optics = time.perf_counter(), parts.language.family.optics
-            if self._pixels[0] is not picture:
-                self._pixels = (picture, images.render(picture, optics))
-            features = parts.vision.encode(images.patches(self._pixels[1][index], optics))
+            features = parts.vision.encode(images.patches(self._darkroom.views(picture)[index], optics))
             parts.cache.keep_features(picture, view, features)
             self._vision_seconds += time.perf_counter() - started
         self._straddling = (picture.starts[index], features)

@@ -4,6 +4,7 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,7 @@ class Session:
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the next graph.
         options.add_session_config_entry("session.disable_prepacking", "0" if packed else "1")
+        options.add_session_config_entry("session.prepack.enable_parallel", "1" if threads > 2 else "0")
         try:
             self._session = onnxruntime.InferenceSession(
                 str(path), options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -89,12 +91,18 @@ class Session:
             binding.bind_ortvalue_input(source, value)
             binding.bind_ortvalue_output(target, value)
 
+        bound: dict[str, NDArray[Any]] = {}  # Bound by address, so an array that comes again needs no more work.
+
         def run(inputs: Mapping[str, NDArray[Any]], results: Sequence[NDArray[np.float32]]) -> None:
             try:
                 for name, array in inputs.items():
-                    binding.bind_cpu_input(name, array)
+                    if bound.get(name) is not array:
+                        binding.bind_input(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+                        bound[name] = array
                 for name, result in zip(outputs, results, strict=True):
-                    binding.bind_output(name, "cpu", 0, np.float32, result.shape, result.ctypes.data)
+                    if bound.get(name) is not result:
+                        binding.bind_output(name, "cpu", 0, np.float32, result.shape, result.ctypes.data)
+                        bound[name] = result
                 self._session.run_with_iobinding(binding)
             except Exception as error:
                 raise self._failure(error) from error
@@ -106,7 +114,7 @@ class Session:
             raise ModelError(
                 f"{self.path} gave {name} of shape {values.shape}, not {shape}. It does not fit its config."
             )
-        if not np.isfinite(values).all():
+        if values.size and not math.isfinite(float(values.max()) - float(values.min())):
             raise ModelError(f"{self.path} gave NaN or infinity in {name}. Fetch the model again, or try fp32.")
         return values.astype(np.float32, copy=False)
 

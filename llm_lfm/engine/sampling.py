@@ -1,33 +1,35 @@
 """Pick one token from logits."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
 from lfm_tasks import Sampling
 
-from .arrays import Floats
+from .arrays import Floats, Integers
 
 NEGLIGIBLE_LOG_RATIO = 25  # Tokens this far below the best have no chance worth computing.
 GREEDY_BELOW = 1e-4
+MILD_PENALTY = 1.2
 
 
 class Sampler:
-    def __init__(self, sampling: Sampling, prompt_tokens: Iterable[int]) -> None:
+    def __init__(self, sampling: Sampling, prompt_tokens: Integers | Sequence[int]) -> None:
         self._sampling = sampling
         self._penalty = sampling.repetition_penalty or 1.0
-        self._in_prompt = set(prompt_tokens) if self._penalty != 1 else set()
+        self._in_prompt = np.unique(np.asarray(prompt_tokens if self._penalty != 1 else [], np.int64))
         self._greedy = (sampling.temperature or 0) < GREEDY_BELOW
+        self.stays_near_the_top = _drops_the_tail(sampling) and 1 <= self._penalty <= MILD_PENALTY
         self._random = None if self._greedy else np.random.default_rng(sampling.seed)
 
-    def penalised(self, logits: Floats, answer: Iterable[int]) -> Floats:
-        """A private copy, with the tokens of the prompt and of the answer so far made less likely."""
-        scores = logits.copy()
-        if self._penalty != 1:
-            seen = np.fromiter(self._in_prompt.union(answer), np.int64)
-            seen = seen[seen < len(scores)]
-            scores[seen] = np.where(scores[seen] > 0, scores[seen] / self._penalty, scores[seen] * self._penalty)
+    def penalised(self, logits: Floats, answer: Sequence[int]) -> Floats:
+        """Make the tokens of the prompt and of the answer so far less likely. `logits` may be returned, unchanged."""
+        if self._penalty == 1:
+            return logits
+        seen = np.concatenate([self._in_prompt, answer]) if answer else self._in_prompt
+        scores, before = logits.copy(), logits[seen]
+        scores[seen] = np.where(before > 0, before / self._penalty, before * self._penalty)
         return scores
 
     def pick(self, scores: Floats) -> int:
@@ -40,6 +42,9 @@ class Sampler:
         # top_p is a share of all tokens, so min_p may go first only without it.
         reach = -math.log(sampling.min_p) if sampling.min_p and top_p == 1 else NEGLIGIBLE_LOG_RATIO
         tokens = np.flatnonzero(scores >= scores[best] - reach * temperature)
+        if len(tokens) == 1:
+            self._random.random()  # Each token takes one draw, so that a seed means the same whatever is skipped.
+            return best
         if sampling.top_k and sampling.top_k < len(tokens):
             tokens = tokens[np.argpartition(-scores[tokens], sampling.top_k - 1)[: sampling.top_k]]
         weights = np.exp((scores[tokens] - scores[best]).astype(np.float64) / temperature)
@@ -50,6 +55,11 @@ class Sampler:
             tokens, weights = tokens[order], weights[order]
         cumulative = np.cumsum(weights)
         return int(tokens[np.searchsorted(cumulative, self._random.random() * cumulative[-1])])
+
+
+def _drops_the_tail(sampling: Sampling) -> bool:
+    temperature = sampling.temperature or 0
+    return temperature <= 0.3 or 0 < (sampling.top_k or 0) <= 50 or (temperature <= 1 and (sampling.min_p or 0) >= 0.1)
 
 
 def log_softmax(logits: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -23,6 +23,7 @@ RUNNING_STATE_BYTES = 384 * 2**20  # Further jobs wait until there is room. One 
 class Ticket(Generic[T]):
     job: Job[T]
     expected_tokens: int
+    get_ready: Callable[[], None] | None = None  # Work that needs no model, for its caller to do while waiting.
     feed: Feed[Any] | None = None
     texts: deque[str] = field(default_factory=deque)
     value: T | None = None
@@ -39,8 +40,8 @@ class Scheduler:
         self._waiting: deque[Ticket[Any]] = deque()
         self._running: list[Ticket[Any]] = []
 
-    def submit(self, job: Job[T], expected_tokens: int) -> Ticket[T]:
-        ticket = Ticket(job, expected_tokens)
+    def submit(self, job: Job[T], expected_tokens: int, get_ready: Callable[[], None] | None = None) -> Ticket[T]:
+        ticket = Ticket(job, expected_tokens, get_ready)
         self._waiting.append(ticket)
         return ticket
 
@@ -80,17 +81,29 @@ class Scheduler:
             with self._turn:
                 if ticket.done or ticket.texts:
                     return
-                if self._driving:
+                if not self._driving:
+                    mine = self._driving = True
+                elif not (ticket.get_ready and self._is_next(ticket)):
                     self._turn.wait()
                     return
-                mine = self._driving = True
-            self._step()
+            if mine:
+                self._step()
+            elif get_ready := ticket.get_ready:
+                ticket.get_ready = None
+                get_ready()
         finally:
             if mine:
                 with self._turn:
                     self._driving = False
                     self._drop_cancelled()
                     self._turn.notify_all()
+
+    def _is_next(self, ticket: Ticket[Any]) -> bool:
+        """Only the head of the queue gets ready, so that waiting requests hold no pixels."""
+        try:
+            return self._waiting[0] is ticket
+        except IndexError:  # The driver takes from the queue without the lock.
+            return False
 
     def _step(self) -> None:
         """Prompts go first and alone, since they fill the cores anyway. Then everything else steps together."""

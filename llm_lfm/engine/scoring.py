@@ -11,7 +11,6 @@ from .arrays import Floats
 from .decoder.base import Feed
 from .parts import Parts
 from .prefill import Prefill
-from .prompt import Prompt
 from .scheduler import Job
 
 TREE_TOKENS = 128  # Each costs a row of logits.
@@ -37,21 +36,20 @@ class Tree:
         self.paths[number] = path[1:]
 
 
-def first_logits(parts: Parts, prompt: Prompt) -> Job[Floats]:
-    state = parts.decoder.new_state(len(prompt.tokens))
+def first_logits(parts: Parts, prefill: Prefill) -> Job[Floats]:
+    state = parts.decoder.new_state(len(prefill.prompt.tokens))
     try:
-        return (yield from Prefill(parts, prompt, state).run()).copy()
+        return (yield from prefill.run(state)).copy()
     finally:
         state.release()
 
 
-def score(parts: Parts, prompt: Prompt, candidates: Sequence[Sequence[int]]) -> Job[tuple[list[float], Usage]]:
+def score(parts: Parts, prefill: Prefill, candidates: Sequence[Sequence[int]]) -> Job[tuple[list[float], Usage]]:
     """The log-probability of each token sequence, teacher-forced."""
     decoder, vocabulary = parts.decoder, parts.language.tokenizer.size
-    state = decoder.new_state(len(prompt.tokens) + TREE_TOKENS)
+    state = decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)
     try:
-        prefill = Prefill(parts, prompt, state)
-        first = (yield from prefill.run())[None, :vocabulary]
+        first = (yield from prefill.run(state))[None, :vocabulary]
         totals = first[0, [candidate[0] for candidate in candidates]].astype(np.float64) - _normalisers(first)[0]
         prompt_end = state.mark()
         for tree in _trees(candidates):

@@ -37,8 +37,12 @@ def read_file(path: Path) -> str:
 def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
     if optional and not path.exists():
         return {}
+    return parse_json(read_file(path), path)
+
+
+def parse_json(text: str, path: Path) -> dict[str, Any]:
     try:
-        settings = json.loads(read_file(path))
+        settings = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON ({first_line(error)}). Fetch the model again.") from None
     if not isinstance(settings, dict):

@@ -17,7 +17,7 @@ from lfm_tasks import ModelError
 
 from ..roster import PRECISIONS, ModelSpec
 
-FORMAT = 1  # Raise it whenever the converter's output changes: older entries are then built again.
+FORMAT = 2  # Raise it whenever the converter's output changes: older entries are then built again.
 MANIFEST_FILE = "manifest.json"
 CHECKSUM_BYTES = 16 * 2**20  # Larger files are judged by size alone, or every start would read them twice.
 

@@ -11,7 +11,7 @@ import tokenizers
 
 from lfm_tasks.errors import ModelError, first_line
 
-from .settings import read_json, reading
+from .settings import parse_json, read_file, reading
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL_NAME = re.compile(r"<.+>")
@@ -34,7 +34,7 @@ class Tokenizer:
 
     def __init__(self, folder: Path) -> None:
         path = folder / "tokenizer.json"
-        description = read_json(path)
+        description = parse_json(text := read_file(path), path)
         with reading(path):
             if "ByteLevel" not in json.dumps(description["decoder"]):
                 raise ModelError(f"{path} is not a byte-level tokenizer, which is the only kind supported.")
@@ -49,14 +49,12 @@ class Tokenizer:
             self._words = {token["content"]: token["id"] for token in added if token["content"] not in self.control}
             self.size: int = max([*self._vocabulary.values(), *(token["id"] for token in added)]) + 1
         self._word_splitter = splitter(self._words)
-        stripped: dict[str, Any] = description | {
-            "added_tokens": [],
-            "post_processor": None,
-            "truncation": None,
-            "padding": None,
-        }
         try:
-            plain: Any = tokenizers.Tokenizer.from_str(json.dumps(stripped))
+            whole = tokenizers.Tokenizer.from_str(text)
+            plain: Any = tokenizers.Tokenizer(whole.model)  # With no added tokens, padding or start token.
+            for stage in ("normalizer", "pre_tokenizer"):
+                if getattr(whole, stage) is not None:
+                    setattr(plain, stage, getattr(whole, stage))
             self._plain = plain.compile() if hasattr(plain, "compile") else plain  # Needed from version 1.0.
         except Exception as error:  # The library raises bare exceptions.
             raise ModelError(f"Cannot load {path}: {first_line(error)}. Fetch the model again.") from error

@@ -17,6 +17,7 @@ class Writer(Protocol):
     text: str  # Complete once `finish` is set.
     finish: Finish | None
     closed: bool
+    can_skim: bool  # Its picks lie among the model's likeliest tokens.
     revisions: int  # Rises whenever tokens are taken back.
 
     @property
@@ -37,6 +38,7 @@ class FreeText:
     def __init__(self, language: Language, sampler: Sampler, budget: int, stop: Sequence[str], lead: str) -> None:
         self._language = language
         self._sampler = sampler
+        self.can_skim = sampler.stays_near_the_top
         self._budget = budget
         self._stop = stop
         self._lead = lead

@@ -1,25 +1,29 @@
-"""Write a task once, and run it on any engine."""
+"""Write a task once, and run it on any engine. Every `llm` command imports this package, so its exports are lazy."""
 
-from .classifying import classify
-from .engine import Engine
-from .errors import (
-    ContextOverflow,
-    ImageError,
-    ModelError,
-    ParseError,
-    RequestError,
-    TaskError,
-    TaskWarning,
-    Truncated,
-    UnsupportedGrammar,
-)
-from .grammar import Choice, Grammar, JsonSchema, Lark, Regex
-from .image import Image, open_pages
-from .messages import Message
-from .request import Request, Sampling
-from .result import Result, Stream, Usage
-from .running import Outcome, run, run_many
-from .task import FieldEnd, JsonTask, Task, TextTask
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .classifying import classify
+    from .engine import Engine
+    from .errors import (
+        ContextOverflow,
+        ImageError,
+        ModelError,
+        ParseError,
+        RequestError,
+        TaskError,
+        TaskWarning,
+        Truncated,
+        UnsupportedGrammar,
+    )
+    from .grammar import Choice, Grammar, JsonSchema, Lark, Regex
+    from .image import Image, open_pages
+    from .messages import Message
+    from .request import Request, Sampling
+    from .result import Result, Stream, Usage
+    from .running import Outcome, run, run_many
+    from .task import FieldEnd, JsonTask, Task, TextTask
 
 __all__ = [
     "Choice",
@@ -54,3 +58,15 @@ __all__ = [
     "run",
     "run_many",
 ]
+_HOMES = ("errors", "grammar", "image", "messages", "request", "result", "engine", "task", "running", "classifying")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f".{home}", __name__), name):
+            return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -13,13 +13,14 @@ WHOLE_ANSWER = "value"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
-    """Cached and image tokens are part of `prompt_tokens`; forced tokens are part of `completion_tokens`."""
+    """Cached and image tokens are part of `prompt_tokens`; forced and drafted ones, of `completion_tokens`."""
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
     image_tokens: int = 0
     forced_tokens: int = 0
+    drafted_tokens: int = 0
     vision_seconds: float = 0.0
     prefill_seconds: float = 0.0
     decode_seconds: float = 0.0

@@ -34,7 +34,7 @@ def test_a_long_text_outgrows_its_buffers_and_keeps_its_results(decoder):
 def test_reading_few_positions_changes_neither_them_nor_what_follows(decoder):
     state = decoder.new_state(40)
     [nothing] = decoder.step([Feed(state, decoder.embed(TOKENS[:15]), [])])
-    [some] = decoder.step([Feed(state, decoder.embed(TOKENS[15:35]), [12, 19])])
+    [some] = decoder.step([Feed(state, decoder.embed(TOKENS[15:35]), [12, 19], wants_hidden=True)])
     [last] = decoder.step([Feed(state, decoder.embed(TOKENS[35:36]), [0])])
     state.release()
     assert nothing.logits.shape == (0, 1024)

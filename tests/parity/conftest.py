@@ -74,9 +74,9 @@ class Ours:
         embeddings[prompt.tokens == self.parts.language.family.image_token_id] = features
         state = decoder.new_state(len(embeddings))
         try:
-            readings = decoder.step([Feed(state, embeddings, [len(embeddings) - 1])])
+            readings = decoder.step([Feed(state, embeddings, [len(embeddings) - 1], wants_hidden=True)])
             for token in following:
-                readings += decoder.step([Feed(state, decoder.embed([token]), [0])])
+                readings += decoder.step([Feed(state, decoder.embed([token]), [0], wants_hidden=True)])
         finally:
             state.release()
         return np.concatenate([r.logits for r in readings]), np.concatenate([r.hidden for r in readings])

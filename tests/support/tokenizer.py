@@ -69,5 +69,5 @@ def description(size=0):
             "special_tokens": {"<|startoftext|>": {"id": "<|startoftext|>", "ids": [1], "tokens": ["<|startoftext|>"]}},
         },
         "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges, "ignore_merges": True},
     }

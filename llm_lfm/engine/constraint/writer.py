@@ -8,7 +8,7 @@ import numpy as np
 from lfm_tasks import JsonSchema, ParseError, Truncated
 from lfm_tasks.result import WHOLE_ANSWER, Finish
 
-from ..arrays import Floats
+from ..arrays import Floats, Mask
 from ..repetition import MIN_LOOP_TOKENS, end_of_first_round
 from ..sampling import NEGLIGIBLE_LOG_RATIO, Sampler
 from .cursor import Cursor, Fault
@@ -27,6 +27,8 @@ class Step(NamedTuple):
 
 
 class Constrained:
+    can_skim = False  # A mask may leave only unlikely tokens.
+
     def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, *, close: bool) -> None:
         if constraint.shortest_tokens > budget and constraint.short_answer(budget) is None:
             raise Truncated(
@@ -70,13 +72,11 @@ class Constrained:
     def advance(self, logits: Floats) -> str:
         allowed = self._constraint.allowed(self._matcher)
         options = int(np.count_nonzero(allowed))
-        scores = self._sampler.penalised(logits[: len(allowed)], self.tokens)
-        np.putmask(scores, ~allowed, -np.inf)
-        scores[list(self._banned.get(len(self.tokens), ()))] = -np.inf
+        scores = _masked(self._sampler.penalised(logits[: len(allowed)], self.tokens), allowed, options)
+        if banned := self._banned.get(len(self.tokens)):
+            scores[list(banned)] = -np.inf
         while scores[token := self._sampler.pick(scores)] > -np.inf:
-            peak = scores.max()
-            rivals = scores[scores > peak - NEGLIGIBLE_LOG_RATIO]
-            if self._try(token, options, float(np.exp(scores[token] - peak) / np.exp(rivals - peak).sum())):
+            if self._try(token, options, _chance(scores, token)):
                 break
             scores[token] = -np.inf
         else:
@@ -231,3 +231,21 @@ class Constrained:
 
     def _decoded(self) -> str:
         return self._text_so_far().decode(errors="replace").removeprefix(self._constraint.lead)
+
+
+def _masked(scores: Floats, allowed: Mask, options: int) -> Floats:
+    """A private copy. Masks allow nearly all tokens or nearly none, so only the few others are touched."""
+    if options > len(allowed) // 2:
+        masked = scores.copy()
+        masked[np.flatnonzero(~allowed)] = -np.inf
+    else:
+        masked, kept = np.full_like(scores, -np.inf), np.flatnonzero(allowed)
+        masked[kept] = scores[kept]
+    return masked
+
+
+def _chance(scores: Floats, token: int) -> float:
+    peak = scores.max()
+    is_rival = scores > peak - NEGLIGIBLE_LOG_RATIO
+    weights = (scores if np.count_nonzero(is_rival) > len(scores) // 8 else scores[is_rival]) - peak
+    return float(np.exp(scores[token] - peak) / np.exp(weights, out=weights).sum())

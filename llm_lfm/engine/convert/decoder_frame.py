@@ -84,7 +84,7 @@ class DecoderFrame:
             graph.input("recurrent", np.float32, "convolutions", "remembered", self.width)
             for prefix in ("", "tail_"):
                 graph.input(f"{prefix}earlier", np.int64, self._memory, f"{prefix}tokens")
-                graph.input(f"{prefix}kept", np.int64, "remembered")
+                graph.input(f"{prefix}kept", np.int64, "kept_tokens")
         prefix = "tail_" if self._in_tail else ""
         self._tail_convolutions += self._in_tail
         window = graph.op("Concat", graph.rows("recurrent", graph.integers(len(self._remembered))), x, axis=0)
@@ -100,16 +100,13 @@ class DecoderFrame:
         graph, checkpoint = self._graph, self._layers.checkpoint
         hidden = graph.rows(as_it_is(normed), "read")
         head = embedding if tied else "lm_head"
-        graph.output(
-            "logits",
-            self._layers.linear(self._layers.rescaled(hidden), self.width, head, self._vocabulary),
-            "read_tokens",
-            self._vocabulary,
-        )
+        heads = self._layers.linears(self._layers.rescaled(hidden), self.width, {head: self._vocabulary}, is_head=True)
+        for name, logits in zip(("logits", "skimmed_logits"), heads, strict=False):
+            graph.output(name, logits, f"{name}_rows", self._vocabulary)
         graph.output("hidden", hidden, "read_tokens", self.width)
         if self._remembered:
             stacked = graph.op("Concat", *self._remembered, axis=0)
-            graph.output("next_recurrent", stacked, "convolutions", "remembered", self.width)
+            graph.output("next_recurrent", stacked, "convolutions", "kept_tokens", self.width)
         table = checkpoint.stored(f"{embedding}.weight", self._vocabulary, self.width)
         with (folder / EMBEDDINGS_FILE).open("wb") as file:
             table = table.view(np.uint16) if table.dtype.name == "bfloat16" else table
@@ -122,6 +119,7 @@ class DecoderFrame:
             "convolution_layers": len(self._remembered),
             "convolution_memory": self._memory,
             "tail_convolutions": self._tail_convolutions,
+            "cheap_tokens": self._layers.scheme.cheap_tokens,
         }
         (folder / GEOMETRY_FILE).write_text(json.dumps(geometry), encoding="utf-8")
 

@@ -9,7 +9,8 @@ from lfm_tasks import ModelError
 from ..arrays import Floats
 from .checkpoint import Checkpoint
 from .graph import Graph, Value
-from .quantize import Scheme, balancing_divisors
+from .quantize import balancing_divisors
+from .schemes import Scheme
 
 # A value that is not built yet, because its reader may want each channel divided by something first.
 # Its own weights absorb that, so it costs nothing at run time.
@@ -26,7 +27,7 @@ class Layers:
     ) -> None:
         self.graph = graph
         self.checkpoint = checkpoint
-        self._scheme = scheme
+        self.scheme = scheme
         self._loudness = loudness
         self._tapped = tapped
 
@@ -39,6 +40,7 @@ class Layers:
         bias: bool = False,
         fused: bool = False,
         divisors: Floats | None = None,
+        is_head: bool = False,
     ) -> list[Value]:
         """Several layers on one input. `outputs` maps their names to their widths.
 
@@ -63,7 +65,7 @@ class Layers:
             if self._tapped:
                 graph.output(TAP_PREFIX + first, _loudness(graph, x), width)
         cuts = [] if fused else sizes[:-1].tolist()
-        results = self._scheme(graph, x, np.split(weight, cuts))
+        results = (self.scheme.head if is_head else self.scheme.linear)(graph, x, np.split(weight, cuts))
         if offset is None:
             return results
         return [graph.add(y, graph.constant(b)) for y, b in zip(results, np.split(offset, cuts), strict=True)]

@@ -16,7 +16,7 @@ from .checkpoint import Checkpoint
 from .drift import Probe, excess
 from .graph import Graph
 from .layers import Layers
-from .quantize import SCHEMES
+from .schemes import SCHEMES
 
 Builder = Callable[[Layers, Mapping[str, Any], Path], None]
 

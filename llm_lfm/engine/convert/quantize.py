@@ -1,19 +1,22 @@
-"""The ways to store and run a linear layer, from the fastest to the most exact."""
+"""A linear layer in 8 bits, or in full."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Floats
 from .graph import Graph, Value
 
 # Applies each [outputs, inputs] weight to x [tokens, inputs]. Layers that share an input share its preparation.
-Scheme = Callable[[Graph, Value, Sequence[Floats]], list[Value]]
+Linear = Callable[[Graph, Value, Sequence[Floats]], list[Value]]
 
 ROTATION_WIDTH = 64
 BLOCK_WIDTH = 32
 TINY = 1e-30
+INT8_STEP = np.float32(1 / 127)
 # Without VNNI, x86 adds two neighbouring products in 16 bits. While each pair of weights adds up to at most 128
 # after rounding, activations of up to 255 cannot saturate that sum, and every CPU computes the same result.
 MAX_PAIR_SUM = 127
@@ -30,22 +33,36 @@ def rotated_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Valu
 
     Both sides are first rotated in blocks. That leaves the product as it is, but spreads each outlier over its block.
     """
-    width = weights[0].shape[1]
-    padding = -width % ROTATION_WIDTH
-    if padding:
+    levels, peak = levels_of(graph, rotated(graph, x, weights[0].shape[1]))
+    return [int8_product(graph, levels, peak, Int8Weight.of(weight)) for weight in weights]
+
+
+def rotated(graph: Graph, x: Value, width: int) -> Value:
+    if padding := -width % ROTATION_WIDTH:
         x = graph.op("Pad", x, graph.integers([0, 0, 0, padding]))
     x = graph.op("MatMul", graph.reshape(x, -1, ROTATION_WIDTH), graph.constant(hadamard()))
-    x = graph.reshape(x, -1, width + padding)
+    return graph.reshape(x, -1, width + padding)
+
+
+def rotated_weight(weight: Floats) -> Floats:
+    rows = np.pad(weight, ((0, 0), (0, -weight.shape[1] % ROTATION_WIDTH)))
+    return (rows.reshape(-1, ROTATION_WIDTH) @ hadamard()).reshape(len(rows), -1)
+
+
+def levels_of(graph: Graph, x: Value) -> tuple[Value, Value]:
+    """Each token in 8 bits, and its peak. All zeros give arbitrary levels, which a peak of zero then cancels."""
     peak = graph.op("ReduceMax", graph.op("Abs", x), graph.integers([1]))
-    peak = graph.add(peak, graph.constant(np.array(TINY, np.float32)))
-    step, middle = graph.constant(np.array(1 / 127, np.float32)), graph.constant(np.array(128, np.uint8))
-    levels = graph.op("QuantizeLinear", graph.op("Div", x, peak), step, middle)
-    results = []
-    for weight in weights:
-        quantised, scales = _rotate_and_round(weight, padding)
-        inputs = (levels, graph.constant(quantised), step, graph.constant(scales), middle)
-        results.append(graph.mul(graph.op("com.microsoft:MatMulIntegerToFloat", *inputs), peak))
-    return results
+    return graph.op("QuantizeLinear", graph.op("Div", x, peak), *_step_and_middle(graph)), peak
+
+
+def int8_product(graph: Graph, levels: Value, peak: Value, weight: "Int8Weight") -> Value:
+    step, middle = _step_and_middle(graph)
+    inputs = (levels, graph.constant(weight.levels.T), step, graph.constant(weight.scales), middle)
+    return graph.mul(graph.op("com.microsoft:MatMulIntegerToFloat", *inputs), peak)
+
+
+def _step_and_middle(graph: Graph) -> tuple[Value, Value]:
+    return graph.constant(np.array(INT8_STEP)), graph.constant(np.array(128, np.uint8))
 
 
 def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
@@ -60,9 +77,6 @@ def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Va
         sizes = {"K": width, "N": outputs, "bits": 8, "block_size": BLOCK_WIDTH}
         results.append(graph.op("com.microsoft:MatMulNBits", *inputs, accuracy_level=4, **sizes))
     return results
-
-
-SCHEMES: dict[str, Scheme] = {"int8": rotated_int8, "int8-blocks": blockwise_int8, "fp32": full_precision}
 
 
 def balancing_divisors(loudness: Floats, weight: Floats) -> Floats:
@@ -84,15 +98,20 @@ def hadamard() -> Floats:
     return np.asarray(matrix / np.sqrt(ROTATION_WIDTH), np.float32)
 
 
-def _rotate_and_round(weight: Floats, padding: int) -> tuple[np.typing.NDArray[np.int8], Floats]:
-    outputs, width = weight.shape
-    quantised = np.empty((width + padding, outputs), np.int8)
-    scales = np.empty(outputs, np.float32)
-    for start in range(0, outputs, 256):  # In slices that fit the CPU's cache.
-        rows = np.pad(weight[start : start + 256], ((0, 0), (0, padding)))
-        rows = (rows.reshape(-1, ROTATION_WIDTH) @ hadamard()).reshape(len(rows), -1)
-        pair_peak = np.abs(rows[:, 0::2] + rows[:, 1::2]).max(axis=1)
-        scale = np.maximum(np.abs(rows).max(axis=1) / 127, pair_peak / MAX_PAIR_SUM) + np.float32(TINY)
-        quantised[:, start : start + 256] = np.rint(rows / scale[:, None]).astype(np.int8).T
-        scales[start : start + 256] = scale
-    return quantised, scales
+@dataclass(frozen=True, slots=True)
+class Int8Weight:
+    levels: NDArray[np.int8]  # [outputs, rotated inputs], stored by columns
+    scales: Floats
+
+    @classmethod
+    def of(cls, weight: Floats) -> "Int8Weight":
+        outputs, width = weight.shape
+        levels = np.empty((outputs, width + -width % ROTATION_WIDTH), np.int8, order="F")
+        scales = np.empty(outputs, np.float32)
+        for start in range(0, outputs, 256):  # In slices that fit the CPU's cache.
+            rows = rotated_weight(weight[start : start + 256])
+            pair_peak = np.abs(rows[:, 0::2] + rows[:, 1::2]).max(axis=1)
+            scale = np.maximum(np.abs(rows).max(axis=1) / 127, pair_peak / MAX_PAIR_SUM) + np.float32(TINY)
+            levels[start : start + 256] = np.rint(rows / scale[:, None]).astype(np.int8)
+            scales[start : start + 256] = scale
+        return cls(levels, scales)

@@ -50,6 +50,7 @@ class Feed(Generic[S]):
 
     With `parents` the tokens form a tree: each follows the token at its parent's index, or the state itself for -1.
     A tree is only looked at: the state stays as it was.
+    The last `guesses` tokens may be taken back. They, and the token before them, must be read.
     """
 
     state: S
@@ -58,18 +59,25 @@ class Feed(Generic[S]):
     parents: Sequence[int] | None = None
     alone: bool = False  # Long enough to fill the cores without company.
     wants_hidden: bool = False
+    guesses: int = 0
+    skim: bool = False  # Only the likeliest tokens need exact logits.
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
     logits: Floats  # [positions read, vocabulary]
     hidden: Floats | None  # [positions read, width], after the final norm
+    marks: Sequence[Mark] = ()  # The point before each guess.
 
 
 class Decoder(Protocol[S]):
     chunk_tokens: int
     bytes_per_token: int
     max_batch: int
+
+    @property
+    def spare_tokens(self) -> int:
+        """How many guesses a step can carry now, at little cost and with no change to any result."""
 
     def embed(self, tokens: Integers | Sequence[int]) -> Floats: ...
 

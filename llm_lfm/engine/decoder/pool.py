@@ -2,6 +2,7 @@
 
 import mmap
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,16 @@ KEPT_WHEN_IDLE_BYTES = 128 * 2**20
 
 
 class Pool:
-    """`buffers` is [keys and values of each layer, slots, heads, capacity, head size]. Growing replaces it."""
+    """`buffers` is [keys and values of each layer, slots, heads, capacity, head size]. Growing replaces it.
+
+    `bound` holds whatever points into the buffers, and is emptied when they go.
+    """
 
     def __init__(self, tensors: int, heads: int, head_size: int, blank_recurrent: Floats) -> None:
         self._none = np.zeros((tensors, 0, heads, 0, head_size), np.float32)
         self._blank_recurrent = blank_recurrent
         self.buffers: Floats = self._none
+        self.bound: dict[Any, Any] = {}
         self.states: dict[int, SlotState] = {}
 
     def take(self, expected_tokens: int) -> "SlotState":
@@ -30,7 +35,7 @@ class Pool:
         if self.states.get(state.slot) is state:
             del self.states[state.slot]
         if not self.states and self.buffers.nbytes > KEPT_WHEN_IDLE_BYTES:
-            self.buffers = self._none
+            self.buffers, self.bound = self._none, {}
 
     def reserve(self, tokens: int, slots: int = 1) -> None:
         tensors, had_slots, heads, capacity, head_size = self.buffers.shape
@@ -42,7 +47,7 @@ class Pool:
         grown = _untouched(shape)
         for slot, state in self.states.items():
             grown[:, slot, :, : state.length] = self.buffers[:, slot, :, : state.length]
-        self.buffers = grown
+        self.buffers, self.bound = grown, {}
 
 
 class SlotState:

@@ -48,6 +48,7 @@ class ValueState:
 class PublishedDecoder:
     chunk_tokens = 128  # Each token costs 256 KiB of logits.
     max_batch = 1  # The graph takes a row's length from the sum of its mask, so rows cannot be padded.
+    spare_tokens = 0
 
     def __init__(self, session: Session, embedder: Session, family: Family) -> None:
         self._session = session

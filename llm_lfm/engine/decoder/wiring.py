@@ -5,7 +5,6 @@ The graph sees the tokens of all sequences as one packed list. Only attention la
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -25,6 +24,8 @@ class Row:
     tokens: int
     read: tuple[int, ...]
     parents: tuple[int, ...] | None
+    guesses: int = 0
+    skim: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +35,7 @@ class Wiring:
     depths: Integers  # [grid rows, columns]: each token's distance from the end of its state
 
 
-@lru_cache(maxsize=256)
-def wire(rows: tuple[Row, ...], grid_rows: int, memory: int, tail_reach: int) -> Wiring:
+def wire(rows: Sequence[Row], grid_rows: int, memory: int, tail_reach: int) -> Wiring:
     """`memory` is how many earlier inputs a convolution sees.
 
     After the last attention layer a token affects only the `tail_reach` tokens that follow it, so the layers from
@@ -58,7 +58,7 @@ def wire(rows: tuple[Row, ...], grid_rows: int, memory: int, tail_reach: int) ->
         skipped = 0 if row.parents else max(0, min(row.read, default=row.tokens - 1) - tail_reach)
         read += [len(tail) + position - skipped for position in row.read]
         tail += range(first + skipped, first + row.tokens)
-        tails.append(Row(row.index, row.tokens - skipped, (), row.parents))
+        tails.append(Row(row.index, row.tokens - skipped, (), row.parents, row.guesses))
     lists = {"cells": cells, "tail": tail, "read": read}
     inputs = {"grid": grid} | {name: np.array(values, np.int64) for name, values in lists.items()}
     if memory:
@@ -96,5 +96,5 @@ def _convolution(rows: Sequence[Row], memory: int) -> tuple[Integers, Integers]:
         for index, parent in enumerate(row.parents or range(-1, row.tokens - 1)):
             earlier.append(after[parent])
             after[index] = [*after[parent][1:], first + index]
-        kept += after[row.tokens - 1]
+        kept += [*after[row.tokens - 1 - row.guesses], *range(first + row.tokens - row.guesses, first + row.tokens)]
     return np.array(earlier, np.int64).T.copy(), np.array(kept, np.int64)

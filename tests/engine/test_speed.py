@@ -1,0 +1,124 @@
+"""Each shortcut runs, and changes no answer. Their times are in benchmarks/."""
+
+import shutil
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import llm_lfm
+from langchain_lfm import ChatLFM
+from llm_lfm import roster
+from llm_lfm.engine import graphs, images, loading
+from llm_lfm.engine.decoder.base import Feed
+from llm_lfm.engine.decoder.converted import ConvertedDecoder
+from llm_lfm.engine.drafting import Drafter
+from support import ask, picture, record
+
+NOTE = 'Say "the twelve oak chairs come on Monday" three times.'
+
+
+@pytest.mark.parametrize("right", range(4))
+def test_guesses_can_be_taken_back_to_the_last_bit(uncached, right):
+    decoder, tokens = uncached._parts.decoder, np.random.default_rng(1).integers(501, 800, 20).tolist()
+    plain, guessing = decoder.new_state(20), decoder.new_state(20)
+    [wanted] = decoder.step([Feed(plain, decoder.embed(tokens), range(20))])
+    fed = tokens[: 12 + right] + [700] * (3 - right)
+    [reading] = decoder.step([Feed(guessing, decoder.embed(fed), range(11, 15), guesses=3)])
+    guessing.rewind([*reading.marks, guessing.mark()][right])
+    [rest] = decoder.step([Feed(guessing, decoder.embed(tokens[12 + right :]), range(8 - right))])
+    plain.release(), guessing.release()
+    np.testing.assert_array_equal([*reading.logits[: right + 1], *rest.logits], wanted.logits[11:])
+
+
+def test_the_quick_head_gives_the_likeliest_tokens_their_exact_logits(smolvlm):
+    decoder, tokens = smolvlm._parts.decoder, smolvlm.tokenize(NOTE)
+    states = [decoder.new_state(len(tokens)) for _ in range(2)]
+    feeds = [Feed(state, decoder.embed(tokens), range(len(tokens)), skim=state is states[0]) for state in states]
+    quick, exact = (reading.logits for reading in decoder.step(feeds))
+    for state in states:
+        state.release()
+    best = np.argsort(-exact)[:, :8]
+    np.testing.assert_array_equal(np.argsort(-quick)[:, :8], best)
+    np.testing.assert_array_equal(np.take_along_axis(quick, best, 1), np.take_along_axis(exact, best, 1))
+    assert (quick != exact).mean() > 0.9
+
+
+def test_a_longer_match_gives_a_longer_guess():
+    assert Drafter([1, 2, 3, 4, 5, 6, 7, 9, 3]).propose(3) == []
+    assert Drafter([1, 2, 3, 4, 5, 6, 7, 9, 2, 3]).propose(3) == [4]
+    assert Drafter([0, 1, 2, 3, 4, 5, 6, 7, 9, 0, 1, 2, 3]).propose(3) == [4, 5, 6]
+
+
+def test_drafting_and_the_quick_head_change_no_answer(uncached, smolvlm, monkeypatch):
+    words = {"type": "array", "items": {"type": "string", "pattern": "^[xyz]{12}$"}, "minItems": 3, "maxItems": 3}
+    cases = [(smolvlm, ask(NOTE, max_tokens=60, repetition_penalty=1))]
+    for seed in range(12):
+        options = {"seed": seed, "temperature": seed % 2 / 8, "repetition_penalty": 1, "max_tokens": 90}
+        cases += [
+            (uncached, ask(picture(seed=seed), "a b a b", **options)),
+            (uncached, ask("x", schema=record(a=words), **options)),
+        ]
+    drafted = [engine.generate(request) for engine, request in cases]
+    monkeypatch.setattr(ConvertedDecoder, "spare_tokens", 0)
+    monkeypatch.setattr("llm_lfm.engine.sampling.MILD_PENALTY", 0)  # So the quick head is off too.
+    plain = [engine.generate(request) for engine, request in cases]
+    assert [(r.text, r.probabilities) for r in drafted] == [(r.text, r.probabilities) for r in plain]
+    assert drafted[0].usage.drafted_tokens
+    assert any(result.usage.drafted_tokens for result in drafted[2::2])
+    assert not any(result.usage.drafted_tokens for result in plain)
+
+
+def test_the_next_picture_is_decoded_while_the_model_works_and_no_further_one(uncached, monkeypatch):
+    rendered, seen = [], []
+    render, encode = images.render, graphs.LazyVision.encode
+
+    def slow_encode(self, patches):
+        deadline = time.monotonic() + 30
+        while not seen and (len(rendered) < 2 or len(uncached._scheduler._waiting) < 5) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        seen.append(len(rendered))
+        return encode(self, patches)
+
+    requests = [ask(picture(seed=seed), max_tokens=4, temperature=0) for seed in range(6)]
+    alone = [uncached.generate(request).text for request in requests]
+    monkeypatch.setattr(images, "render", lambda *arguments: rendered.append(1) or render(*arguments))
+    monkeypatch.setattr(graphs.LazyVision, "encode", slow_encode)
+    assert [result.text for result in uncached.generate_many(requests)] == alone
+    assert (seen[0], len(rendered)) == (2, 6)
+
+
+def test_a_text_prompt_loads_no_vision_graph(tiny_folder):
+    engine = loading.load_for(ask("Hello"), roster.ModelSpec("text first", str(tiny_folder)))
+    engine.generate(ask("Hello", max_tokens=2))
+    assert engine._parts.vision.open.cache_info().currsize == 0
+    assert engine.generate(ask(picture(), max_tokens=2)).usage.image_tokens
+
+
+def test_the_thread_count_changes_no_result(tiny_folder):
+    one, four = (llm_lfm.load(tiny_folder, threads=n).next_token_logits(ask(picture(), "Hello")) for n in (1, 4))
+    np.testing.assert_array_equal(one, four)
+
+
+def test_a_langchain_batch_fills_the_engines_steps(tiny_folder, monkeypatch):
+    together, chunks = threading.Barrier(16, timeout=30), ChatLFM._chunks
+    monkeypatch.setattr(ChatLFM, "_chunks", lambda *arguments: (together.wait(), chunks(*arguments))[1])
+    chat = ChatLFM(model=tiny_folder, max_tokens=12)
+    assert len(chat.batch(["Hello"] * 16)) == 16
+    assert chat.with_structured_output({"const": 1}).batch(["Hello"] * 16) == [1] * 16
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
+def test_a_model_converted_here_gives_the_same_logits_on_a_cpu_without_avx(tiny_folder, engine, tmp_path):
+    script = (
+        "import sys, numpy, llm_lfm; from lfm_tasks import *; "
+        "request = Request([Message('user', ['Hello there'])]); "
+        "numpy.save(sys.argv[2], llm_lfm.load(sys.argv[1]).next_token_logits(request))"
+    )
+    command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", script, tiny_folder, tmp_path / "logits.npy"]
+    assert b"Converting" not in subprocess.run(command, capture_output=True, check=True).stderr
+    here, there = engine.next_token_logits(ask("Hello there")), np.load(tmp_path / "logits.npy")
+    assert np.linalg.norm(here - there) < 0.03 * np.linalg.norm(here)
