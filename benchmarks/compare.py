@@ -47,7 +47,6 @@ class Work:
     tokens: int
     schema: dict | None = None
     count: int = 1
-    is_long: bool = False  # So it is run once.
 
 
 @dataclass(frozen=True)
@@ -55,20 +54,25 @@ class Model:
     title: str
     folder: Callable[[], Path]
     sampling: dict
-    works: tuple[str, ...]
+    rounds: dict[str, int]  # Of each work.
     detail: str = "auto"
 
 
 WORKS = {
     "first": Work("First token, 512 px photo", (512, 512), "What is this?", 1),
-    "large": Work("First token, 12 MP JPEG", (4032, 3024), "What is this?", 1, is_long=True),
+    "large": Work("First token, 12 MP JPEG", (4032, 3024), "What is this?", 1),
     "text": Work("Free text, per token", None, STORY, 128),
     "json": Work("One photo to JSON", (512, 512), JSON_PROMPT, 64, TASK.schema),
-    "folder": Work("64 photos to JSON, per photo", (512, 512), JSON_PROMPT, 64, TASK.schema, 64, is_long=True),
+    "folder": Work("64 photos to JSON, per photo", (512, 512), JSON_PROMPT, 64, TASK.schema, 64),
 }
-SHORT = ("first", "text", "json")
+SHORT = {"first": 1, "text": 3, "json": 1}
 MODELS = {
-    "450m": Model("LFM2.5-VL-450M's shapes", bench.random_450m, SAMPLED, tuple(WORKS)),
+    "450m": Model(
+        "LFM2.5-VL-450M's shapes",
+        bench.random_450m,
+        SAMPLED,
+        {"first": 5, "large": 1, "text": 7, "json": 3, "folder": 1},
+    ),
     "1.6b": Model("LFM2.5-VL-1.6B's shapes", bench.random_1_6b, SAMPLED, SHORT),
     "smolvlm": Model(
         "SmolVLM-256M, real weights, five views", bench.smolvlm_with_five_views, {"temperature": 0}, SHORT, "high"
@@ -99,9 +103,14 @@ def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack)
     engines: dict[str, Contender] = {
         f"llm-lfm {p}": contenders.Ours(folder, threads, p) for p in ("int8", *arguments.also)
     }
+    # llama-server fails a request whose answer is not valid UTF-8, as that of random weights may be.
+    spellings = engines[OURS].engine._parts.language.tokenizer.spellings if "random" in folder.name else []
+    banned = [token for token, spelled in enumerate(spellings) if not spelled.isascii()]
     for kind in ("Q8_0", "Q4_0"):
         files = llama_cpp.gguf_files(folder, arguments.source, arguments.binaries, python, kind)
-        engines[f"llama.cpp {kind}"] = stack.enter_context(llama_cpp.llama_server(arguments.binaries, files, threads))
+        engines[f"llama.cpp {kind}"] = stack.enter_context(
+            llama_cpp.llama_server(arguments.binaries, files, threads, banned)
+        )
     peers = [("transformers", folder)] if "transformers" in arguments.peers else []
     if "genai" in arguments.peers:
         peers += [("genai", export) for p in ("int8", "int4") if (export := contenders.genai_export(folder, python, p))]
@@ -119,9 +128,9 @@ def compare(model: Model, arguments: argparse.Namespace, say: Callable[[str], No
         one_round(replace(WORKS["first"], size=(256, 256), tokens=4), model, engines)  # Warms them up.
         say(f"\n### {model.title}\n")
         say(f"| Work | {' | '.join(engines)} | Mean tokens in, out |\n{'|---' * (len(engines) + 2)}|")
-        for key in arguments.works or model.works:
+        for key in arguments.works or model.rounds:
             work = WORKS[key]
-            rounds = [one_round(work, model, engines) for _ in range(1 if work.is_long else arguments.rounds)]
+            rounds = [one_round(work, model, engines) for _ in range(arguments.rounds or model.rounds.get(key, 1))]
             row = table[work.title] = {name: statistics.median(r[name][0] for r in rounds) for name in rounds[0]}
             replies = {name: [reply for r in rounds for reply in r[name][1]] for name in row}
             say(f"| {work.title} | {' | '.join(_cell(name, row) for name in engines)} | {_counts(replies)} |")
@@ -166,7 +175,7 @@ def main() -> None:
     parser.add_argument("--works", nargs="+", choices=WORKS, help="default: all for the 450M, else the short ones")
     parser.add_argument("--peers", nargs="*", choices=("transformers", "genai"), default=("transformers", "genai"))
     parser.add_argument("--also", nargs="+", default=(), metavar="PRECISION", help="ours to run beside int8")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="default: more for the quicker works")
     parser.add_argument("--out", type=Path, default=Path("comparison"), help="gets the endings .md, .json and .svg")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", TaskWarning)

@@ -31,7 +31,8 @@ runpy.run_path(source + "/convert_hf_to_gguf.py", run_name="__main__")
 
 
 class LlamaServer:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, banned: list[int]) -> None:
+        self._banned = banned
         self._url = f"http://127.0.0.1:{port}"
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -55,6 +56,7 @@ class LlamaServer:
             "messages": [{"role": "user", "content": content}],
             "max_tokens": question.tokens,
             "cache_prompt": False,
+            "logit_bias": [[token, False] for token in self._banned],
         }
         body |= {"json_schema": question.schema} if question.schema else {"ignore_eos": True}
         request = urllib.request.Request(f"{self._url}/v1/chat/completions", json.dumps(body).encode())
@@ -85,7 +87,7 @@ def gguf_files(model: Path, source: Path, binaries: Path, python: str, kind: str
 
 
 @contextmanager
-def llama_server(binaries: Path, files: tuple[Path, Path], threads: int) -> Iterator[LlamaServer]:
+def llama_server(binaries: Path, files: tuple[Path, Path], threads: int, banned: list[int]) -> Iterator[LlamaServer]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} -t {threads} -np {SLOTS} -c {SLOTS * SLOT_TOKENS}"
@@ -94,7 +96,7 @@ def llama_server(binaries: Path, files: tuple[Path, Path], threads: int) -> Iter
     log = files[0].with_suffix(".log")
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            server = LlamaServer(port)
+            server = LlamaServer(port, banned)
             while not server.is_ready():
                 if process.poll() is not None:
                     sys.exit(f"llama-server stopped. See {log}")
