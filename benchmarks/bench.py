@@ -49,7 +49,7 @@ def smolvlm_with_five_views() -> Path:
     """Real weights. As published, every engine would enlarge a photo to 17 views; llama.cpp cannot do just 1."""
     folder = store.root() / "benchmark" / "smolvlm-five-views"
     if not folder.exists():
-        shutil.copytree(hub.download(roster.BUILT_IN["smolvlm"]), folder)
+        shutil.copytree(hub.download(roster.BUILT_IN["smolvlm"])[0], folder)
         settings = {"size": {"longest_edge": 1024}}
         random_models.edit_json(folder / "preprocessor_config.json", lambda content: content.update(settings))
     return folder

@@ -18,7 +18,6 @@ import bench
 import ceilings
 import chart
 import contenders
-import llama_cpp
 from contenders import Contender, Question, Reply
 
 from lfm_tasks import JsonSchema, TaskWarning
@@ -27,6 +26,7 @@ from lfm_tasks.presets import ImageAnalysis
 from lfm_tasks.schema.reduce import shapes_of
 from llm_lfm.engine import store
 from llm_lfm.engine.cores import usable_cores
+from support import llama_cpp
 
 OURS = "llm-lfm int8"
 TASK = ImageAnalysis()
@@ -103,14 +103,12 @@ def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack)
     engines: dict[str, Contender] = {
         f"llm-lfm {p}": contenders.Ours(folder, threads, p) for p in ("int8", *arguments.also)
     }
-    # llama-server fails a request whose answer is not valid UTF-8, as that of random weights may be.
     spellings = engines[OURS].engine._parts.language.tokenizer.spellings if "random" in folder.name else []
     banned = [token for token, spelled in enumerate(spellings) if not spelled.isascii()]
     for kind in ("Q8_0", "Q4_0"):
-        files = llama_cpp.gguf_files(folder, arguments.source, arguments.binaries, python, kind)
-        engines[f"llama.cpp {kind}"] = stack.enter_context(
-            llama_cpp.llama_server(arguments.binaries, files, threads, banned)
-        )
+        files = contenders.gguf_files(folder, arguments.source, arguments.binaries, python, kind)
+        post = stack.enter_context(llama_cpp.server(arguments.binaries, files, threads, contenders.SLOTS))
+        engines[f"llama.cpp {kind}"] = contenders.LlamaServer(post, banned)
     peers = [("transformers", folder)] if "transformers" in arguments.peers else []
     if "genai" in arguments.peers:
         peers += [("genai", export) for p in ("int8", "int4") if (export := contenders.genai_export(folder, python, p))]

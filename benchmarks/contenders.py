@@ -1,10 +1,11 @@
-"""The engines that `compare.py` sets side by side, behind one call. llama.cpp has a file of its own."""
+"""The engines that `compare.py` sets side by side, behind one call."""
 
 import base64
 import json
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,6 +15,9 @@ import llm_lfm
 from lfm_tasks import Image, Message
 from lfm_tasks.request import build_request
 from llm_lfm.engine import store
+from support import llama_cpp
+
+SLOTS = 16
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,44 @@ def _request(question: Question):
     message = Message("user", [*([Image.open(question.picture)] if question.picture else []), question.prompt])
     options = question.sampling | {"max_tokens": question.tokens, "on_length": "close", "repetition_penalty": 1}
     return build_request([message], question.schema, detail=question.detail, **options)
+
+
+class LlamaServer:
+    """It fails a request whose answer is not valid UTF-8, so random weights get `banned` tokens."""
+
+    def __init__(self, post: Callable[[dict], dict], banned: list[int]) -> None:
+        self._post = post
+        self._banned = banned
+
+    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+        with ThreadPoolExecutor(SLOTS) as pool:
+            return list(pool.map(self._ask, questions))
+
+    def _ask(self, question: Question) -> Reply:
+        url = question.picture and f"data:image/jpeg;base64,{base64.b64encode(question.picture).decode()}"
+        content = [
+            *[{"type": "image_url", "image_url": {"url": url}}] * bool(url),
+            {"type": "text", "text": question.prompt},
+        ]
+        body = {"messages": [{"role": "user", "content": content}], "max_tokens": question.tokens}
+        body |= {"json_schema": question.schema} if question.schema else {"ignore_eos": True}
+        timings = self._post(body | question.sampling | {"logit_bias": [[token, False] for token in self._banned]})[
+            "timings"
+        ]
+        assert timings["cache_n"] == 0
+        return Reply(timings["prompt_n"], timings["predicted_n"], timings["predicted_ms"] / 1000)
+
+
+def gguf_files(model: Path, source: Path, binaries: Path, python: str, kind: str) -> tuple[Path, Path]:
+    """The decoder and the vision file. Q8_0 has Q8_0 vision and Q4_0 has f16, as they are published."""
+    folder = store.root() / "benchmark" / f"{model.name}-gguf"
+    folder.mkdir(parents=True, exist_ok=True)
+    vision_type = "q8_0" if kind == "Q8_0" else "f16"
+    half, decoder, vision = folder / "f16.gguf", folder / f"{kind}.gguf", folder / f"mmproj-{vision_type}.gguf"
+    llama_cpp.convert(python, source, model, half, "f16")
+    llama_cpp.convert(python, source, model, vision, vision_type)
+    llama_cpp.make(decoder, [binaries / "llama-quantize", half, decoder, kind])
+    return decoder, vision
 
 
 class Worker:

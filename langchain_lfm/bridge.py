@@ -41,6 +41,7 @@ class LangChainEngine:
         if isinstance(model, ChatLFM):  # One of ours: go straight to it, and keep its scoring.
             self._local = model._engine({})
             self.traits = replace(self._local.traits, options=model._options({}))
+            self.fingerprint = self._local.fingerprint
             self.score, self.tokenize, self.revision = self._local.score, self._local.tokenize, self._local.revision
 
     def supports(self, grammar: Grammar, /) -> bool:

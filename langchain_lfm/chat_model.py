@@ -1,31 +1,37 @@
 """The chat model."""
 
+import json
 import time
 from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import pydantic
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput, ModelProfile
-from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.language_models.chat_models import generate_from_stream
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
+from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 
 from lfm_tasks import Request, RequestError, Result
-from lfm_tasks.answer import answer_stream
+from lfm_tasks.answer import answer_drafts, answer_stream
 from lfm_tasks.background import in_thread, stopping_when
+from lfm_tasks.errors import warn
 from lfm_tasks.limits import FETCH_SECONDS, MAX_FILE_BYTES
 from lfm_tasks.options import OPTIONS, pydantic_fields, refuse_unknown
 from lfm_tasks.request import build_request
 from llm_lfm import roster
 from llm_lfm.engine import loading
+from llm_lfm.engine.outline import outline_of
+from llm_lfm.engine.preparing import prepare
 
 from .batching import FullBatches
 from .errors import ModelTimeout, translated
 from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, traceable
+from .tools import choice_of, described, once_each, tools_of
 from .translate import Access, Reader, response_metadata, usage_metadata
 
 METHODS = ("json_schema", "function_calling", "json_mode")
@@ -48,6 +54,11 @@ class ChatLFM(FullBatches, _WithOptions):
     """A roster name, a hub id or a folder."""
     precision: str | None = None
     threads: int | None = pydantic.Field(default=None, ge=1)
+    device: str | None = None
+    streaming: bool = False
+    """Make `invoke` go through `stream`."""
+    api_key: pydantic.SecretStr | None = pydantic.Field(default=None, exclude=True)
+    """Taken so that code written for hosted models runs, with a warning. It is never used."""
     timeout: float | None = pydantic.Field(default=None, gt=0)
     """Seconds for one answer, not counting the loading of the model."""
     allow_local_files: bool = False
@@ -67,35 +78,74 @@ class ChatLFM(FullBatches, _WithOptions):
     def _path_as_text(cls, model: Any) -> Any:
         return str(model.absolute()) if hasattr(model, "absolute") else model
 
+    @pydantic.field_validator("api_key")
+    @classmethod
+    def _drop_the_key(cls, key: pydantic.SecretStr | None) -> None:
+        if key is not None:
+            warn("ChatLFM runs on this machine, so api_key has no effect. Drop it.")
+
+    @pydantic.field_validator("tool_choice", mode="before", check_fields=False)
+    @classmethod
+    def _choice_as_a_word(cls, choice: Any) -> Any:
+        return choice_of(choice)
+
+    @classmethod
+    def is_lc_serializable(cls) -> bool:
+        return True
+
+    @classmethod
+    def get_lc_namespace(cls) -> list[str]:
+        return ["langchain_lfm"]
+
     @property
     def _llm_type(self) -> str:
         return "lfm"
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return {"model": self.model, "precision": self.precision, **self._options({})}
+        return {"model": self.model, "precision": self.precision, "device": self.device, **self._options({})}
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         # A name can come to mean other weights, and cached answers must not outlive them.
         with translated(loading=True):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
             loading.refuse_hopeless(form.grammar if form else None)
-            revision = loading.prepare(spec)[1].revision
+            revision = prepare(spec)[1].revision
         return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return super()._get_ls_params(stop, **kwargs) | LangSmithParams(ls_provider="lfm")
 
     def _resolve_model_profile(self) -> ModelProfile:
-        return ModelProfile(
+        context_tokens, sees = outline_of(self.model)
+        profile = ModelProfile(
             text_inputs=True,
-            image_inputs=True,
-            image_url_inputs=self.allow_urls,
-            pdf_inputs=True,
+            image_inputs=sees,
+            image_url_inputs=sees and self.allow_urls,
+            image_tool_message=sees,
+            pdf_inputs=sees,
+            pdf_tool_message=sees,
             text_outputs=True,
             structured_output=True,
+            tool_calling=True,
+            tool_choice=True,
             open_weights=True,
         )
+        if context_tokens:
+            profile["max_input_tokens"] = profile["max_output_tokens"] = context_tokens
+        return profile
+
+    def bind_tools(
+        self, tools: Sequence[Any], *, tool_choice: Any = None, strict: bool | None = None, **options: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """Every call, strict or not, is held to its tool by grammar. Options and `response_format` go to each call."""
+        with translated():
+            bound = {"tools": once_each(map(described, tools)), **options}
+            bound |= {} if tool_choice is None else {"tool_choice": choice_of(tool_choice)}
+            self._request(
+                [HumanMessage("")], answer_format(options.get("response_format")), bound
+            )  # Mistakes show now.
+        return self.bind(**bound)
 
     def with_structured_output(
         self,
@@ -104,26 +154,32 @@ class ChatLFM(FullBatches, _WithOptions):
         method: str = "json_schema",
         include_raw: bool = False,
         strict: bool | None = None,
+        partial: bool = False,
         **options: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Every method, strict or not, holds the answer to the schema by grammar. Options go to each call."""
+        """Every method, strict or not, holds the answer to the schema by grammar. Options go to each call.
+
+        With `partial`, streaming also yields the unfinished answer as plain values, before the valid one.
+        """
         with translated():
             if method not in METHODS:
                 raise RequestError(f"method must be one of {', '.join(METHODS)}; got {method!r}.")
             if schema is None and method != "json_mode":
                 raise RequestError('Give a schema, or use method="json_mode" for any JSON object.')
+            if partial and include_raw:
+                raise RequestError("partial streams values, and include_raw gives one record. Drop one.")
             form = AnswerFormat(ANY_OBJECT if schema is None else schema)
             refuse_unknown(options)
         noted = {"kwargs": {"method": method, "strict": strict}, "schema": traceable(schema, form)}
         model = self.bind(response_format=form, ls_structured_output_format=noted, **options)
-        return StructuredOutput(model, form, include_raw=include_raw)
+        return StructuredOutput(model, form, include_raw=include_raw, partial=partial)
 
     def get_token_ids(self, text: str) -> list[int]:
         return self._engine({}).tokenize(text)
 
     def get_num_tokens_from_messages(self, messages: list[BaseMessage], tools: Sequence[Any] | None = None) -> int:
         with translated():
-            return self._engine({}).count_tokens(self._request(messages, None, {}))
+            return self._engine({}).count_tokens(self._request(messages, None, {"tools": tools or ()}))
 
     def _generate(
         self,
@@ -132,7 +188,13 @@ class ChatLFM(FullBatches, _WithOptions):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return generate_from_stream(self._chunks(messages, stop, kwargs))
+        chunks = []
+        with closing(self._chunks(messages, stop, kwargs)) as stream:
+            for chunk in stream:
+                chunks.append(chunk)
+                if run_manager and chunk.text:
+                    run_manager.on_llm_new_token(chunk.text, chunk=chunk)
+        return generate_from_stream(iter(chunks))
 
     def _stream(
         self,
@@ -150,8 +212,13 @@ class ChatLFM(FullBatches, _WithOptions):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        async with aclosing(in_thread(lambda: self._chunks(messages, stop, kwargs))) as chunks:
-            return await agenerate_from_stream(chunks)
+        chunks = []
+        async with aclosing(in_thread(lambda: self._chunks(messages, stop, kwargs))) as stream:
+            async for chunk in stream:
+                chunks.append(chunk)
+                if run_manager and chunk.text:
+                    await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
+        return generate_from_stream(iter(chunks))
 
     async def _astream(
         self,
@@ -178,12 +245,19 @@ class ChatLFM(FullBatches, _WithOptions):
             def check(result: Result) -> object:
                 return form and form.parse(result.text)
 
-            with answer_stream(engine, request, check) as stream:
+            on_draft = kwargs.get("on_draft")
+            with (answer_drafts if on_draft else answer_stream)(engine, request, check) as stream:
                 while (text := context.run(next, stream, None)) is not None:
-                    yield ChatGenerationChunk(message=AIMessageChunk(content=text))
+                    if on_draft:  # A draft may be taken back, so it must not become the message's content.
+                        on_draft(text)
+                    yield ChatGenerationChunk(message=AIMessageChunk(content="" if on_draft else text))
                 result = stream.result
         last = AIMessageChunk(
-            content="",
+            content=result.text if on_draft else "",
+            tool_call_chunks=[
+                tool_call_chunk(name=call.name, args=json.dumps(call.arguments), id=call.id, index=index)
+                for index, call in enumerate(result.tool_calls)
+            ],
             usage_metadata=usage_metadata(result.usage),
             response_metadata=response_metadata(result, len(request.images)),
             chunk_position="last",
@@ -199,15 +273,16 @@ class ChatLFM(FullBatches, _WithOptions):
             )
         if reader.details:
             options["detail"] = reader.details.pop()
+        options |= {"tools": tools_of(options.get("tools", ())), "tool_choice": choice_of(options.get("tool_choice"))}
         return build_request(turns, form and form.grammar, **options)
 
     def _options(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        not_options = ("model", "response_format", "ls_structured_output_format", "stream")
+        not_options = ("model", "response_format", "ls_structured_output_format", "stream", "on_draft")
         given = {name: getattr(self, name) for name in OPTIONS} | dict(kwargs)
         return {name: value for name, value in given.items() if value is not None and name not in not_options}
 
     def _spec(self, kwargs: Mapping[str, Any]) -> roster.ModelSpec:
-        return roster.resolve(kwargs.get("model") or self.model, self.precision)
+        return roster.resolve(kwargs.get("model") or self.model, self.precision, self.device)
 
     def _engine(self, kwargs: Mapping[str, Any], request: Request | None = None) -> "OnnxEngine":
         with translated(loading=True):

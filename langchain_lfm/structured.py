@@ -1,8 +1,12 @@
 """Structured output, parsed strictly. LangChain's own parsers would repair a cut answer into a wrong one."""
 
-from collections.abc import Mapping
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+import pydantic_core
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -31,7 +35,10 @@ class AnswerFormat:
 
 
 class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
-    def __init__(self, model: Runnable[LanguageModelInput, AIMessage], form: AnswerFormat, *, include_raw: bool):
+    def __init__(
+        self, model: Runnable[LanguageModelInput, AIMessage], form: AnswerFormat, *, include_raw: bool, partial: bool
+    ):
+        self._partial = partial
         self._model = model
         self._form = form
         self._include_raw = include_raw
@@ -54,6 +61,27 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
 
         return await self._acall_with_config(call, input, config)
 
+    def stream(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        if not self._partial:
+            yield self.invoke(input, config, **kwargs)
+            return
+        drafts = _Drafts()
+        for chunk in self._model.stream(input, config, on_draft=drafts.note, **kwargs):
+            yield from drafts.news(chunk)
+        yield self._parsed(AIMessage(drafts.final))
+
+    async def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        if not self._partial:
+            yield await self.ainvoke(input, config, **kwargs)
+            return
+        drafts = _Drafts()
+        async for chunk in self._model.astream(input, config, on_draft=drafts.note, **kwargs):
+            for value in drafts.news(chunk):
+                yield value
+        yield self._parsed(AIMessage(drafts.final))
+
     def _parsed(self, message: AIMessage) -> Any:
         with translated():
             value = self._form.parse(message.text)
@@ -68,6 +96,25 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
             "parsed": None,
             "parsing_error": error,
         }
+
+
+class _Drafts:
+    """An unfinished answer as plain values. A number shows only once it is whole, since 12 is no part of 1234."""
+
+    def __init__(self) -> None:
+        self._texts: deque[str] = deque()
+        self._shown: Any = None
+        self.note = self._texts.append
+        self.final = ""
+
+    def news(self, chunk: AIMessage) -> Iterator[Any]:
+        self.final += chunk.text
+        if self._texts:
+            text = re.sub(r"(?:^|(?<=[\[ ]))-?[\d.eE+-]*$|\ufffd$", "", self._texts.popleft())
+            with suppress(ValueError):
+                if (value := pydantic_core.from_json(text, allow_partial="trailing-strings")) != self._shown:
+                    self._shown = value
+                    yield value
 
 
 def answer_format(response_format: Any) -> AnswerFormat | None:

@@ -12,7 +12,7 @@ from urllib.request import url2pathname
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 
-from lfm_tasks import Image, ImageError, Message, RequestError, Result, Usage, open_pages
+from lfm_tasks import Image, ImageError, Message, RequestError, Result, ToolCall, Usage, open_pages
 from lfm_tasks.download import fetch
 from lfm_tasks.errors import warn
 from lfm_tasks.image import decode_base64, read_source
@@ -53,9 +53,26 @@ class Reader:
         self.details: set[str] = set()
 
     def messages(self, messages: Sequence[BaseMessage]) -> list[Message]:
-        return [
-            Message(_role(m), [part for block in m.content_blocks for part in self._parts(block)]) for m in messages
-        ]
+        turns: list[Message] = []
+        called: dict[str, str] = {}
+        for message in messages:
+            blocks: list[Any] = list(message.content_blocks)
+            calls = [
+                ToolCall(call["name"], call["args"], call.get("id") or "")
+                for call in getattr(message, "tool_calls", ())
+            ]
+            called |= {call.id: call.name for call in calls}
+            parts = [part for block in blocks for part in self._parts(block)]
+            tool_name = ""
+            if isinstance(message, ToolMessage):
+                tool_name = message.name or called.get(message.tool_call_id, "")
+                parts = (
+                    ["Error: ", *parts]
+                    if message.status == "error" and "error" not in message.text[:20].lower()
+                    else parts
+                )
+            turns.append(Message(_role(message), parts, calls, tool_name))
+        return turns
 
     def _parts(self, block: Mapping[str, Any]) -> Sequence[str | Image]:
         if block["type"] == "non_standard":
@@ -65,8 +82,11 @@ class Reader:
             if _DATA_URL_IN_TEXT.search(text):
                 warn("A data URL inside text is not shown to the model as a picture. Use an image block.")
             return [text]
-        if kind == "reasoning":
-            return []
+        if kind in ("reasoning", "thinking", "tool_call", "tool_use", "tool_call_chunk", "invalid_tool_call"):
+            return []  # Calls are read from the message itself.
+        if kind == "tool_result":  # Anthropic puts these in a user's turn.
+            inner = HumanMessage(block.get("content") or "").content_blocks
+            return [part for item in inner for part in self._parts(item)]
         if kind not in ("image", "image_url", "input_image", "file", "media"):
             raise RequestError(f"ChatLFM reads text, image and PDF blocks, not {kind!r}. Remove that block.")
         self._pictures += 1
@@ -126,16 +146,21 @@ def usage_metadata(usage: Usage) -> UsageMetadata:
 
 def response_metadata(result: Result, images: int) -> dict[str, Any]:
     timings = {name: seconds for name, seconds in asdict(result.usage).items() if name.endswith("_seconds")}
-    return {
-        "model_name": result.model,
-        "model_provider": "lfm",
-        "revision": result.revision,
-        "finish_reason": result.finish,
-        "closed": result.closed,
-        "images": images,
-        "image_tokens": result.usage.image_tokens,
-        "timings": timings,
-    } | ({"probabilities": dict(result.probabilities)} if result.probabilities else {})
+    chances = {"logprobs": {"content": [chance.as_json() for chance in result.logprobs]}} if result.logprobs else {}
+    return (
+        chances
+        | {
+            "model_name": result.model,
+            "model_provider": "lfm",
+            "revision": result.revision,
+            "finish_reason": result.finish,
+            "closed": result.closed,
+            "images": images,
+            "image_tokens": result.usage.image_tokens,
+            "timings": timings,
+        }
+        | ({"probabilities": dict(result.probabilities)} if result.probabilities else {})
+    )
 
 
 def _role(message: BaseMessage) -> str:

@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from .bridge import LLMEngine
     from .engine.core import OnnxEngine
     from .engine.loading import load
+    from .toolbox import Look
 
-__all__ = ["LLMEngine", "OnnxEngine", "load"]
-_HOMES = {"LLMEngine": ".bridge", "OnnxEngine": ".engine.core", "load": ".engine.loading"}
+__all__ = ["LLMEngine", "Look", "OnnxEngine", "load"]
+_HOMES = {"Look": ".toolbox", "LLMEngine": ".bridge", "OnnxEngine": ".engine.core", "load": ".engine.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,8 @@
 """Any llm model as an engine."""
 
+import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import llm
@@ -30,6 +33,7 @@ class LLMEngine:
         self.name = self._model.model_id
         self._options = options
         self._local: Any = None
+        self.fingerprint = repr((self.name, sorted(options.items())))
         self.traits = Traits(strict=strict, concurrency=4)
         if isinstance(self._model, LfmModel):  # One of ours: go straight to it, and keep its scoring.
             from .engine.loading import load
@@ -37,7 +41,7 @@ class LLMEngine:
             if options:
                 raise RequestError(f"Give the options of {self.name} to run, not to LLMEngine.")
             self._local = load(self.name)
-            self.traits = self._local.traits
+            self.traits, self.fingerprint = self._local.traits, self._local.fingerprint
             self.score, self.tokenize, self.revision = self._local.score, self._local.tokenize, self._local.revision
 
     def supports(self, grammar: Grammar, /) -> bool:
@@ -45,12 +49,22 @@ class LLMEngine:
             return bool(self._local.supports(grammar))
         return self._model.supports_schema and is_object_schema(grammar)
 
+    def refuse_unusable(self, request: Request, /) -> None:
+        """Raise now what would fail this request for any picture."""
+        self._require_sight()
+        for name in request.options().keys() - {"strategy", "max_retries"}:
+            their_name(name, self._model.Options.model_fields, self.name)
+
+    def _require_sight(self) -> None:
+        if not {"image/jpeg", "image/png"} <= set(self._model.attachment_types):
+            raise RequestError(f"{self.name} cannot see pictures. Choose a vision model.")
+
     def generate(self, request: Request, /) -> Result:
         if self._local:
             result: Result = self._local.generate(request)
             return result
-        if request.images and not {"image/jpeg", "image/png"} <= set(self._model.attachment_types):
-            raise RequestError(f"{self.name} cannot see pictures. Choose a vision model.")
+        if request.images:
+            self._require_sight()
         schema = native_schema(self, request)
         known = self._model.Options.model_fields
         options = self._options | {their_name(name, known, self.name): v for name, v in request.options().items()}
@@ -73,10 +87,22 @@ class LLMEngine:
 
 
 def engine_for(model: str) -> Engine:
-    """A name from our roster, or else any llm model, or else a folder or a hub id."""
+    return engine_loader(model)()
+
+
+def engine_loader(model: str, threads: int | None = None, workers: int | None = None) -> Callable[[], Engine]:
+    """For a name from our roster, or else any llm model, or else a folder or a hub id. It can be sent to a worker."""
+    from .engine.cores import usable_cores
     from .engine.loading import load
 
-    return LLMEngine(model) if model not in roster.read().models and model in llm.get_model_aliases() else load(model)
+    found = None if model in roster.read().models else llm.get_model_aliases().get(model)
+    if found is not None and not isinstance(found, LfmModel):
+        if threads:
+            raise RequestError(f"threads is for our local models, and {model} is not one. Use --concurrency.")
+        return partial(LLMEngine, model)
+    if workers and not threads:
+        threads = max(1, (usable_cores() or os.cpu_count() or 1) // workers)
+    return partial(load, roster.resolve(found.model_id if found else model), threads=threads)
 
 
 def _message(message: Message) -> parts.Message:

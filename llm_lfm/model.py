@@ -12,6 +12,7 @@ from lfm_tasks.errors import TaskError
 from lfm_tasks.options import pydantic_fields
 
 from . import roster
+from .errors import LlmError
 
 # llm sniffs the type before we see the file, and takes some HEIC files for video. The decoder judges the bytes.
 ATTACHMENT_TYPES = frozenset(
@@ -33,11 +34,13 @@ LfmOptions: Any = pydantic.create_model(
 class _Shared:
     can_stream = True
     supports_schema = True
-    attachment_types: set[str] | frozenset[str] = ATTACHMENT_TYPES
+    supports_tools = True
+    attachment_types: set[str] | frozenset[str]
     Options = LfmOptions
 
-    def __init__(self, model_id: str) -> None:
+    def __init__(self, model_id: str, *, sees: bool = True) -> None:
         self.model_id = model_id
+        self.attachment_types = ATTACHMENT_TYPES if sees else frozenset()
 
     def __str__(self) -> str:
         return f"LFM: {self.model_id}"
@@ -45,14 +48,14 @@ class _Shared:
     def _validate_attachments(self, attachments: list[llm.Attachment] | None = None) -> None:
         """Sniffed types are often wrong or empty. Opening a picture gives a better error, and a true one."""
 
-    def _answer(self, prompt: llm.Prompt, response: Any) -> Generator[str, None, None]:
+    def _answer(self, prompt: llm.Prompt, response: Any, conversation: Any) -> Generator[str, None, None]:
         from lfm_tasks.answer import answer_stream
 
         from .engine.loading import load_for, remember_pictures
-        from .translate import record, to_request
+        from .translate import record, schema_of, to_request
 
         try:
-            request = to_request(prompt)
+            request = to_request(prompt, schema_of(prompt, conversation))
             engine = load_for(request, roster.resolve(self.model_id))
             if _is_logged_command():  # Each command is a new process, and `llm -c` would encode its pictures again.
                 remember_pictures(engine)
@@ -67,7 +70,7 @@ class _Shared:
                 yield from stream
                 record(stream.result, request, engine.precision, response)
         except TaskError as error:
-            raise llm.ModelError(str(error)) from error
+            raise (LlmError if click.get_current_context(silent=True) else llm.ModelError)(str(error)) from error
 
 
 def _is_logged_command() -> bool:
@@ -84,7 +87,7 @@ class LfmModel(_Shared, llm.Model):
     def execute(
         self, prompt: llm.Prompt, stream: bool, response: llm.Response, conversation: llm.Conversation | None
     ) -> Generator[str, None, None]:
-        return self._answer(prompt, response)
+        return self._answer(prompt, response, conversation)
 
 
 class AsyncLfmModel(_Shared, llm.AsyncModel):
@@ -93,6 +96,6 @@ class AsyncLfmModel(_Shared, llm.AsyncModel):
     ) -> AsyncGenerator[str, None]:
         from lfm_tasks.background import in_thread
 
-        async with aclosing(in_thread(lambda: self._answer(prompt, response))) as pieces:
+        async with aclosing(in_thread(lambda: self._answer(prompt, response, conversation))) as pieces:
             async for piece in pieces:
                 yield piece

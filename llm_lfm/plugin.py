@@ -13,7 +13,25 @@ def register_models(register: Callable[..., None]) -> None:
 
     known = roster.read()
     for name in known.models | known.problems:  # A broken entry explains itself when it is used.
-        register(LfmModel(name), AsyncLfmModel(name))
+        sees = name not in known.models or not known.models[name].text_only
+        register(LfmModel(name, sees=sees), AsyncLfmModel(name, sees=sees))
+
+
+@llm.hookimpl
+def register_embedding_models(register: Callable[..., None]) -> None:
+    from . import roster
+    from .embeddings import LfmImageEmbeddings
+
+    for name, spec in roster.read().models.items():
+        if not spec.text_only:
+            register(LfmImageEmbeddings(name))
+
+
+@llm.hookimpl
+def register_tools(register: Callable[..., None]) -> None:
+    from .toolbox import Look
+
+    register(Look)
 
 
 @llm.hookimpl

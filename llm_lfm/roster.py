@@ -4,53 +4,20 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from lfm_tasks.errors import ModelError, RequestError, first_line
-from lfm_tasks.options import checked, refuse_unknown
+from lfm_tasks.options import refuse_unknown
+
+from .spec import HUB_ID, KEYS, LACKING, PATH_KEYS, Adapter
+from .spec import ModelSpec as ModelSpec
 
 DEFAULT_MODEL = "lfm-vl"
-PRECISIONS = ("int8", "int4", "fp32")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,99}")
-_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
-
-
-@dataclass(frozen=True, slots=True)
-class ModelSpec:
-    """`source` is a hub id or an absolute path."""
-
-    name: str
-    source: str
-    precision: str = "int8"
-    revision: str | None = None
-    strategy: str | None = None
-    detail: str | None = None
-    tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # Options tuned for each.
-
-    def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise ModelError(f"precision must be one of {', '.join(PRECISIONS)}; got {self.precision!r}.")
-        if not isinstance(self.source, str) or not isinstance(self.revision, str | None):
-            raise ModelError("source and revision must be strings.")
-        if not isinstance(self.tasks, Mapping) or not all(isinstance(own, Mapping) for own in self.tasks.values()):
-            raise ModelError("tasks must hold a table of options for each task.")
-        for options in ({"strategy": self.strategy, "detail": self.detail}, *self.tasks.values()):
-            refuse_unknown(options)
-            for name, value in options.items():
-                checked(name, value)
-        if self.is_local and self.revision:
-            raise ModelError("revision applies to a hub id, not to a folder. Remove it.")
-
-    @property
-    def is_local(self) -> bool:
-        return Path(self.source).is_absolute()
-
-
-_KEYS = [key.name for key in fields(ModelSpec)[1:]]
 BUILT_IN = {
     spec.name: spec
     for spec in (
@@ -59,6 +26,8 @@ BUILT_IN = {
         ModelSpec("lfm-vl-onnx", "LiquidAI/LFM2.5-VL-450M-ONNX"),
         ModelSpec("smolvlm", "HuggingFaceTB/SmolVLM-256M-Instruct"),
         ModelSpec("smolvlm-500m", "HuggingFaceTB/SmolVLM-500M-Instruct"),
+        ModelSpec("lfm", "LiquidAI/LFM2.5-350M", text_only=True),
+        ModelSpec("smollm", "HuggingFaceTB/SmolLM2-135M-Instruct", text_only=True),
     )
 }
 
@@ -90,34 +59,48 @@ def read() -> Roster:
         return Roster(models, {}, str(error))
     for name, entry in entries.items():
         try:
-            models[name] = _spec(name, entry)
+            models[name] = spec_from(name, entry, roster_path().parent)
         except (ModelError, RequestError) as error:
             problems[name] = f"The entry {name!r} in {roster_path()} is wrong: {error}"
     return Roster(models, problems)
 
 
-def resolve(model: str | os.PathLike[str] | None = None, precision: str | None = None) -> ModelSpec:
-    """Find a roster name, a folder or a hub id, in that order."""
-    name = DEFAULT_MODEL if model is None else os.fspath(model)
+def resolve(
+    model: str | os.PathLike[str] | ModelSpec | None = None, precision: str | None = None, device: str | None = None
+) -> ModelSpec:
+    """Find a roster name, a path or a hub id, in that order."""
+    spec = model if isinstance(model, ModelSpec) else _find(DEFAULT_MODEL if model is None else model)
+    return replace(spec, precision=precision or spec.precision, device=device or spec.device)
+
+
+def _find(model: str | os.PathLike[str]) -> ModelSpec:
+    name = os.fspath(model)
     if isinstance(model, os.PathLike) or Path(name).is_absolute():
-        spec = ModelSpec(name, locate(name))
-    elif found := (roster := read()).find(name):
-        spec = found
-    elif name and (_HUB_ID.fullmatch(name) or Path(name).expanduser().is_dir()):
-        spec = ModelSpec(name, locate(name))
-    else:
-        raise ModelError(f"Unknown model {name!r}. Use a folder, a hub id, or one of: {', '.join(roster.models)}.")
-    return spec if precision is None else replace(spec, precision=precision)
+        return ModelSpec(name, locate(name))
+    if found := (roster := read()).find(name):
+        return found
+    if name and (HUB_ID.fullmatch(name) or _is_model_path(Path(name).expanduser())):
+        return ModelSpec(name, locate(name))
+    raise ModelError(f"Unknown model {name!r}. Use a folder, a hub id, or one of: {', '.join(roster.models)}.")
 
 
 def locate(source: str) -> str:
-    """Make a folder absolute, and leave a hub id as it is."""
+    """Make a path absolute, and leave a hub id as it is."""
     path = Path(source).expanduser()
-    if source and path.is_dir():
-        return str(path.resolve())
-    if _HUB_ID.fullmatch(source) and not path.exists():
+    if source and _is_model_path(path):
+        return str(path.resolve() if path.is_dir() else path.absolute())  # A linked file may have another ending.
+    if HUB_ID.fullmatch(source) and not path.exists() and not source.lower().endswith(".gguf"):
         return source
-    raise ModelError(f"{source!r} is neither a folder nor a hub id such as {BUILT_IN['smolvlm'].source}.")
+    raise ModelError(f"{source!r} is neither a folder, a GGUF file nor a hub id such as {BUILT_IN['smolvlm'].source}.")
+
+
+def _is_model_path(path: Path) -> bool:
+    return path.is_dir() or (path.suffix.lower() == ".gguf" and path.is_file())
+
+
+def entry_from(spec: ModelSpec) -> dict[str, Any]:
+    entry = {key: value for key in KEYS if (value := getattr(spec, key))}
+    return entry | ({"lora": [asdict(adapter) for adapter in spec.lora]} if spec.lora else {})
 
 
 def save(spec: ModelSpec) -> None:
@@ -125,12 +108,22 @@ def save(spec: ModelSpec) -> None:
     if not _NAME.fullmatch(spec.name):
         raise ModelError(f"{spec.name!r} cannot be a model's name. Use letters, digits, dots and dashes.")
     with _editing() as models:
-        entry = models.setdefault(spec.name, {})
-        for key in _KEYS:
-            if not (value := getattr(spec, key)):
-                entry.pop(key, None)
-            elif entry.get(key) != value:
-                entry[key] = value
+        entry, wanted = models.setdefault(spec.name, {}), entry_from(spec)
+        for key in entry.keys() - wanted.keys():
+            del entry[key]
+        for key, value in wanted.items():
+            _assign(entry, key, value)
+
+
+def _assign(table: Any, key: str, value: Any) -> None:
+    """Touch only what differs, since a replaced table would lose its comments."""
+    if isinstance(value, Mapping) and isinstance(table.get(key), Mapping) and key != "layers":
+        for gone in table[key].keys() - value.keys():
+            del table[key][gone]
+        for inner, item in value.items():
+            _assign(table[key], inner, item)
+    elif table.get(key) != value:
+        table[key] = value
 
 
 def forget(name: str) -> bool:
@@ -169,15 +162,37 @@ def _entries(text: str) -> dict[str, Any]:
     return entries
 
 
-def _spec(name: str, entry: object) -> ModelSpec:
+def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
+    """Relative paths start from `folder`."""
+
+    def path(given: Any) -> Any:
+        return str(folder / os.path.expanduser(given)) if isinstance(given, str) else given  # noqa: PTH111 (never raises)
+
+    def place(given: Any) -> Any:
+        is_id = isinstance(given, str) and HUB_ID.fullmatch(given) and not given.lower().endswith(".gguf")
+        return given if is_id else path(given)
+
+    def adapter(given: Any) -> Adapter:
+        table = given if isinstance(given, dict) else {"source": given}
+        refuse_unknown(table, ("source", "weight"), "key of an adapter:")
+        return Adapter(place(table.get("source")), table.get("weight", 1.0))
+
     if not isinstance(entry, dict):
         raise ModelError(f"write it as a [models.{name}] table.")
-    refuse_unknown(entry, _KEYS, "key")
-    if not isinstance(source := entry.get("source", name in BUILT_IN and BUILT_IN[name].source), str):
+    for key in entry.keys() & LACKING.keys():
+        raise ModelError(f"{key}: {LACKING[key]}")
+    refuse_unknown(entry, KEYS, "key")
+    settings: dict[str, Any] = entry_from(BUILT_IN[name]) if name in BUILT_IN and "source" not in entry else {}
+    settings |= entry | {key: path(entry[key]) for key in PATH_KEYS if key in entry}
+    if not isinstance(settings.get("source"), str):
         raise ModelError('it needs source = "a hub id or a folder". Quote a name that has a dot in it.')
-    if not _HUB_ID.fullmatch(source):
-        source = str(roster_path().parent / os.path.expanduser(source))  # noqa: PTH111 (never raises)
-    settings: dict[str, Any] = entry | {"source": source}
+    settings["source"] = place(settings["source"])
+    if isinstance(mmproj := settings.get("mmproj"), str) and (
+        settings["source"].lower().endswith(".gguf") or mmproj[:1] in ".~"
+    ):
+        settings["mmproj"] = path(mmproj)  # Otherwise it names a file of the source.
+    adapters = settings.get("lora", [])
+    settings["lora"] = list(map(adapter, adapters if isinstance(adapters, list) else [adapters]))
     return ModelSpec(name, **settings)
 
 

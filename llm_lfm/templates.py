@@ -33,15 +33,38 @@ def load_task(name: str, parameters: Mapping[str, Any]) -> Task[Any]:
     name = name.removeprefix("lfm:")
     if (maker := catalog.find(name)) is not None:
         return catalog.build(name, maker, parameters)
+    return _TemplateTask(_template(name), parameters)
+
+
+def _template(name: str) -> llm.Template:
     from llm.cli import LoadTemplateError, load_template
 
     try:
-        return _TemplateTask(load_template(name), parameters)
+        return load_template(name)
     except LoadTemplateError as error:
         raise RequestError(
             f"Unknown task {name!r} ({error}). Use file.py:Name, an llm template, "
             f"or one of: {', '.join(catalog.names())}."
         ) from None
+
+
+def load_tasks(names: str, parameters: Mapping[str, Any]) -> dict[str, Task[Any]]:
+    """Tasks with commas between them, by the names that their rows get. Each takes the parameters that it knows."""
+    listed = [names] if os.path.isfile(names.rpartition(":")[0]) else [name.strip() for name in names.split(",")]  # noqa: PTH113
+    tasks, unused = {}, set(parameters)
+    for name in listed:
+        own = parameters
+        if len(listed) > 1:
+            maker = catalog.find(name.removeprefix("lfm:"))
+            known = _template(name).vars() if maker is None else catalog.parameters(maker)
+            own = {key: value for key, value in parameters.items() if key in known}
+        task, unused = load_task(name, own), unused - own.keys()
+        if (title := getattr(task, "name", None) or name.rpartition(":")[2]) in tasks:
+            raise RequestError(f"Two of the tasks are called {title}. Give each once.")
+        tasks[title] = task
+    if unused:
+        raise RequestError(f"None of these tasks has the parameter {min(unused)}. `llm lfm tasks` lists theirs.")
+    return tasks
 
 
 def once_each(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
@@ -107,6 +130,8 @@ def run_template(prompt: llm.Prompt, request: Request, engine: Engine) -> tuple[
     name = dict(prompt.options)["task"]
     if name not in _loaded:
         raise RequestError(f"The task option is set by a template. Use: llm -t lfm:{name}")
+    if request.tools:
+        raise RequestError("A task gives a value, and cannot call tools. Drop the tools, or the task.")
     task = fitted(_loaded[name], engine)
     *earlier, last = request.messages
     if getattr(task, "system", "") and not prompt.system:

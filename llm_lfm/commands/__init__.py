@@ -6,7 +6,7 @@ import click
 
 from lfm_tasks.errors import TaskError
 
-from . import check, evaluate, models, tasks
+from . import check, evaluate, models, results, run, tasks
 
 
 class _Group(click.Group):
@@ -22,5 +22,7 @@ def lfm() -> None:
     """Local vision models: LFM2.5-VL and SmolVLM"""
 
 
-for command in (models.models, models.add, models.pull, models.remove, check.check, tasks.tasks, evaluate.evaluate):
-    lfm.add_command(command)
+for module in (check, evaluate, models, results, run, tasks):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            lfm.add_command(command)

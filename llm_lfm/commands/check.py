@@ -19,11 +19,12 @@ def check(model: str) -> None:
     engine = load(model, cache_mib=0)
     report = examine(engine)
     click.echo(f"{engine.name}, revision {engine.revision}, {engine.precision}\n\nAnswers")
-    rows = [("picture", "question", "answer", "", "with wrong image features")]
+    sees = engine._parts.language.family.sees
+    rows = [("picture" if sees else "told of", "question", "answer", "", "with wrong image features")]
     for item in report.questions:
         verdict = "as expected" if item.is_right else "NOT as expected"
         rows.append((item.picture, item.question, repr(item.answer), verdict, repr(item.blinded_answer)))
-    echo_table(rows, "  ")
+    echo_table(rows if sees else [row[:-1] for row in rows], "  ")
     click.echo(f"\nTop {len(report.top_logits)} first-step logits ({report.questions[0].picture})")
     echo_table([(str(top.token), repr(top.text), f"{top.logit:.3f}") for top in report.top_logits], "  ")
     click.echo("\nDrift from fp32, measured during conversion")
@@ -35,12 +36,12 @@ def check(model: str) -> None:
     click.echo(
         f"\nSpeed\n  first token in {report.first_token_seconds:.2f} s, then {report.tokens_per_second:.0f} tokens/s"
     )
-    if not report.looks_at_pictures:
+    if sees and not report.looks_at_pictures:
         raise click.ClickException(
             "Wrong image features changed no answer, so this model is not using its pictures. "
             f"Check its files, or try: llm lfm add {model}-fp32 {model} --precision fp32"
         )
     right = sum(item.is_right for item in report.questions)
     click.echo(
-        f"\nWrong image features change the answers. {right} of {len(report.questions)} answers are as expected."
+        f"\n{'Wrong image features change the answers. ' * sees}{right} of {len(report.questions)} answers are as expected."
     )

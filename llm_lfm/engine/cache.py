@@ -91,7 +91,10 @@ class Cache:
 
     def _trim(self) -> None:
         while self.size_bytes > self._budget_bytes:
-            self.size_bytes -= self._entries.popitem(last=False)[1][1]
+            # Features are small and slow to make, so prefixes go first until features fill half of the budget.
+            prefixes = {key: size for key, (value, size) in self._entries.items() if isinstance(value, Prefix)}
+            victim = next(iter(prefixes if 2 * sum(prefixes.values()) > self._budget_bytes else self._entries))
+            self.size_bytes -= self._entries.pop(victim)[1]
 
 
 def prefix_keys(prompt: Prompt, lengths: Iterable[int]) -> dict[int, bytes]:

@@ -70,11 +70,13 @@ class _Blindfold:
 def examine(engine: OnnxEngine) -> Report:
     """Nothing else may use the engine meanwhile."""
     parts, manifest = engine._parts, engine._manifest
+    sees = parts.language.family.sees
     blinded = OnnxEngine(engine._spec, replace(parts, vision=_Blindfold(parts.vision), cache=Cache(0)), manifest)
     sampling = Sampling(max_tokens=16, temperature=0, repetition_penalty=1)
     requests, questions, usages = [], [], []
     for kind, colour, asked in QUESTIONS:
-        message = Message("user", [Image.open(drawings.shape(kind, colour)), WORDING[asked]])
+        shown = Image.open(drawings.shape(kind, colour)) if sees else f"This is a {colour} {kind}. "
+        message = Message("user", [shown, WORDING[asked]])
         requests.append(request := Request([message], sampling=sampling, detail="low"))
         result = engine.generate(request)
         usages.append(result.usage)

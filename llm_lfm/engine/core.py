@@ -3,12 +3,14 @@
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
-from lfm_tasks import Grammar, Request, RequestError, Result, Stream, UnsupportedGrammar
+from lfm_tasks import Grammar, Image, Message, Request, RequestError, Result, Sampling, Stream, UnsupportedGrammar
 from lfm_tasks.background import results_or_errors
 from lfm_tasks.engine import Traits
 from lfm_tasks.errors import TaskError, warn
+from lfm_tasks.image import ImageSource
 from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS, check_count
 from lfm_tasks.result import Scores
 
@@ -19,7 +21,9 @@ from .parts import Parts
 from .prefill import Prefill
 from .prompt import Prompt
 from .scheduler import Job, Scheduler, Ticket
+from .sources import local_revision
 from .store import Manifest
+from .tokenizer import tokenizer_file
 
 T = TypeVar("T")
 
@@ -41,6 +45,11 @@ class OnnxEngine:
         self._spec = spec
         self.revision = manifest.revision
         self.precision = manifest.precision
+        self.fingerprint = (
+            f"{manifest.revision} {manifest.precision}{spec.answer_settings()}"  # Changes whenever answers may.
+        )
+        for override in filter(None, (spec.tokenizer and tokenizer_file(Path(spec.tokenizer)), spec.chat_template)):
+            self.fingerprint += " " + local_revision(Path(override).parent, [Path(override).name])
         self.context_tokens = parts.language.family.context_tokens
         self._manifest = manifest
         self._parts = parts
@@ -63,11 +72,24 @@ class OnnxEngine:
 
     def stream(self, request: Request, /) -> Stream:
         """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""
-        prompt = self._prompt(request)
+        return self._stream(request, drafts=False)
+
+    def drafts(self, request: Request, /) -> Stream:
+        """Each piece is a structured answer's whole text so far. It is not yet valid, and may be taken back."""
+        if getattr(request, "grammar", None) is None:
+            raise RequestError("Drafts are of structured answers. Use stream for free text.")
+        return self._stream(request, drafts=True)
+
+    def _stream(self, request: Request, *, drafts: bool) -> Stream:
+        prompt = self._prompt(request := self._with_defaults(request))
         writer = loop.make_writer(self._parts.language, request, prompt, self.name)
 
         def steps() -> Generator[str, None, Result]:
-            ticket = self._submit(partial(loop.generate, writer=writer), prompt, loop.TYPICAL_ANSWER_TOKENS)
+            ticket = self._submit(
+                partial(loop.generate, writer=writer, request=request, drafts=drafts),
+                prompt,
+                loop.TYPICAL_ANSWER_TOKENS,
+            )
             return self._signed((yield from self._scheduler.follow(ticket)))
 
         return Stream(steps())
@@ -92,6 +114,21 @@ class OnnxEngine:
         ticket = self._submit(partial(scoring.score, candidates=tokens), prompt, scoring.TREE_TOKENS)
         return Scores(*self._scheduler.wait(ticket))
 
+    def embed(self, *parts: str | Image) -> Floats:
+        """The decoder's final hidden states for a user turn of these parts: their mean, at length 1.
+
+        The models were not trained for search. To find look-alike pictures, `embed_image` is better and quicker.
+        """
+        prompt = self._prompt(Request([Message("user", parts)]))
+        loop.require_room(self._parts.language, prompt, 0, self.name)
+        return self._scheduler.wait(self._submit(scoring.mean_hidden_state, prompt, 0))
+
+    def embed_image(self, picture: ImageSource, /) -> Floats:
+        """The mean of the projected features of one view of the whole picture, at length 1."""
+        # Users store these vectors, so no setting may change them.
+        prompt = self._parts.language.prompts.build(Request([Message("user", [Image.open(picture)])], detail="low"))
+        return self._scheduler.wait(self._submit(scoring.mean_image_features, prompt, 0))
+
     def clear_cache(self) -> None:
         """Forget the pictures and prompts that were kept for reuse."""
         self._scheduler.wait(self._scheduler.submit(self._clearing(), 0))
@@ -108,9 +145,20 @@ class OnnxEngine:
         return self._parts.language.tokenizer.encode(text)
 
     def _prompt(self, request: Request) -> Prompt:
+        return self._parts.language.prompts.build(self._with_defaults(request))
+
+    def _with_defaults(self, request: Request) -> Request:
+        """Fill in the roster's limits. Its other sampling settings are those of the language."""
         if not isinstance(request, Request):
             raise RequestError(f"An engine takes a Request, not {type(request).__name__}.")
-        return self._parts.language.prompts.build(request)
+        spec, names = self._spec, ("max_tokens", "seed", *(["stop"] if request.grammar is None else []))
+        sampling = {name: spec.sampling[name] for name in names if name in spec.sampling} | request.sampling.given()
+        return replace(
+            request,
+            sampling=Sampling(**sampling),
+            max_tiles=request.max_tiles or spec.max_tiles,
+            max_image_tokens=request.max_image_tokens or spec.max_image_tokens,
+        )
 
     def _submit(self, work: Callable[[Parts, Prefill], Job[T]], prompt: Prompt, further_tokens: int) -> Ticket[T]:
         prefill = Prefill(self._parts, prompt)

@@ -1,7 +1,7 @@
 """Pictures that we draw ourselves, for checking a model without any outside data."""
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 SIDE = 512
 COLOURS = {"blue": (20, 60, 220), "red": (220, 30, 30), "green": (30, 160, 60), "yellow": (245, 205, 20)}
@@ -17,6 +17,35 @@ def shape(kind: str, colour: str) -> Image.Image:
         pen.ellipse((86, 86, 426, 426), fill=fill)
     else:
         pen.rectangle((106, 106, 406, 406), fill=fill)
+    return picture
+
+
+def scene(seed: int) -> Image.Image:
+    """One of many pictures with a photo's textures, shading and blur. Every fourth is a page of text."""
+    random = np.random.default_rng(seed)
+
+    def texture(strength: float) -> Image.Image:
+        levels = np.zeros((SIDE, SIDE, 3), np.float32) + random.uniform(50, 200) + random.normal(0, 30, 3)
+        for cells in (3, 9, 30, 100, 300):
+            grain = (128 + random.normal(0, 35, (cells, cells, 1)) + random.normal(0, 8, (cells, cells, 3))).clip(
+                0, 255
+            )
+            smooth = Image.fromarray(grain.astype(np.uint8)).resize((SIDE, SIDE))
+            levels += strength * random.random() * (np.asarray(smooth, np.float32) - 128)
+        return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+
+    picture = texture(1)
+    for _ in range(random.integers(3, 14)):
+        mask, (x, y), reach = Image.new("L", picture.size), random.uniform(0, SIDE, 2), random.uniform(20, 200)
+        angles = np.sort(random.uniform(0, 2 * np.pi, random.integers(3, 24)))
+        corners = [(x + reach * random.uniform(0.7, 1) * np.cos(a), y + reach * np.sin(a)) for a in angles]
+        ImageDraw.Draw(mask).polygon(corners, fill=255)
+        picture.paste(texture(1.4), mask=mask.filter(ImageFilter.GaussianBlur(float(random.choice([0.5, 1, 6])))))
+    if seed % 4 == 2:
+        pen, goods = ImageDraw.Draw(picture), ("Milk", "Oak shelf", "Train to Leeds", "Invoice", "Batteries", "TOTAL")
+        pen.rectangle((70, 20, 440, 490), fill="white")
+        lines = (f"{random.choice(goods)} {random.integers(1, 9)} x {random.uniform(1, 99):.2f}" for _ in range(12))
+        pen.multiline_text((90, 40), "\n".join(lines), fill="black", font=ImageFont.load_default(26), spacing=10)
     return picture
 
 

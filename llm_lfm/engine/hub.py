@@ -2,25 +2,67 @@
 
 import errno
 import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lfm_tasks.errors import ModelError, TaskError, first_line
 
 from ..roster import BUILT_IN, ModelSpec
-from . import sources
+from . import sources, store
 from .families import family_of
 from .settings import SETTINGS_FILES
-from .store import say
+from .sources import Choice
+
+T = TypeVar("T")
 
 
-def download(spec: ModelSpec) -> Path:
+def download(spec: ModelSpec) -> tuple[Path, Choice]:
     """Return the snapshot's folder, which is named after its revision. Only the needed files are fetched."""
+    return _reaching(spec, lambda hub: _download(hub, spec), lambda hub: _downloaded_before(hub, spec))
+
+
+def download_files(spec: ModelSpec, repository: str, names: Sequence[str]) -> Path:
+    def fetch(hub: Any) -> Path:
+        return [Path(hub.hf_hub_download(repository, name)) for name in names][-1].parent
+
+    return _reaching(replace(spec, source=repository), fetch, lambda hub: None)
+
+
+def downloaded_files(spec: ModelSpec) -> list[Path]:
+    """Those in the hub's cache that we fetched ourselves. Files that were there before belong to other programs."""
+    with suppress(OSError):
+        paths = map(Path, dict.fromkeys(_receipts(spec).read_text(encoding="utf-8").splitlines()))
+        return [path for path in paths if path.is_file()]
+    return []
+
+
+def remove_downloads(spec: ModelSpec) -> int:
+    """Returns the bytes freed."""
+    freed = 0
+    for path in downloaded_files(spec):
+        with suppress(OSError):
+            size, blob = path.stat().st_size, path.resolve()
+            path.unlink()
+            blob.unlink(missing_ok=True)
+            freed += size
+    with suppress(OSError):
+        _receipts(spec).unlink()
+    return freed
+
+
+def _receipts(spec: ModelSpec) -> Path:
+    return store.root(spec) / f"{spec.source.replace('/', '--')}.downloads"
+
+
+def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[Any], T | None]) -> T:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
 
     try:
-        return _download(hub, spec)
+        return online(hub)
     except TaskError:
         raise
     except Exception as error:  # The hub's errors, its HTTP client's and the disk's.
@@ -29,44 +71,43 @@ def download(spec: ModelSpec) -> Path:
                 f"Cannot save {spec.source} in {hub.constants.HF_HUB_CACHE}: {first_line(error)}. "
                 "Free some space there, or set HF_HOME to another folder."
             ) from error
-        if folder := _downloaded_before(hub, spec):
-            return folder
+        if found := offline(hub):
+            return found
         raise ModelError(f"{_why(spec, error)} {_ways_on(spec)}") from error
 
 
-def _download(hub: Any, spec: ModelSpec) -> Path:
+def _download(hub: Any, spec: ModelSpec) -> tuple[Path, Choice]:
     listing = hub.list_repo_tree(spec.source, revision=spec.revision, recursive=True)
     sizes = {item.path: item.size for item in listing if hasattr(item, "size")}
-    needed = sources.needed_files(sizes, sources.published_graphs(sizes, spec.precision, spec.source))
-    small = [name for name in needed if name in SETTINGS_FILES]
-    if "config.json" not in sizes:
+    choice = sources.choose(spec, sizes)
+    if choice.kind != "gguf" and not sizes.keys() & {"config.json", "genai_config.json"}:
         raise ModelError(f"{spec.source} has no config.json. Give the hub id of a whole model.")
-    folder = Path(hub.hf_hub_download(spec.source, "config.json", revision=spec.revision)).parent
+    first = min(choice.files, key=lambda name: (name != "config.json", sizes[name]))
+    folder = Path(hub.hf_hub_download(spec.source, first, revision=spec.revision)).parents[first.count("/")]
     announced = False
-    for name in sorted(needed, key=lambda name: name not in small):
+    for name in sorted(choice.files, key=lambda name: name not in SETTINGS_FILES):
         path = folder / name
         if path.exists() and path.stat().st_size == sizes[name]:
             continue
-        if name not in small and not announced:
-            family_of(folder)  # Refuse an unknown architecture before its weights are fetched.
-            size = sum(sizes[name] for name in needed)
+        if name not in SETTINGS_FILES and not announced:
+            if choice.kind != "gguf":
+                family_of(folder)  # Refuse an unknown architecture before its weights are fetched.
+            size = sum(sizes[name] for name in choice.files)
             licence = sources.describe_licence(sources.licence_of(folder))
-            say(f"Downloading {spec.source}: {size / 2**20:,.0f} MiB. Licence: {licence}.")
+            store.say(f"Downloading {spec.source}: {size / 2**20:,.0f} MiB. Licence: {licence}.")
             announced = True
         hub.hf_hub_download(spec.source, name, revision=folder.name, force_download=path.exists())
-    return folder
+        with suppress(OSError), _receipts(spec).open("a", encoding="utf-8") as receipts:
+            print(path, file=receipts)
+    return folder, choice
 
 
-def _downloaded_before(hub: Any, spec: ModelSpec) -> Path | None:
-    config = hub.try_to_load_from_cache(spec.source, "config.json", revision=spec.revision)
-    if not isinstance(config, str):
-        return None
-    folder = Path(config).parent
-    try:
-        sources.published_graphs(sources.list_folder(folder), spec.precision, spec.source)
-    except ModelError:
-        return None
-    return folder
+def _downloaded_before(hub: Any, spec: ModelSpec) -> tuple[Path, Choice] | None:
+    for name in ("config.json", "README.md", "LICENSE"):
+        if isinstance(found := hub.try_to_load_from_cache(spec.source, name, revision=spec.revision), str):
+            with suppress(ModelError):
+                return Path(found).parent, sources.choose(spec, sources.list_folder(Path(found).parent))
+    return None
 
 
 def _why(spec: ModelSpec, error: BaseException) -> str:

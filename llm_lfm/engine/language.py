@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from lfm_tasks import ModelError, Sampling
 
+from ..spec import ModelSpec
 from .families import family_of
+from .families.base import Family
 from .prompt import PromptBuilder
 from .settings import read_json, reading
 from .template import ChatTemplate
@@ -20,21 +22,27 @@ if TYPE_CHECKING:
 class Language:
     """`end_tokens` end an answer; the first is the one that the chat template writes."""
 
-    def __init__(self, folder: Path) -> None:
-        self.family = family_of(folder)
-        self.tokenizer = Tokenizer(folder)
+    def __init__(self, folder: Path, spec: ModelSpec, family: Family | None = None) -> None:
+        self.family = family or family_of(folder)
+        if (spec.context_tokens or 0) > self.family.max_positions:
+            raise ModelError(
+                f"context_tokens is {spec.context_tokens:,}, but {spec.name} has {self.family.max_positions:,} "
+                "positions. Lower it."
+            )
+        self.family.context_tokens = spec.context_tokens or self.family.context_tokens
+        self.tokenizer = Tokenizer(Path(spec.tokenizer or folder))
         if self.tokenizer.size > self.family.vocabulary_size:
             raise ModelError(
-                f"The tokenizer in {folder} has {self.tokenizer.size} tokens, but the model only "
+                f"The tokenizer in {spec.tokenizer or folder} has {self.tokenizer.size} tokens, but the model only "
                 f"{self.family.vocabulary_size}. Check that both belong together."
             )
-        self.template = ChatTemplate(folder)
+        self.template = ChatTemplate(folder, Path(spec.chat_template) if spec.chat_template else None)
         self.prompts = PromptBuilder(self.tokenizer, self.template, self.family)
         self.opening_tokens = self.prompts.encode(self.template.opening)
         generation = read_json(folder / "generation_config.json", optional=True)
         with reading(folder / "generation_config.json"):
             self.end_tokens = self._end_tokens(generation.get("eos_token_id"))
-            self.free_text_sampling = _sampling(self.family.free_text_sampling, generation)
+            self.free_text_sampling = replace(_sampling(self.family.free_text_sampling, generation), **spec.sampling)
         if not self.end_tokens:
             raise ModelError(
                 f"{folder} names no token that ends an answer. Set eos_token_id in generation_config.json."

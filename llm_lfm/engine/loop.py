@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from lfm_tasks import Request, Result, Sampling
 from lfm_tasks.errors import ContextOverflow, warn
+from lfm_tasks.result import TokenChance
 
+from . import scoring
 from .drafting import Follower
 from .language import Language
 from .parts import Parts
@@ -19,12 +21,13 @@ DEFAULT_MAX_TOKENS = 1024
 TYPICAL_ANSWER_TOKENS = 128  # Room reserved up front; the buffers grow if an answer is longer.
 
 
-def generate(parts: Parts, prefill: Prefill, writer: Writer) -> Job[Result]:
-    prompt = prefill.prompt
+def generate(parts: Parts, prefill: Prefill, writer: Writer, request: Request, *, drafts: bool = False) -> Job[Result]:
+    """With `drafts`, each piece of text is the whole answer so far."""
+    prompt, given_characters = prefill.prompt, 0
     state = parts.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)
     try:
         logits = yield from prefill.run(state)
-        started, revisions = time.perf_counter(), 0
+        started, revisions, prompt_end = time.perf_counter(), 0, state.mark()
         text_tokens = prompt.tokens[prompt.tokens != parts.language.family.image_token_id].tolist()
         follower = Follower(parts.decoder, state, text_tokens, logits, skim=writer.can_skim)
         while writer.finish is None:
@@ -32,12 +35,20 @@ def generate(parts: Parts, prefill: Prefill, writer: Writer) -> Job[Result]:
                 follower.restart()
                 revisions = writer.revisions
             if text := writer.advance((yield from follower.logits_after(writer.tokens))):
+                given_characters += len(text)
                 yield text
+            elif drafts and hasattr(writer, "draft"):
+                yield writer.draft()
         if isinstance(writer, FreeText):
             follower.settle()
             prefill.keep_answer(writer.tokens)
-        elif writer.text:
-            yield writer.text
+        seconds = time.perf_counter() - started
+        chances: tuple[TokenChance, ...] = ()
+        if request.wants_logprobs:
+            state.rewind(prompt_end)
+            chances = yield from scoring.token_chances(parts, state, logits, writer.tokens, request.top_logprobs)
+        if rest := writer.text[given_characters:]:
+            yield rest
     finally:
         state.release()
     usage = replace(
@@ -45,10 +56,16 @@ def generate(parts: Parts, prefill: Prefill, writer: Writer) -> Job[Result]:
         completion_tokens=len(writer.tokens),
         forced_tokens=writer.forced_tokens,
         drafted_tokens=follower.drafted_tokens,
-        decode_seconds=time.perf_counter() - started,
+        decode_seconds=seconds,
     )
     return Result(
-        text=writer.text, finish=writer.finish, closed=writer.closed, usage=usage, probabilities=writer.probabilities
+        text=writer.text,
+        finish=writer.finish,
+        closed=writer.closed,
+        tool_calls=writer.tool_calls,
+        usage=usage,
+        probabilities=writer.probabilities,
+        logprobs=chances,
     )
 
 
@@ -56,16 +73,29 @@ def make_writer(language: Language, request: Request, prompt: Prompt, model: str
     """Everything that can be refused without running the model is refused here."""
     if request.strategy in ("whole", "fields"):
         warn(f"An engine answers in a single pass, so strategy {request.strategy} has no effect. Use lfm_tasks.run.")
-    asked = request.sampling.max_tokens
-    room = require_room(language, prompt, asked or 1, model)
+    room = require_room(language, prompt, request.sampling.max_tokens or 1, model)
+    budget = request.sampling.max_tokens or min(room, DEFAULT_MAX_TOKENS)
     sampler = Sampler(_settled(language, request), prompt.tokens)
+    answer = None if request.must_call else _answer_writer(language, request, prompt, model, sampler, budget)
+    if answer and not request.may_call:
+        return answer
+
+    from .calling import CallsOrAnswer
+
+    return CallsOrAnswer(language, request, answer, sampler, Sampler(request.sampling, prompt.tokens), budget)
+
+
+def _answer_writer(
+    language: Language, request: Request, prompt: Prompt, model: str, sampler: Sampler, budget: int
+) -> Writer:
     if request.grammar is None:
         lead = "" if request.raw else language.template.lead
-        return FreeText(language, sampler, asked or min(room, DEFAULT_MAX_TOKENS), request.sampling.stop, lead)
+        return FreeText(language, sampler, budget, request.sampling.stop, lead)
+
     from .constraint.writer import Constrained
 
-    constraint = language.grammars.compile(request.grammar, raw=request.raw)
-    require_room(language, prompt, asked or constraint.shortest_tokens, model)
+    constraint, asked = language.grammars.compile(request.grammar, raw=request.raw), request.sampling.max_tokens
+    room = require_room(language, prompt, asked or constraint.shortest_tokens, model)
     budget = asked or min(room, DEFAULT_MAX_TOKENS + 4 * constraint.shortest_tokens)
     return Constrained(constraint, sampler, budget, close=request.on_length == "close")
 

@@ -106,25 +106,25 @@ class Prefill:
         while (start := self._state.length) < stop:
             longest = max(16, min(self._parts.decoder.chunk_tokens, MAX_ATTENTION_CELLS // max(start, 1)))
             count = -(-(stop - start) // -(-(stop - start) // longest))  # Even chunks leave no wasteful stub.
-            embeddings = yield from self._embed(start, start + count)
+            embeddings = yield from self.embed(start, start + count)
             is_read = read and start + count == stop
             alone = not is_read or count > SHARED_STEP_TOKENS
             reading = yield Feed(self._state, embeddings, [count - 1] if is_read else [], alone=alone)
             logits = reading.logits[0] if is_read else None
         return logits
 
-    def _embed(self, start: int, stop: int) -> Job[Floats]:
+    def embed(self, start: int, stop: int) -> Job[Floats]:
         embeddings = self._parts.decoder.embed(self.prompt.tokens[start:stop])
         for picture in self.prompt.pictures:
             for index, (view, first) in enumerate(zip(picture.views, picture.starts, strict=True)):
                 low, high = max(start, first), min(stop, first + view.tokens)
                 if low < high:
-                    features = self._features(picture, index)
+                    features = self.features(picture, index)
                     embeddings[low - start : high - start] = features[low - first : high - first]
                     yield None
         return embeddings
 
-    def _features(self, picture: Picture, index: int) -> Floats:
+    def features(self, picture: Picture, index: int) -> Floats:
         parts, view = self._parts, picture.views[index]
         position, features = self._straddling  # A view cut by a chunk's end is needed twice.
         if position != picture.starts[index]:

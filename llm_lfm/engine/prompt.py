@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from lfm_tasks import Image, Message, ModelError, Request, RequestError
 
+from . import dialects
 from .arrays import Integers
 from .families.base import Family, Layout, Size, View
 from .template import ChatTemplate
@@ -54,12 +56,13 @@ class PromptBuilder:
         self._family = family
         self._control = splitter(tokenizer.control)
         names = {token: name for name, token in tokenizer.control.items()}
-        if family.image_token_id not in names:
+        self.has_call_tokens = {dialects.NATIVE_OPENING, dialects.NATIVE_CLOSING} <= tokenizer.control.keys()
+        if family.sees and family.image_token_id not in names:
             raise ModelError(
                 f"config.json gives {family.image_token_id} as the image token, but tokenizer.json has no such "
                 "control token. Check that both belong to the same model."
             )
-        self._placeholder = names[family.image_token_id]
+        self._placeholder = names.get(family.image_token_id, "")
         # While the template runs, a lone surrogate stands in for each character that could start a control token.
         # Users' own surrogates are gone by then, so their text cannot spell one, alone or with its neighbours.
         initials = sorted({name[0] for name in tokenizer.control})
@@ -68,8 +71,12 @@ class PromptBuilder:
 
     def build(self, request: Request) -> Prompt:
         images = request.images
-        text = self._raw_text(request.messages) if request.raw else self._chat_text(request.messages)
-        between = text.split(self._placeholder)
+        if images and not self._family.sees:
+            raise RequestError(
+                "This model reads only text. For pictures use lfm-vl or smolvlm, or give a GGUF model its mmproj file."
+            )
+        text = self._raw_text(request.messages) if request.raw else self._chat_text(request)
+        between = text.split(self._placeholder) if self._placeholder else [text]
         if len(between) != len(images) + 1:
             fix = f"Write {self._placeholder} once for each" if request.raw else "Put pictures in user messages"
             raise RequestError(f"The prompt has places for {len(between) - 1} of {len(images)} pictures. {fix}.")
@@ -98,17 +105,43 @@ class PromptBuilder:
                 tokens += self._tokenizer.encode(piece.translate(self._reveal))
         return tokens
 
-    def _chat_text(self, messages: Sequence[Message]) -> str:
-        turns = []
-        for message in messages:
-            parts: list[str | None] = []
-            for is_text, run in groupby(message.parts, lambda part: isinstance(part, str)):
-                if not is_text:
-                    parts += [None for _ in run]
-                elif text := "".join(map(str, run)):
-                    parts.append(without_surrogates(text).translate(self._hide))
-            turns.append((message.role, parts))
-        return self._template.render(turns)
+    def _chat_text(self, request: Request) -> str:
+        messages, tools = list(request.messages), request.tools if request.may_call else ()
+        is_listed = self.has_call_tokens and self._template.lists_tools
+        if tools and not is_listed:
+            words = dialects.explanation(tools, is_python=self.has_call_tokens)
+            system = messages.pop(0).parts if messages[0].role == "system" else ()
+            messages.insert(0, Message("system", [*system, "\n\n" * bool(system) + words]))
+        listing = self._hidden_within(dialects.listing(tools)) if tools and is_listed else None
+        return self._template.render(list(map(self._turn, messages)), tools=listing)
+
+    def _turn(self, message: Message) -> tuple[str, list[str | None]]:
+        role, given = message.role, message.parts
+        if message.tool_name and not self.has_call_tokens:  # Such a model has never seen a turn of a tool.
+            role, given = "user", [f"The tool {message.tool_name} returned: ", *given]
+        parts: list[str | None] = []
+        for is_text, run in groupby(given, lambda part: isinstance(part, str)):
+            if not is_text:
+                parts += [None for _ in run]
+            elif text := "".join(map(str, run)):
+                parts.append(self._hidden(text))
+        if message.tool_calls:
+            calls = dialects.spelled_calls(message.tool_calls, is_python=self.has_call_tokens)
+            if self.has_call_tokens:
+                parts.append(dialects.NATIVE_OPENING + self._hidden(calls) + dialects.NATIVE_CLOSING)
+            else:
+                parts.append(self._hidden(dialects.JSON_OPENING + calls + dialects.JSON_CLOSING))
+        return role, parts
+
+    def _hidden(self, text: str) -> str:
+        return without_surrogates(text).translate(self._hide)
+
+    def _hidden_within(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._hidden(key): self._hidden_within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._hidden_within, value))
+        return self._hidden(value) if isinstance(value, str) else value
 
     def _raw_text(self, messages: Sequence[Message]) -> str:
         if len(messages) > 1 or messages[0].role != "user":

@@ -4,8 +4,10 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import.
 
+import io
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,12 @@ from numpy.typing import NDArray
 
 from lfm_tasks.errors import ModelError, first_line
 
+from .devices import Device, find_device
+
 onnxruntime.disable_telemetry_events()
 
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64", "tensor(int32)": "int32"}
+CPU = Device()
 _FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
 
 # Runs a graph on inputs, and writes its outputs into the given arrays. The runtime refuses arrays of the wrong shape.
@@ -27,14 +32,18 @@ Binding = Callable[[Mapping[str, NDArray[Any]], Sequence[NDArray[np.float32]]], 
 
 @dataclass(frozen=True, slots=True)
 class Port:
-    """A graph's input or output. None stands for a size that varies."""
+    """A graph's input or output. None stands for a size that varies, and the type "float" for either width."""
 
     dtype: str
     shape: tuple[int | None, ...]
 
     def admits(self, other: "Port") -> bool:
         sizes_agree = all(None in pair or pair[0] == pair[1] for pair in zip(self.shape, other.shape, strict=False))
-        return self.dtype == other.dtype and len(self.shape) == len(other.shape) and sizes_agree
+        return (
+            other.dtype in (("float32", "float16") if self.dtype == "float" else (self.dtype,))
+            and len(self.shape) == len(other.shape)
+            and sizes_agree
+        )
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join('?' if size is None else str(size) for size in self.shape)}]"
@@ -43,8 +52,9 @@ class Port:
 class Session:
     """One loaded graph. With `packed` off its weights stay on disk: slower, but light on memory."""
 
-    def __init__(self, path: Path, threads: int, *, packed: bool = True) -> None:
+    def __init__(self, path: Path, threads: int, device: Device = CPU, *, packed: bool = True) -> None:
         self.path = path
+        self._device = device
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
@@ -53,15 +63,19 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the next graph.
         options.add_session_config_entry("session.disable_prepacking", "0" if packed else "1")
         options.add_session_config_entry("session.prepack.enable_parallel", "1" if threads > 2 else "0")
+        provider = (device.provider, {} if device.memory == "cpu" else {"device_id": device.index})
         try:
-            self._session = onnxruntime.InferenceSession(
-                str(path), options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
+            self._session = onnxruntime.InferenceSession(str(path), options, [provider], enable_fallback=False)
         except Exception as error:  # onnxruntime's errors share no narrower base.
-            advice = "Fetch the model again."
+            advice = "Fetch the model again." if device.provider == CPU.provider else f"Check the device {device.name}."
             if "NOT_IMPLEMENTED" in str(error):
                 advice = "This CPU has no kernel for it: use the int8 or fp32 variant."
             raise ModelError(f"Cannot load {path}: {first_line(error)} {advice}") from error
+        if device.provider not in self._session.get_providers():  # The runtime would go on with the CPU.
+            raise ModelError(
+                f"{device.provider} is installed but did not start. Check the driver of the device {device.name}, "
+                f"and its libraries: {device.install or 'see its own manual'}"
+            )
         self.inputs = _ports(self._session.get_inputs())
         self.outputs = _ports(self._session.get_outputs())
 
@@ -79,9 +93,38 @@ class Session:
 
     def run(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
         try:
-            return list(self._session.run(outputs, inputs))
+            return list(self._session.run(outputs, self._typed(inputs)))
         except Exception as error:
             raise self._failure(error) from error
+
+    def run_keeping(
+        self, outputs: Sequence[str], kept: Sequence[str], inputs: Mapping[str, Any]
+    ) -> tuple[list[NDArray[Any]], list[Any]]:
+        """Like `run`, but the `kept` outputs stay in the device's memory, to be inputs again."""
+        if self._device.memory == "cpu":
+            results = self.run([*outputs, *kept], inputs)
+            return results[: len(outputs)], results[len(outputs) :]
+        try:
+            binding, typed = self._session.io_binding(), self._typed(inputs)
+            for name, value in typed.items():
+                (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(name, value)
+            for name in outputs:
+                binding.bind_output(name)
+            for name in kept:
+                binding.bind_output(name, self._device.memory, self._device.index)
+            self._session.run_with_iobinding(binding)
+            values = binding.get_outputs()
+            binding.clear_binding_inputs()  # The outputs keep the binding alive, and it must not keep the old state.
+            return [value.numpy() for value in values[: len(outputs)]], values[len(outputs) :]
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _typed(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Graphs differ in the type of their floats."""
+        return {
+            name: np.asarray(value, self.inputs[name].dtype, order="C") if isinstance(value, np.ndarray) else value
+            for name, value in inputs.items()
+        }
 
     def bind_in_place(self, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]) -> Binding:
         """Each buffer serves as an input and as an output, so the graph updates it without a copy. Keep them alive."""
@@ -122,6 +165,14 @@ class Session:
         if isinstance(error, MemoryError) or "alloc" in str(error):
             return ModelError("There is not enough memory for this request. Send less, or lower detail.")
         return ModelError(f"{self.path} failed to run: {first_line(error)}")
+
+
+def open_device(name: str | None) -> Device:
+    device = find_device(name or "cpu", onnxruntime.get_available_providers())
+    if device.memory == "cuda":
+        with redirect_stdout(io.StringIO()):  # It prints each library that it looks for in vain.
+            onnxruntime.preload_dlls()
+    return device
 
 
 def _ports(found: Sequence[Any]) -> dict[str, Port]:

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lfm_tasks import Usage
+from lfm_tasks.result import TokenChance
 
 from .arrays import Floats
-from .decoder.base import Feed
+from .decoder.base import Feed, State
 from .parts import Parts
 from .prefill import Prefill
+from .sampling import log_softmax
 from .scheduler import Job
 
 TREE_TOKENS = 128  # Each costs a row of logits.
@@ -69,6 +72,49 @@ def score(parts: Parts, prefill: Prefill, candidates: Sequence[Sequence[int]]) -
         return totals.tolist(), prefill.usage
     finally:
         state.release()
+
+
+def token_chances(
+    parts: Parts, state: State, first: Floats, tokens: Sequence[int], rivals: int
+) -> Job[tuple[TokenChance, ...]]:
+    """Read a finished answer again, since forced tokens got no logits, and skimmed ones only some."""
+    tokenizer = parts.language.tokenizer
+    chances: list[TokenChance] = []
+    names = {token: name.encode() for name, token in tokenizer.control.items()}
+
+    def chance(token: int, row: Floats, top: tuple[TokenChance, ...] = ()) -> TokenChance:
+        return TokenChance(names.get(token) or tokenizer.spell(token), float(row[token]), top)
+
+    rows = first[None]
+    while len(chances) < len(tokens):
+        for row in log_softmax(rows[:, : tokenizer.size]):
+            best = sorted(np.argpartition(-row, rivals)[:rivals].tolist(), key=lambda token: -row[token])
+            chances.append(chance(tokens[len(chances)], row, tuple(chance(token, row) for token in best)))
+        if fed := tokens[len(chances) - 1 : -1][:TREE_TOKENS]:
+            rows = (yield Feed(state, parts.decoder.embed(fed), range(len(fed)), alone=True)).logits
+    return tuple(chances)
+
+
+def mean_hidden_state(parts: Parts, prefill: Prefill) -> Job[Floats]:
+    length, total = len(prefill.prompt.tokens), np.zeros(parts.language.family.width, np.float64)
+    state = parts.decoder.new_state(length)
+    try:
+        for start in range(0, length, TREE_TOKENS):
+            embeddings = yield from prefill.embed(start, min(length, start + TREE_TOKENS))
+            reading = yield Feed(state, embeddings, range(len(embeddings)), alone=True, wants_hidden=True)
+            total += reading.hidden.sum(axis=0)
+    finally:
+        state.release()
+    return _unit(total)
+
+
+def mean_image_features(parts: Parts, prefill: Prefill) -> Job[Floats]:
+    yield None  # It needs no decoder, only its turn.
+    return _unit(prefill.features(prefill.prompt.pictures[0], 0).mean(axis=0, dtype=np.float64))
+
+
+def _unit(vector: NDArray[np.float64]) -> Floats:
+    return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-30), np.float32)
 
 
 def _trees(candidates: Sequence[Sequence[int]]) -> Iterator[Tree]:

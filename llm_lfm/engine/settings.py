@@ -12,6 +12,7 @@ from lfm_tasks.text_files import read_text
 # Everything but the weights.
 SETTINGS_FILES = (
     "config.json",
+    "genai_config.json",
     "generation_config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -48,6 +49,19 @@ def parse_json(text: str, path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise ModelError(f"{path} should hold a JSON object. Fetch the model again.")
     return settings
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """config.json, or what is needed of it from the file that onnxruntime-genai's builder writes in its place."""
+    if (folder / "config.json").exists() or not (path := folder / "genai_config.json").exists():
+        return read_json(folder / "config.json")
+    with reading(path):
+        model = read_json(path)["model"]
+        text = {"hidden_size": model["decoder"]["hidden_size"], "head_dim": model["decoder"]["head_size"]}
+        text |= {"vocab_size": model["vocab_size"], "max_position_embeddings": model["context_length"]}
+        if model["type"] == "lfm2_vl":
+            return {"model_type": "lfm2_vl", "text_config": text, "vision_config": {}}
+        return text | {"model_type": model["type"].removesuffix("_vl_text")}
 
 
 def image_settings(folder: Path) -> dict[str, Any]:

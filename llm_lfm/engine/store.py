@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from lfm_tasks import ModelError
 
-from ..roster import PRECISIONS, ModelSpec
+from ..spec import PRECISIONS, ModelSpec
 
 FORMAT = 2  # Raise it whenever the converter's output changes: older entries are then built again.
 MANIFEST_FILE = "manifest.json"
@@ -24,7 +25,7 @@ CHECKSUM_BYTES = 16 * 2**20  # Larger files are judged by size alone, or every s
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
-    """`graphs` names a published export's files, and is empty for our own conversion."""
+    """`graphs` names a published export's files by role, and is empty for our own conversion."""
 
     source: str
     revision: str
@@ -34,6 +35,7 @@ class Manifest:
     schemes: dict[str, str] = field(default_factory=dict)
     drift: dict[str, dict[str, float]] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # Those of the roster, in an export.
     format: int = FORMAT
 
 
@@ -41,8 +43,8 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def root() -> Path:
-    if chosen := os.environ.get("LLM_LFM_CACHE"):
+def root(spec: ModelSpec | None = None) -> Path:
+    if chosen := (spec and spec.cache) or os.environ.get("LLM_LFM_CACHE"):
         return Path(chosen).expanduser().absolute()
     import platformdirs
 
@@ -50,18 +52,24 @@ def root() -> Path:
 
 
 def entry_of(spec: ModelSpec) -> Path:
-    digest = hashlib.sha256(json.dumps([spec.source, spec.revision]).encode()).hexdigest()[:12]
-    return root() / f"{re.sub(r'[^A-Za-z0-9.-]+', '-', Path(spec.source).name)[:60]}-{spec.precision}-{digest}"
+    digest = hashlib.sha256(json.dumps([spec.source, spec.revision, *spec.build_settings().items()]).encode())
+    title = re.sub(r"[^A-Za-z0-9.-]+", "-", Path(spec.source).name)[:60]
+    return root(spec) / f"{title}-{spec.wanted_precision}-{digest.hexdigest()[:12]}"
 
 
 def read_entry(entry: Path) -> Manifest | None:
     """Return the manifest of an entry that is whole and current."""
     try:
         manifest = Manifest(**json.loads((entry / MANIFEST_FILE).read_bytes()))
-        whole = manifest.files and all(_seal(entry / name) == seal for name, seal in manifest.files.items())
+        whole = manifest.files and not damaged_file(entry, manifest)
     except (OSError, ValueError, TypeError, AttributeError):
         return None
     return manifest if whole and manifest.format == FORMAT else None
+
+
+def damaged_file(folder: Path, manifest: Manifest) -> str | None:
+    files = manifest.files.items()
+    return next((name for name, seal in files if not (folder / name).is_file() or _seal(folder / name) != seal), None)
 
 
 def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Callable[[Manifest], bool]) -> Manifest:
@@ -78,7 +86,7 @@ def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Calla
         _delete(staging)  # Left by a process that was killed.
         try:
             staging.mkdir()
-            manifest = _sealed(build(staging), staging)
+            manifest = sealed(build(staging), staging)
             _delete(entry)
             staging.rename(entry)
         finally:
@@ -116,7 +124,7 @@ def _seal(path: Path) -> str:
     return f"{size}:{zlib.crc32(path.read_bytes()):08x}" if size <= CHECKSUM_BYTES else str(size)
 
 
-def _sealed(manifest: Manifest, folder: Path) -> Manifest:
+def sealed(manifest: Manifest, folder: Path) -> Manifest:
     paths = [path for path in sorted(folder.rglob("*")) if path.is_file()]
     manifest = replace(manifest, files={path.relative_to(folder).as_posix(): _seal(path) for path in paths})
     (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=1), encoding="utf-8")

@@ -18,7 +18,7 @@ from .settings import read_file, read_json, reading
 class ChatTemplate:
     """`opening` is the text that starts an answer's turn. `lead` is what the model writes next, often a space."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, override: Path | None = None) -> None:
         settings = read_json(folder / "special_tokens_map.json", optional=True)
         settings |= read_json(folder / "tokenizer_config.json", optional=True)
         with reading(f"The chat template in {folder}"):
@@ -27,7 +27,7 @@ class ChatTemplate:
                 for name, token in settings.items()
                 if name.endswith("_token") and isinstance(token, str | dict)
             }
-            source = _source(folder, settings)
+            source = template_source(override) if override else _source(folder, settings)
         environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
         )
@@ -37,13 +37,17 @@ class ChatTemplate:
             self._template = environment.from_string(source)
             self._probe()
         except (jinja2.TemplateError, RequestError) as error:
-            raise ModelError(f"The chat template in {folder} does not work: {first_line(error)}") from error
+            raise ModelError(f"The chat template in {override or folder} does not work: {first_line(error)}") from error
 
-    def render(self, turns: Sequence[tuple[str, Sequence[str | None]]], *, open_answer: bool = True) -> str:
+    def render(
+        self, turns: Sequence[tuple[str, Sequence[str | None]]], *, open_answer: bool = True, tools: Any = None
+    ) -> str:
         """Each turn is a role and its parts, where None stands for a picture."""
         messages = [{"role": role, "content": self._content(parts)} for role, parts in turns]
         try:
-            return self._template.render(messages=messages, add_generation_prompt=open_answer, **self.special_tokens)
+            return self._template.render(
+                messages=messages, add_generation_prompt=open_answer, tools=tools, **self.special_tokens
+            )
         except Exception as error:  # A template is a small program, and can fail like one.
             raise RequestError(f"The model's chat template refused these messages: {first_line(error)}") from error
 
@@ -59,6 +63,10 @@ class ChatTemplate:
             self._takes_strings = "first probe" in self.render([question])
         except RequestError:
             self._takes_strings = False
+        try:
+            self.lists_tools = "third probe" in self.render([question], tools=[{"name": "third probe"}])
+        except RequestError:
+            self.lists_tools = False
         asked = self.render([question])
         self.opening = asked.removeprefix(self.render([question], open_answer=False))
         before, _, self.closing = self.render([question, reply], open_answer=False).partition("second probe")
@@ -72,8 +80,16 @@ def _source(folder: Path, settings: Mapping[str, Any]) -> str:
     if isinstance(source, list):
         source = {entry["name"]: entry["template"] for entry in source}["default"]
     if not isinstance(source, str):
-        raise ModelError(f"{folder} has no chat template. Copy chat_template.jinja from the model's repository.")
+        raise ModelError(
+            f"{folder} has no chat template. Copy chat_template.jinja from the model's repository, or give one with --chat-template."
+        )
     return source
+
+
+def template_source(path: Path) -> str:
+    if path.is_dir():
+        return _source(path, read_json(path / "tokenizer_config.json", optional=True))
+    return str(read_json(path)["chat_template"]) if path.suffix == ".json" else read_file(path)
 
 
 class _GenerationTag(jinja2.ext.Extension):

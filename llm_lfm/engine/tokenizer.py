@@ -29,11 +29,15 @@ def splitter(names: Iterable[str]) -> re.Pattern[str]:
     return re.compile("(" + ("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)") + ")")
 
 
+def tokenizer_file(source: Path) -> Path:
+    return source / "tokenizer.json" if source.is_dir() else source
+
+
 class Tokenizer:
     """A byte-level BPE tokenizer. `control` maps the names of control tokens to their ids."""
 
-    def __init__(self, folder: Path) -> None:
-        path = folder / "tokenizer.json"
+    def __init__(self, source: Path) -> None:
+        path = tokenizer_file(source)
         description = parse_json(text := read_file(path), path)
         with reading(path):
             if "ByteLevel" not in json.dumps(description["decoder"]):

@@ -5,6 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from lfm_tasks import ModelError
+
 from .arrays import Floats
 from .families.base import Family
 from .runtime import Port, Session
@@ -46,18 +48,22 @@ class ConvertedVision:
 
 
 class PublishedVision:
-    """Liquid's export. It resizes its position table once per batch, which is wrong for views of mixed shapes."""
+    """A published export. It resizes its position table once per batch, which is wrong for views of mixed shapes."""
 
     def __init__(self, session: Session, family: Family) -> None:
         self._session = session
         self._family = family
+        if "spatial_h" in session.inputs:
+            raise ModelError(f"{session.path} is an old conv2d export, which is not supported. Use a newer export.")
+        self._output = next(iter(session.outputs))  # Early exports call it image_embeddings, and keep a batch axis.
+        is_batched = len(session.outputs[self._output].shape) == 3
         session.require(
             {
-                "pixel_values": Port("float32", (None, None, 3 * family.optics.patch**2)),
+                "pixel_values": Port("float", (None, None, 3 * family.optics.patch**2)),
                 "pixel_attention_mask": Port("int64", (None, None)),
                 "spatial_shapes": Port("int64", (None, 2)),
             },
-            {"image_features": Port("float32", (None, family.width))},
+            {self._output: Port("float", (*[None] * (1 + is_batched), family.width))},
         )
 
     def encode(self, patches: Floats) -> Floats:
@@ -67,9 +73,11 @@ class PublishedVision:
             "pixel_attention_mask": np.ones((1, rows * columns), np.int64),
             "spatial_shapes": np.array([[rows, columns]], np.int64),
         }
-        [features] = self._session.run(["image_features"], inputs)
+        [features] = self._session.run([self._output], inputs)
         tokens = rows * columns // self._family.optics.merge**2
-        return self._session.checked("image_features", features, (tokens, self._family.width))
+        return self._session.checked(
+            self._output, features.reshape(-1, features.shape[-1]), (tokens, self._family.width)
+        )
 
 
 @lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Sequence
 from typing import Protocol
 
+from lfm_tasks import ToolCall
 from lfm_tasks.result import Finish
 
 from .arrays import Floats
@@ -13,12 +14,29 @@ from .sampling import Sampler
 
 
 class Writer(Protocol):
-    tokens: list[int]
-    text: str  # Complete once `finish` is set.
-    finish: Finish | None
-    closed: bool
-    can_skim: bool  # Its picks lie among the model's likeliest tokens.
-    revisions: int  # Rises whenever tokens are taken back.
+    @property
+    def tokens(self) -> list[int]: ...
+
+    @property
+    def text(self) -> str:
+        """Complete once `finish` is set."""
+
+    @property
+    def finish(self) -> Finish | None: ...
+
+    @property
+    def closed(self) -> bool: ...
+
+    @property
+    def can_skim(self) -> bool:
+        """Whether its picks lie among the model's likeliest tokens."""
+
+    @property
+    def revisions(self) -> int:
+        """Rises whenever tokens are taken back."""
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]: ...
 
     @property
     def forced_tokens(self) -> int: ...
@@ -34,6 +52,7 @@ class FreeText:
     closed = False
     forced_tokens = 0
     revisions = 0
+    tool_calls = ()
 
     def __init__(self, language: Language, sampler: Sampler, budget: int, stop: Sequence[str], lead: str) -> None:
         self._language = language
@@ -66,6 +85,12 @@ class FreeText:
         ready = self._release()
         self.text += ready
         return ready
+
+    def flush(self) -> str:
+        """Give out whatever was held back, since no more text will follow."""
+        held, self._held = self._held, ""
+        self.text += held
+        return held
 
     def _release(self) -> str:
         """Give out the held text, except an ending that may yet become a stop string."""

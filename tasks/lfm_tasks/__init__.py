@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         ContextOverflow,
         ImageError,
         ModelError,
+        OutputError,
         ParseError,
         RequestError,
         TaskError,
@@ -19,11 +20,15 @@ if TYPE_CHECKING:
     )
     from .grammar import Choice, Grammar, JsonSchema, Lark, Regex
     from .image import Image, open_pages
+    from .jobs.clerk import Summary
+    from .jobs.folder import run_folder
+    from .jobs.outputs import read_results
     from .messages import Message
     from .request import Request, Sampling
     from .result import Result, Stream, Usage
     from .running import Outcome, run, run_many
     from .task import FieldEnd, JsonTask, Task, TextTask
+    from .tools import Tool, ToolCall
 
 __all__ = [
     "Choice",
@@ -39,6 +44,7 @@ __all__ = [
     "Message",
     "ModelError",
     "Outcome",
+    "OutputError",
     "ParseError",
     "Regex",
     "Request",
@@ -46,19 +52,37 @@ __all__ = [
     "Result",
     "Sampling",
     "Stream",
+    "Summary",
     "Task",
     "TaskError",
     "TaskWarning",
     "TextTask",
+    "Tool",
+    "ToolCall",
     "Truncated",
     "UnsupportedGrammar",
     "Usage",
     "classify",
     "open_pages",
+    "read_results",
     "run",
+    "run_folder",
     "run_many",
 ]
-_HOMES = ("errors", "grammar", "image", "messages", "request", "result", "engine", "task", "running", "classifying")
+_HOMES: tuple[str, ...] = (
+    "errors",
+    "grammar",
+    "tools",
+    "image",
+    "messages",
+    "request",
+    "result",
+    "engine",
+    "task",
+    "running",
+    "classifying",
+)
+_HOMES += ("jobs.outputs", "jobs.folder")
 
 
 def __getattr__(name: str) -> Any:

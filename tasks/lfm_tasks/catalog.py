@@ -4,6 +4,7 @@ import csv
 import importlib.metadata
 import importlib.util
 import inspect
+import re
 import sys
 import types
 import typing
@@ -20,6 +21,7 @@ from .task import JsonTask, Task, is_task
 from .text_files import read_text
 
 ENTRY_POINT_GROUP = "llm_lfm.tasks"
+FILE_MODULE_PREFIX = "lfm_task_file_"
 
 
 def names() -> list[str]:
@@ -98,7 +100,7 @@ def _lines(path: Path) -> list[str]:
 
 def _from_file(path: Path, member: str) -> Any:
     source = read_text(path)
-    spec = importlib.util.spec_from_loader(f"lfm_task_file_{path.stem}", None)
+    spec = importlib.util.spec_from_loader(FILE_MODULE_PREFIX + re.sub(r"\W", "_", path.stem), None)
     assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     module.__file__ = str(path)

@@ -56,6 +56,10 @@ class ModelError(TaskError):
     """A model cannot be found, fetched, converted or run."""
 
 
+class OutputError(TaskError):
+    """A results file, report or sidecar cannot be read or written, or is not ours to write."""
+
+
 class TaskWarning(UserWarning):
     """The request went through, but not quite as asked."""
 

@@ -21,6 +21,10 @@ def is_object_schema(grammar: Grammar) -> bool:
 
 
 def native_schema(engine: Engine, request: Request) -> dict[str, Any] | None:
+    if request.tools or any(message.tool_calls for message in request.messages):
+        raise RequestError(
+            "This bridge runs tasks, and passes on no tools. Give them to the model in its own framework."
+        )
     if request.grammar is None:
         return None
     if not isinstance(request.grammar, JsonSchema) or not engine.supports(request.grammar):

@@ -5,16 +5,22 @@ from dataclasses import dataclass
 
 from .errors import RequestError
 from .image import Image
+from .tools import ToolCall
 
 ROLES = ("system", "user", "assistant", "tool")
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn. `parts` holds text and pictures, in the order in which the model reads them."""
+    """One turn. `parts` holds text and pictures, in the order in which the model reads them.
+
+    An assistant's turn may hold `tool_calls`. Each result follows in a turn of role "tool", with its `tool_name`.
+    """
 
     role: str
     parts: Sequence[str | Image]
+    tool_calls: Sequence[ToolCall] = ()
+    tool_name: str = ""
 
     def __post_init__(self) -> None:
         if self.role not in ROLES:
@@ -27,6 +33,9 @@ class Message:
                     f"A message holds text and Image objects, not {type(part).__name__}. Use Image.open for a picture."
                 )
         object.__setattr__(self, "parts", parts)
+        object.__setattr__(self, "tool_calls", tuple(self.tool_calls))
+        if not all(isinstance(call, ToolCall) and self.role == "assistant" for call in self.tool_calls):
+            raise RequestError("tool_calls holds ToolCall objects, in a turn of the assistant.")
 
     @property
     def text(self) -> str:

@@ -38,6 +38,11 @@ REQUEST_OPTIONS = {
     "strategy": Option(str, "How a structured answer is asked for", choices=("auto", "whole", "fields", "plain")),
     "on_length": Option(str, "A structured answer cut short: error, or close it validly", choices=("error", "close")),
     "raw": Option(bool, "Send the text with no chat template, reading control tokens in it"),
+    "max_retries": Option(int, "Further tries after a rejected answer (default 2, or 1 if hosted)", low=0, high=20),
+    "tool_choice": Option(str, "auto, none, required (or any), or the name of the tool to call"),
+    "parallel_tool_calls": Option(bool, "Allow several tool calls in one answer (default true)"),
+    "logprobs": Option(bool, "Report each answer token's log-probability"),
+    "top_logprobs": Option(int, "Also report this many likeliest tokens at each place", low=0, high=100),
 }
 GRAMMAR_OPTIONS = {
     "regex": Option(str, "The whole answer matches this regular expression"),

@@ -40,10 +40,10 @@ def is_pdf(data: bytes) -> bool:
     return data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n\0").startswith(b"%PDF-")
 
 
-def pages(data: bytes, name: str) -> list[Page]:
+def pages(data: bytes, name: str, most: int = MAX_PDF_PAGES) -> list[Page]:
     with _opened(data, name) as document:
-        if not 0 < len(document) <= MAX_PDF_PAGES:
-            raise ImageError(f"{name} has {len(document)} pages, and the limit is {MAX_PDF_PAGES}. Split it.")
+        if not 0 < len(document) <= most:
+            raise ImageError(f"{name} has {len(document)} pages, and the limit is {most:,}. Split it.")
         sizes = [document.get_page_size(index) for index in range(len(document))]
     digest = hashlib.sha256(data).hexdigest()
     return [Page(data, digest, index, _in_pixels(*size)) for index, size in enumerate(sizes)]

@@ -7,9 +7,10 @@ from typing import Any, Literal
 from .errors import RequestError
 from .grammar import Choice, Grammar, JsonSchema, Lark, Regex, as_grammar
 from .image import Image
-from .limits import MAX_IMAGES, MAX_MESSAGES, MAX_PROMPT_CHARACTERS, check_count
+from .limits import MAX_IMAGES, MAX_MESSAGES, MAX_PROMPT_CHARACTERS, MAX_TOOLS, check_count
 from .messages import Message
 from .options import REQUEST_OPTIONS, SAMPLING_OPTIONS, checked, refuse_unknown
+from .tools import Tool
 
 Detail = Literal["auto", "low", "high"]
 
@@ -51,6 +52,12 @@ class Request:
     strategy: Literal["auto", "whole", "fields", "plain"] = "auto"
     on_length: Literal["error", "close"] = "error"
     raw: bool = False
+    max_retries: int | None = None
+    tools: Sequence[Tool] = ()
+    tool_choice: str = "auto"
+    parallel_tool_calls: bool = True
+    logprobs: bool = False
+    top_logprobs: int = 0
 
     def __post_init__(self) -> None:
         listed = isinstance(self.messages, Sequence) and all(isinstance(item, Message) for item in self.messages)
@@ -68,10 +75,38 @@ class Request:
             raise RequestError(f"raw sends the prompt as it is, and strategy {self.strategy} rewords it. Drop one.")
         if self.strategy in ("whole", "fields") and not isinstance(self.grammar, JsonSchema | Choice):
             raise RequestError(f"strategy {self.strategy} needs a schema or choices. Give one, or drop strategy.")
+        if self.wants_logprobs and self.strategy == "fields":
+            raise RequestError("logprobs are of one pass, and strategy fields makes many. Drop one.")
+        self._check_tools()
         check_count(len(self.messages), MAX_MESSAGES, "messages")
         check_count(len(self.images), MAX_IMAGES, "pictures")
         texts = (part for message in self.messages for part in message.parts if isinstance(part, str))
         check_count(sum(map(len, texts)), MAX_PROMPT_CHARACTERS, "characters of text")
+
+    def _check_tools(self) -> None:
+        if not isinstance(self.tools, Sequence) or not all(isinstance(tool, Tool) for tool in self.tools):
+            raise RequestError("tools must be a list of Tool objects.")
+        object.__setattr__(self, "tools", tuple(self.tools))
+        check_count(len(names := [tool.name for tool in self.tools]), MAX_TOOLS, "tools")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise RequestError(f"Two tools are called {twice[0]}. Rename one.")
+        if self.raw and self.tools:
+            raise RequestError("raw sends the prompt as it is, with no place for tools. Drop one.")
+        if self.tool_choice not in ("auto", "none") and not self.tools:
+            raise RequestError(f"tool_choice is {self.tool_choice!r}, but there are no tools. Give some, or drop it.")
+        refuse_unknown([self.tool_choice or "auto"], ["auto", "none", "required", "any", *names], "tool_choice")
+
+    @property
+    def may_call(self) -> bool:
+        return bool(self.tools) and self.tool_choice != "none"
+
+    @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none", None)
+
+    @property
+    def wants_logprobs(self) -> bool:
+        return bool(self.logprobs or self.top_logprobs)
 
     def options(self) -> dict[str, Any]:
         """The options that differ from their defaults, by name."""
@@ -87,7 +122,7 @@ class Request:
 
 def build_request(messages: Sequence[Message], schema: object = None, /, **options: Any) -> Request:
     """Make a request from options by name, as the adapters and `run` receive them."""
-    sampling = options.pop("sampling", None) or Sampling()
+    sampling, tools = options.pop("sampling", None) or Sampling(), options.pop("tools", ())
     refuse_unknown(options)
     given = {name: checked(name, value) for name, value in options.items() if value is not None}
     shapes = {"a schema": as_grammar(schema)} if schema is not None else {}
@@ -100,5 +135,6 @@ def build_request(messages: Sequence[Message], schema: object = None, /, **optio
         messages,
         next(iter(shapes.values()), None),
         replace(sampling, **{name: given[name] for name in SAMPLING_OPTIONS if name in given}),
+        tools=tools,
         **{name: given[name] for name in REQUEST_OPTIONS if name in given},
     )

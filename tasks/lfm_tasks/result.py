@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Self
 
 from .errors import TaskError
+from .tools import ToolCall
 
 Finish = Literal["stop", "length", "repetition", "tool_calls"]
 
@@ -30,6 +31,20 @@ class Usage:
         return Usage(**dict(zip(self.__dataclass_fields__, sums, strict=True)))
 
 
+@dataclass(frozen=True, slots=True)
+class TokenChance:
+    """A token's log-probability before any penalty, temperature or mask, and the likeliest tokens in its place."""
+
+    token: bytes
+    logprob: float
+    top: tuple["TokenChance", ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        """As OpenAI's interface has it."""
+        own = {"token": self.token.decode(errors="replace"), "logprob": self.logprob, "bytes": list(self.token)}
+        return own | ({"top_logprobs": [rival.as_json() for rival in self.top]} if self.top else {})
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     """One answer. `closed` means that it was cut short and then ended validly, so its tail may be filler.
@@ -41,12 +56,13 @@ class Result:
     text: str
     finish: Finish = "stop"
     closed: bool = False
-    tool_calls: tuple[Any, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage = field(default_factory=Usage)
     model: str = ""
     revision: str = ""
     probabilities: Mapping[str, float] = field(default_factory=dict)
     distributions: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    logprobs: tuple[TokenChance, ...] = ()
 
 
 class Scores(list[float]):

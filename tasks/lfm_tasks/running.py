@@ -53,6 +53,8 @@ def fitted(task: Task[T], engine: Engine) -> Task[T]:
 
 def task_request(task: Task[Any], engine: Engine, messages: Sequence[Message], options: Mapping[str, Any]) -> Request:
     """The caller's options come first, then those tuned for this task, then the task's own hints for local models."""
+    if options.get("tools"):
+        raise RequestError("A task gives a value, and cannot call tools. Put them in a Request, or drop the task.")
     traits = traits_of(engine)
     hints = dict(getattr(task, "options", {})) if traits.is_local else {}
     hints |= {**traits.tuned.get(getattr(task, "name", ""), {}), **traits.options}

@@ -47,6 +47,7 @@ class JsonTask(Generic[T]):
 
     def __init__(self, prompt: str, schema: Any) -> None:
         self.prompt = prompt
+        self.kind = schema if isinstance(schema, type) else None
         self._type = None
         if isinstance(schema, Mapping):
             schema = JsonSchema(schema)

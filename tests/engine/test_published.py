@@ -7,11 +7,13 @@ import onnx
 import pytest
 
 import llm_lfm
-from lfm_tasks import JsonTask, ModelError, run
+from lfm_tasks import JsonTask, ModelError, run, run_folder
+from llm_lfm.engine import sources
 from llm_lfm.engine.decoder.base import Feed
 from llm_lfm.engine.runtime import Session
+from llm_lfm.spec import ModelSpec
 from support import SHARED_CASES, ask, needs_shared, picture, record
-from support.published_export import write_export
+from support.published_export import LAYOUTS, write_export
 from support.random_models import LFM_450M, Sizes
 
 
@@ -63,15 +65,69 @@ def test_hidden_states_are_refused_by_name(published):
 
 
 def test_a_missing_variant_is_named_with_the_ones_present(export_folder):
-    with pytest.raises(ModelError, match=r"lacks onnx/vision_encoder_q8.onnx.*Choose precision fp32"):
-        llm_lfm.load(export_folder)
+    with pytest.raises(ModelError, match=r"has no q8 decoder graph. Choose precision fp32"):
+        llm_lfm.load(export_folder, precision="int8")
+    assert llm_lfm.load(export_folder).precision == "fp32"
+
+
+@pytest.mark.parametrize("name", list(LAYOUTS)[1:])
+def test_every_layout_answers_scores_and_reuses_as_the_converted_model_does(tmp_path, converted, name):
+    published = llm_lfm.load(
+        write_export(tmp_path, suffixes=("_q4f16",) * 3 if name == "C" else ("",) * 3, layout=LAYOUTS[name])
+    )
+    shown, close = [] if name == "T" else [picture(300, 300)], 0.02 if name == "C" else 1e-3
+    request, labels = ask(*shown, "What is this? " * 40, temperature=0, max_tokens=6), ["cat", "cat and dog", "red"]
+    np.testing.assert_allclose(published.next_token_logits(request), converted.next_token_logits(request), atol=close)
+    assert published.score(request, labels) == pytest.approx(converted.score(request, labels), abs=5 * close)
+    result = published.generate(request)
+    assert result.text == converted.generate(request).text and result.usage.cached_tokens
+    if shown:
+        shown[0].to_pil().save(tmp_path / "a.png")
+        assert run_folder(
+            JsonTask("Red?", record(red={"type": "boolean"})), published, tmp_path / "a.png", out=tmp_path / "o.db"
+        ).answered
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({}, ("decoder_q8", "embed_tokens_fp16", "embed_images_q8")),
+        ({"precision": "int4"}, ("decoder_q4", "embed_tokens_fp16", "embed_images_q8")),
+        ({"precision": "fp32"}, ("decoder", "embed_tokens", "embed_images")),
+        ({"device": "cuda"}, ("decoder_fp16", "embed_tokens_fp16", "embed_images_fp16")),
+        ({"variant": "q4f16", "vision_variant": "q4"}, ("decoder_q4f16", "embed_tokens_fp16", "embed_images_q4")),
+    ],
+)
+def test_only_the_chosen_variant_and_its_data_files_are_needed(settings, wanted):
+    stems = [stem + end for stem in ("decoder", "embed_images") for end in ("", "_fp16", "_q4", "_q4f16", "_q8")]
+    names = [
+        f"onnx/{stem}.onnx{end}"
+        for stem in (*stems, "embed_tokens", "embed_tokens_fp16")
+        for end in ("", "_data", "_data_1")
+    ]
+    files = sources.choose(ModelSpec("m", "a/b", **settings), names).files
+    assert set(files) == {f"onnx/{stem}.onnx{end}" for stem in wanted for end in ("", "_data", "_data_1")}
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_weights_outside_the_folder_are_not_followed(tmp_path, is_absolute):
+    path = write_export(tmp_path / "model") / "onnx/decoder_model_merged.onnx"
+    shutil.copyfile(path.with_suffix(".onnx_data"), tmp_path / "secret")
+    model = onnx.load(path, load_external_data=False)
+    for entry in (
+        entry for tensor in model.graph.initializer for entry in tensor.external_data if entry.key == "location"
+    ):
+        entry.value = str(tmp_path / "secret") if is_absolute else "../../secret"
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(ModelError, match=r"Cannot load .*decoder_model_merged.onnx"):
+        llm_lfm.load(tmp_path / "model")
 
 
 def test_graphs_of_another_model_are_refused_at_load(tmp_path, export_folder):
     folder = write_export(tmp_path, Sizes(width=128))
     shutil.copyfile(export_folder / "config.json", folder / "config.json")
     with pytest.raises(
-        ModelError, match=r"should have image_features as float32\[\?, 64\], but has float32\[\?, 128\]"
+        ModelError, match=r"should have image_features as float\[\?, 64\], but has float32\[\?, 128\]"
     ):
         llm_lfm.load(folder, precision="fp32")
 

@@ -1,5 +1,8 @@
 """Graphs with the signature of Liquid's ONNX export, written apart from our converter and from ordinary operators."""
 
+import json
+from dataclasses import dataclass
+
 import numpy as np
 
 from llm_lfm.engine.convert.graph import Graph
@@ -9,15 +12,37 @@ from .random_models import TINY, read_weights, write_lfm
 BATCH, SEQUENCE, TOTAL = "batch_size", "sequence_length", "total_sequence_length"
 
 
-def write_export(folder, sizes=TINY, suffixes=("", "", "")):
+@dataclass(frozen=True)
+class Layout:
+    stems: tuple = ("vision_encoder", "embed_tokens", "decoder_model_merged")
+    has_positions: bool = False
+    keeps_logits: bool = False
+    has_batched_features: bool = False
+    has_half_caches: bool = False
+    is_genai: bool = False  # Two remembered inputs under other names, and an embedder that splices.
+
+
+LAYOUTS = {
+    "A": Layout(),
+    "B": Layout(("embed_images", "embed_tokens", "decoder")),
+    "early B": Layout(("embed_images", "embed_tokens", "decoder"), has_positions=True, has_batched_features=True),
+    "C": Layout(keeps_logits=True, has_half_caches=True),
+    "G": Layout(("vision_encoder", "embeddings", "decoder"), is_genai=True),
+    "T": Layout((None, None, "model"), has_positions=True, keeps_logits=True),
+}
+
+
+def write_export(folder, sizes=TINY, suffixes=("", "", ""), layout=LAYOUTS["A"]):
     """The same weights as `write_lfm` gives. `suffixes` names the vision, embedding and decoder variants."""
     weights = {name.removeprefix("model."): tensor for name, tensor in read_weights(write_lfm(folder, sizes)).items()}
     (folder / "model.safetensors").unlink()
     (folder / "onnx").mkdir(exist_ok=True)
-    stems = {"vision_encoder": _vision, "embed_tokens": _embedder, "decoder_model_merged": _decoder}
-    for (stem, build), suffix in zip(stems.items(), suffixes, strict=True):
-        with Graph(folder / "onnx" / f"{stem}{suffix}.onnx", data_suffix=".onnx_data") as graph:
-            build(graph, weights, sizes)
+    for stem, build, suffix in zip(layout.stems, (_vision, _embedder, _decoder), suffixes, strict=True):
+        if stem:
+            with Graph(folder / "onnx" / f"{stem}{suffix}.onnx", data_suffix=".onnx_data") as graph:
+                build(graph, weights, sizes, layout)
+    if not layout.stems[0]:
+        (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text())["text_config"]))
     return folder
 
 
@@ -26,13 +51,17 @@ def _linear(graph, weights, x, name):
     return graph.add(y, graph.constant(weights[f"{name}.bias"])) if f"{name}.bias" in weights else y
 
 
-def _embedder(graph, weights, sizes):
+def _embedder(graph, weights, sizes, layout):
     tokens = graph.input("input_ids", np.int64, BATCH, SEQUENCE)
     rows = graph.rows(graph.constant(weights["language_model.embed_tokens.weight"]), tokens)
+    if layout.is_genai:
+        features = graph.input("image_features", np.float32, "num_image_tokens", sizes.width)
+        places = graph.op("Transpose", graph.op("NonZero", graph.op("Equal", tokens, graph.integers(396))))
+        rows = graph.op("ScatterND", rows, places, features)
     graph.output("inputs_embeds", rows, BATCH, SEQUENCE, sizes.width)
 
 
-def _vision(graph, weights, sizes):
+def _vision(graph, weights, sizes, layout):
     tower, width = "vision_tower.vision_model", sizes.vision_width
     pixels = graph.input("pixel_values", np.float32, BATCH, "num_patches", 768)
     graph.input("pixel_attention_mask", np.int64, BATCH, "num_patches")
@@ -59,12 +88,20 @@ def _vision(graph, weights, sizes):
     x = graph.op("Transpose", graph.op("Reshape", norm(x, f"{tower}.post_layernorm"), blocks), perm=[0, 2, 1, 3])
     x = graph.op("Gelu", _linear(graph, weights, graph.reshape(x, -1, 4 * width), "multi_modal_projector.linear_1"))
     x = _linear(graph, weights, x, "multi_modal_projector.linear_2")
-    graph.output("image_features", x, "num_image_tokens", sizes.width)
+    if layout.has_batched_features:
+        graph.output("image_embeddings", graph.reshape(x, 1, -1, sizes.width), BATCH, "num_image_tokens", sizes.width)
+    else:
+        graph.output("image_features", x, "num_image_tokens", sizes.width)
 
 
-def _decoder(graph, weights, sizes):
+def _decoder(graph, weights, sizes, layout):
     width, head = sizes.width, sizes.width // sizes.heads
-    x = graph.input("inputs_embeds", np.float32, BATCH, SEQUENCE, width)
+    cache_type, kept_inputs = np.float16 if layout.has_half_caches else np.float32, 2 if layout.is_genai else 3
+    if layout.stems[1]:
+        x = graph.input("inputs_embeds", np.float32, BATCH, SEQUENCE, width)
+    else:
+        tokens = graph.input("input_ids", np.int64, BATCH, SEQUENCE)
+        x = graph.rows(graph.constant(weights["language_model.embed_tokens.weight"]), tokens)
     mask = graph.input("attention_mask", np.int64, BATCH, TOTAL)
     lengths = graph.op("Cast", graph.op("ReduceSum", mask, graph.integers([1]), keepdims=0), to=6)
     last = graph.op("Sub", lengths, graph.constant(np.array(1, np.int32)))
@@ -72,6 +109,11 @@ def _decoder(graph, weights, sizes):
     angles = np.arange(4096, dtype=np.float32)[:, None] * (1e6 ** (-np.arange(0, head, 2) / head)).astype(np.float32)
     rotary = [graph.constant(np.cos(angles)), graph.constant(np.sin(angles))]
     presents = []
+    if layout.has_positions:
+        rotary.append(graph.input("position_ids", np.int64, BATCH, SEQUENCE))
+
+    def past(name, *shape):
+        return graph.op("Cast", graph.input(name, cache_type, *shape), to=1)
 
     def linear(x, name):
         return _linear(graph, weights, x, f"language_model.{name}")
@@ -90,20 +132,24 @@ def _decoder(graph, weights, sizes):
             for n in "qk"
         )
         kinds, shape = ("key", "value"), (BATCH, sizes.key_value_heads, "past_sequence_length", head)
-        pasts = [graph.input(f"past_key_values.{index}.{kind}", np.float32, *shape) for kind in kinds]
+        pasts = [past(f"past_key_values.{index}.{kind}", *shape) for kind in kinds]
         names = [f"present.{index}.{kind}" for kind in kinds]
         inputs = [query, key, linear(x, f"{prefix}.v_proj"), *pasts, last, total, *rotary]
         counts = {"num_heads": sizes.heads, "kv_num_heads": sizes.key_value_heads}
-        mixed, *_ = graph.node("com.microsoft:GroupQueryAttention", inputs, [None, *names], do_rotary=1, **counts)
-        presents.extend((name, name, BATCH, sizes.key_value_heads, TOTAL, head) for name in names)
+        mixed, *longer = graph.node("com.microsoft:GroupQueryAttention", inputs, [None] * 3, do_rotary=1, **counts)
+        presents.extend((*pair, BATCH, sizes.key_value_heads, TOTAL, head) for pair in zip(names, longer, strict=True))
         return linear(mixed, f"{prefix}.out_proj")
 
     def convolution(x, prefix, index):
         gate_in, gate_out, x = graph.split(linear(x, f"{prefix}.in_proj"), width, width, width)
         gated = graph.op("Transpose", graph.mul(gate_in, x), perm=[0, 2, 1])
-        window = graph.op("Concat", graph.input(f"past_conv.{index}", np.float32, BATCH, width, 3), gated, axis=2)
-        kept, used = (graph.op("Slice", window, *(graph.integers([n]) for n in (start, 2**31, 2))) for start in (-3, 1))
-        presents.append((f"present_conv.{index}", kept, BATCH, width, 3))
+        name = f".{index}.conv" if layout.is_genai else f"_conv.{index}"
+        window = graph.op("Concat", past(f"past{name}", BATCH, width, kept_inputs), gated, axis=2)
+        kept, used = (
+            graph.op("Slice", window, *(graph.integers([n]) for n in (start, 2**31, 2)))
+            for start in (-kept_inputs, kept_inputs - 2)
+        )
+        presents.append((f"present{name}", kept, BATCH, width, kept_inputs))
         y = graph.op("Conv", used, graph.constant(weights[f"language_model.{prefix}.conv.weight"]), group=width)
         return linear(graph.mul(gate_out, graph.op("Transpose", y, perm=[0, 2, 1])), f"{prefix}.out_proj")
 
@@ -113,6 +159,10 @@ def _decoder(graph, weights, sizes):
         x = graph.add(x, mix(norm(x, f"{layer}.operator_norm"), f"{layer}.{name}", index))
         gate, value = (linear(norm(x, f"{layer}.ffn_norm"), f"{layer}.feed_forward.w{n}") for n in (1, 3))
         x = graph.add(x, linear(graph.mul(graph.silu(gate), value), f"{layer}.feed_forward.w2"))
-    graph.output("logits", linear(norm(x, "embedding_norm"), "embed_tokens"), BATCH, SEQUENCE, sizes.vocabulary)
-    for present in presents:
-        graph.output(*present)
+    if layout.keeps_logits:
+        start = graph.reshape(graph.op("Neg", graph.input("num_logits_to_keep", np.int64)), 1)
+        x = graph.op("Slice", x, start, graph.integers([2**31]), graph.integers([1]))
+    kept_rows = "num_logits_to_keep" if layout.keeps_logits else SEQUENCE
+    graph.output("logits", linear(norm(x, "embedding_norm"), "embed_tokens"), BATCH, kept_rows, sizes.vocabulary)
+    for name, value, *shape in presents:
+        graph.output(name, graph.op("Cast", value, to=10 if layout.has_half_caches else 1), *shape, dtype=cache_type)

@@ -188,3 +188,26 @@ def _shapes(sizes, first_generation, tower):
     for name, shape in biased.items():
         yield f"{name}.weight", shape
         yield f"{name}.bias", shape[:1]
+
+
+def write_text_lfm(folder, shards=1):
+    """The decoder of `write_lfm`, as a model of its own."""
+    weights = {
+        name.replace("language_model.", ""): t
+        for name, t in read_weights(write_lfm(folder)).items()
+        if "language" in name
+    }
+    for name in ("model.safetensors", "processor_config.json"):
+        (folder / name).unlink()
+    (folder / "config.json").write_text(json.dumps(_config(TINY, False)["text_config"]))
+    files = (
+        [f"model-{n:05}-of-{shards:05}.safetensors" for n in range(1, shards + 1)]
+        if shards > 1
+        else ["model.safetensors"]
+    )
+    homes = {name: files[number % shards] for number, name in enumerate(weights)}
+    for file in files:
+        save_file({name: weights[name] for name in weights if homes[name] == file}, folder / file, {"format": "pt"})
+    if shards > 1:
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": homes}))
+    return folder

@@ -9,10 +9,11 @@ from typing import Any
 from lfm_tasks.schema.shapes import Scalar, Values
 
 from ..tokenizer import Tokenizer
-from .cursor import Cursor, Mode
+from .calls import AnyCursor
+from .cursor import Fault, Mode
 from .samples import FORMAT_SAMPLES, pattern_sample
 
-PUNCTUATION = [bytes([byte]) for byte in b'}],: 0nft123456789"[{-.']
+PUNCTUATION = [bytes([byte]) for byte in b')}],: 0nft123456789"[{-.']
 LETTERS = [bytes([byte]) for byte in b"0abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ123456789"]
 ALL_BYTES = list(
     dict.fromkeys([*LETTERS, *(bytes([byte]) for byte in (*range(32, 92), *range(93, 256), *range(32), 92))])
@@ -25,7 +26,7 @@ STRAY_SHARE = 0.35  # How often a random attempt leaves the shortest path.
 class Closer:
     """Works on copies, a byte at a time, asking the matcher what it would take."""
 
-    def __init__(self, tokenizer: Tokenizer, matcher: Any, cursor: Cursor | None, attempt: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, matcher: Any, cursor: AnyCursor | None, attempt: int) -> None:
         self._byte_tokens = tokenizer.byte_tokens
         self._matcher = matcher.deep_copy()
         self._cursor = cursor
@@ -54,14 +55,14 @@ class Closer:
     def _is_complete(self) -> bool:
         if self._matcher.is_error() or not self._matcher.is_accepting():
             return False
-        return self._cursor is None or isinstance(self._cursor.finish(), Cursor)
+        return self._cursor is None or not isinstance(self._cursor.finish(), Fault)
 
     def _take(self, data: bytes) -> bool:
         tokens = [self._byte_tokens.get(byte) for byte in data]
         if not data or None in tokens or self._matcher.validate_tokens(tokens) < len(tokens):
             return False
         if self._cursor is not None:
-            if not isinstance(moved := self._cursor.feed(data), Cursor):
+            if isinstance(moved := self._cursor.feed(data), Fault):
                 self._faults += moved.start is not None
                 return False
             if moved.start != self._cursor.start or moved.mode is Mode.BETWEEN:
@@ -84,9 +85,9 @@ class Closer:
             zeros = cursor.mode is Mode.ATOM and cursor.text.endswith(b"000")  # More of them seldom help.
             order = sorted(PUNCTUATION, key=lambda byte: zeros and byte == b"0")
             yield from self._ordered(order, shuffle=strays)
-            yield from LETTERS
+            yield from ALL_BYTES
 
-    def _string_endings(self, cursor: Cursor) -> list[bytes]:
+    def _string_endings(self, cursor: AnyCursor) -> list[bytes]:
         """The rest of each string that the schema suggests here, closing quote included."""
         begun = cursor.text[cursor.start :]
         if cursor.frame and cursor.at_key:

@@ -10,7 +10,9 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from lfm_tasks import Grammar, JsonSchema, UnsupportedGrammar
 
 from ..arrays import Mask
+from ..dialects import Calls
 from ..tokenizer import Tokenizer
+from .calls import AnyCursor, CallCursor, calls_source
 from .closing import Closer
 from .cursor import Cursor
 from .source import LIMITS, brief, grammar_source, with_lead
@@ -22,15 +24,14 @@ CLOSING_ATTEMPTS = 6
 class Constraint:
     """A grammar for one model, shared by requests. `shortest_tokens` is the shortest answer found, or 0."""
 
-    def __init__(self, compiler: "Compiler", grammar: Grammar, lead: str) -> None:
+    def __init__(self, compiler: "Compiler", grammar: Grammar | Calls, lead: str) -> None:
         self.grammar = grammar
         self.tokenizer = compiler.tokenizer
         self.end_tokens = compiler.end_tokens
         self.lead = lead
-        self.first_cursor: Cursor | None = None
-        self._start = LLMatcher(
-            compiler.vocabulary, with_lead(grammar_source(grammar), lead), log_level=0, limits=LIMITS
-        )
+        self.first_cursor: AnyCursor | None = CallCursor(grammar) if isinstance(grammar, Calls) else None
+        source = calls_source(grammar) if isinstance(grammar, Calls) else with_lead(grammar_source(grammar), lead)
+        self._start = LLMatcher(compiler.vocabulary, source, log_level=0, limits=LIMITS)
         self.allowed(self.matcher_after([]))
         if isinstance(grammar, JsonSchema):
             from lfm_tasks.schema.reduce import shapes_of
@@ -59,7 +60,7 @@ class Constraint:
         _raise_if_broken(matcher)
         return np.unpackbits(bits, count=self.tokenizer.size, bitorder="little").view(np.bool_)
 
-    def ending(self, matcher: Any, cursor: Cursor | None, room_tokens: int, attempts: int) -> list[int] | None:
+    def ending(self, matcher: Any, cursor: AnyCursor | None, room_tokens: int, attempts: int) -> list[int] | None:
         """At most `room_tokens` tokens that complete a valid answer, if a search finds them."""
         for attempt in range(attempts):
             filler = Closer(self.tokenizer, matcher, cursor, attempt).ending(
@@ -80,7 +81,7 @@ class Compiler:
         )
         self._compiled = lru_cache(maxsize=64)(lambda grammar, lead: Constraint(self, grammar, lead))
 
-    def compile(self, grammar: Grammar, *, raw: bool = False) -> Constraint:
+    def compile(self, grammar: Grammar | Calls, *, raw: bool = False) -> Constraint:
         return self._compiled(grammar, "" if raw else self._lead)
 
 

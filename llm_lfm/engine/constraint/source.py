@@ -65,7 +65,10 @@ def _json_source(schema: dict[str, Any]) -> dict[str, Any]:
 def _schema_source(grammar: JsonSchema) -> dict[str, Any]:
     from lfm_tasks.schema.reduce import shapes_of
 
-    root = shapes_of(grammar)
+    return slot_source(shapes_of(grammar))
+
+
+def slot_source(root: Slot) -> dict[str, Any]:
     if _problem(source := _json_source(_Emitter(careful=False).document(root))):
         source = _json_source(_Emitter(careful=True).document(root))
         if problem := _problem(source):
@@ -136,6 +139,8 @@ def _leaf(shape: Values | Scalar) -> dict[str, Any]:
     patterns = [{"pattern": pattern} for pattern in shape.patterns]
     if digits := MAX_DIGITS_IN_FORMAT.get(shape.keywords.get("format", "")):
         patterns.append({"pattern": f"^[^0-9]*([0-9]{{1,{digits}}}[^0-9]+)*$"})
+    if shape.keywords.get("format") in ("date", "date-time"):
+        patterns.append({"pattern": "^0{0,3}[1-9]"})  # There is no year 0000, and steering would find that out too late.
     return {"type": shape.kind} | shape.keywords | ({"allOf": patterns} if patterns else {})
 
 

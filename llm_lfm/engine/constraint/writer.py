@@ -11,7 +11,8 @@ from lfm_tasks.result import WHOLE_ANSWER, Finish
 from ..arrays import Floats, Mask
 from ..repetition import MIN_LOOP_TOKENS, end_of_first_round
 from ..sampling import NEGLIGIBLE_LOG_RATIO, Sampler
-from .cursor import Cursor, Fault
+from .calls import AnyCursor
+from .cursor import Fault
 from .matcher import CLOSING_ATTEMPTS, Constraint
 
 MAX_REVISIONS = 48
@@ -21,18 +22,22 @@ FREE_TEXT_OPTIONS = 256  # With this many tokens allowed, the model is writing w
 class Step(NamedTuple):
     """The state before a token, and how many tokens the mask allowed there: 1 if it was forced."""
 
-    cursor: Cursor | None
+    cursor: AnyCursor | None
     options: int
     chance: float = 1.0
 
 
 class Constrained:
+    tool_calls = ()
     can_skim = False  # A mask may leave only unlikely tokens.
 
-    def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, *, close: bool) -> None:
+    def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, *, close: bool, limit: int = 0) -> None:
+        """`limit` is the user's max_tokens, where some of them are already spent."""
+        self._limit = limit or budget
         if constraint.shortest_tokens > budget and constraint.short_answer(budget) is None:
             raise Truncated(
-                f"max_tokens is {budget}, and the shortest answer found takes {constraint.shortest_tokens} tokens. "
+                f"max_tokens is {self._limit}, and the shortest answer found takes "
+                f"{constraint.shortest_tokens + self._limit - budget} tokens. "
                 "Raise max_tokens, or ask for less."
             )
         self._constraint = constraint
@@ -172,7 +177,7 @@ class Constrained:
         self._matcher = self._constraint.matcher_after(self.tokens)
         self.revisions += 1
 
-    def _cursor_at(self, length: int) -> Cursor | None:
+    def _cursor_at(self, length: int) -> AnyCursor | None:
         return self._steps[length].cursor if length < len(self._steps) else self._cursor
 
     def _watch_for_loop(self) -> None:
@@ -194,10 +199,10 @@ class Constrained:
         if self._close:
             self._close_from(length, finish)
         if not self.closed:
-            cause = f"reached max_tokens ({self._budget})" if finish == "length" else "began to repeat itself"
+            cause = f"reached max_tokens ({self._limit})" if finish == "length" else "began to repeat itself"
             fix = "Raise max_tokens" if finish == "length" else "Bound it with maxLength or maxItems"
             other = "no valid ending fits" if self._close else 'or set on_length to "close" to end it validly'
-            raise Truncated(f"The answer {cause} before it was complete. {fix}; {other}.", self._decoded(), finish)
+            raise Truncated(f"The answer {cause} before it was complete. {fix}; {other}.", self.draft(), finish)
 
     def _close_from(self, length: int, finish: Finish) -> None:
         """Keep as much of the model's text as leaves room for an ending."""
@@ -215,7 +220,7 @@ class Constrained:
             kept = max(0, kept - 1 - (length - kept) // 16) if kept else -1
 
     def _end(self, finish: Finish) -> None:
-        self.text, self.finish = self._decoded(), finish
+        self.text, self.finish = self.draft(), finish
         if isinstance(self._constraint.grammar, JsonSchema):
             from lfm_tasks.schema.validation import validator_for
 
@@ -223,13 +228,13 @@ class Constrained:
 
     def _give_up(self) -> NoReturn:
         raise ParseError(
-            "The model found no answer that fits the schema. Loosen it, or describe it better.", self._decoded()
+            "The model found no answer that fits the schema. Loosen it, or describe it better.", self.draft()
         )
 
     def _text_so_far(self) -> bytes:
         return b"".join(map(self._constraint.tokenizer.spell, self.tokens))
 
-    def _decoded(self) -> str:
+    def draft(self) -> str:
         return self._text_so_far().decode(errors="replace").removeprefix(self._constraint.lead)
 
 

@@ -1,5 +1,8 @@
 """Read a checkpoint's tensors one at a time, and account for every one of them."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,57 +19,42 @@ from ..settings import read_json, reading
 INDEX_FILE = "model.safetensors.index.json"
 
 
-def weight_files(folder: Path) -> list[Path]:
-    if (folder / "model.safetensors").exists() or not (folder / INDEX_FILE).exists():
-        return [folder / "model.safetensors"]
-    with reading(folder / INDEX_FILE):
-        names = sorted(set(read_json(folder / INDEX_FILE)["weight_map"].values()))
-        if outside := [name for name in names if Path(name).name != name or "\\" in name]:
-            raise ModelError(f"{folder / INDEX_FILE} points outside its folder, to {outside[0]}. It is not followed.")
-    return [folder / name for name in names]
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    shape: tuple[int, ...]
+    read: Callable[[], NDArray[Any]]
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._homes: dict[str, tuple[Path, str]] = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        for path in weight_files(folder):
-            with _open(path) as file:
-                for stored in file.keys():  # noqa: SIM118 (not a dict)
-                    # Published checkpoints have this level; those saved by transformers 5 do not.
-                    name = stored.replace("vision_tower.vision_model.", "vision_tower.")
-                    self._homes[name] = (path, stored)
-                    self._shapes[name] = tuple(file.get_slice(stored).get_shape())
-        self._unused = set(self._homes)
+    """`tensors` go by transformers' names, whatever the format. `origin` is what errors call it."""
+
+    def __init__(self, origin: Path, tensors: dict[str, Tensor]) -> None:
+        self.origin = origin
+        self.tensors = tensors
+        self.original = dict(tensors).__getitem__  # Before any adapter.
+        self._unused = set(tensors)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._homes
+        return name in self.tensors
 
     def shape(self, name: str) -> tuple[int, ...]:
-        if name not in self._shapes:
-            raise ModelError(f"The checkpoint in {self.folder} lacks the tensor {name}. Fetch the whole model again.")
-        return self._shapes[name]
+        if name not in self.tensors:
+            raise ModelError(f"The checkpoint in {self.origin} lacks the tensor {name}. Fetch the whole model again.")
+        return self.tensors[name].shape
 
     def stored(self, name: str, *shape: int | None) -> NDArray[Any]:
         """The tensor in its own type. None in `shape` admits any size."""
         found = self.shape(name)
         if len(found) != len(shape) or any(size not in (None, got) for size, got in zip(shape, found, strict=True)):
             wanted = ", ".join("any" if size is None else str(size) for size in shape)
-            raise ModelError(f"{name} in {self.folder} has shape {list(found)}, but config.json implies [{wanted}].")
-        path, stored = self._homes[name]
-        # Opened anew each time, so that the pages read so far do not pile up in memory.
-        with _open(path) as file:
-            if (kind := file.get_slice(stored).get_dtype()) not in ("BF16", "F16", "F32"):
-                raise ModelError(f"{name} in {path} is stored as {kind}. Use the model before it was quantised.")
-            tensor: NDArray[Any] = file.get_tensor(stored)
+            raise ModelError(f"{name} in {self.origin} has shape {list(found)}, but config.json implies [{wanted}].")
         self._unused.discard(name)
-        return tensor
+        return self.tensors[name].read()
 
     def take(self, name: str, *shape: int | None) -> Floats:
         tensor = self.stored(name, *shape).astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
-            raise ModelError(f"{name} in {self.folder} holds NaN or infinity. The checkpoint is damaged.")
+            raise ModelError(f"{name} in {self.origin} holds NaN or infinity. The checkpoint is damaged.")
         return tensor
 
     def skip(self, prefix: str) -> None:
@@ -76,9 +64,44 @@ class Checkpoint:
     def require_all_used(self) -> None:
         if self._unused:
             raise ModelError(
-                f"The checkpoint in {self.folder} has {len(self._unused)} tensors that its architecture does not use, "
+                f"The checkpoint in {self.origin} has {len(self._unused)} tensors that its architecture does not use, "
                 f"such as {min(self._unused)}. Check that config.json belongs to these weights."
             )
+
+
+def open_safetensors(folder: Path) -> Checkpoint:
+    return Checkpoint(
+        folder, {name: tensor for path in _weight_files(folder) for name, tensor in tensors_in(path).items()}
+    )
+
+
+def tensors_in(path: Path) -> dict[str, Tensor]:
+    with _open(path) as file:
+        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    # Published checkpoints have this level; those saved by transformers 5 do not.
+    return {
+        name.replace("vision_tower.vision_model.", "vision_tower."): Tensor(shape, partial(_read, path, name))
+        for name, shape in shapes.items()
+    }
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    if (folder / "model.safetensors").exists() or not (folder / INDEX_FILE).exists():
+        return [folder / "model.safetensors"]
+    with reading(folder / INDEX_FILE):
+        names = sorted(set(read_json(folder / INDEX_FILE)["weight_map"].values()))
+        if outside := [name for name in names if Path(name).name != name or "\\" in name]:
+            raise ModelError(f"{folder / INDEX_FILE} points outside its folder, to {outside[0]}. It is not followed.")
+    return [folder / name for name in names]
+
+
+def _read(path: Path, name: str) -> NDArray[Any]:
+    # Opened anew each time, so that the pages read so far do not pile up in memory.
+    with _open(path) as file:
+        if (kind := file.get_slice(name).get_dtype()) not in ("BF16", "F16", "F32"):
+            raise ModelError(f"{name} in {path} is stored as {kind}. Use the model before it was quantised.")
+        tensor: NDArray[Any] = file.get_tensor(name)
+    return tensor
 
 
 def _open(path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 from lfm_tasks import ModelError
 
 from ..arrays import Floats
-from ..decoder.converted import EMBEDDINGS_FILE, GEOMETRY_FILE
+from ..decoder.files import EMBEDDINGS_FILE, GEOMETRY_FILE, Geometry
 from .graph import Value
 from .layers import Layers, Scalable, as_it_is
 
 
 class DecoderFrame:
     """Tokens are packed as [tokens, width]. After the last attention layer only the tail of them goes on."""
+
+    is_portable = False
 
     def __init__(self, layers: Layers, config: Mapping[str, Any], attention_layers: int, default_theta: float) -> None:
         self._layers = layers
@@ -35,10 +38,14 @@ class DecoderFrame:
         if not attention_layers:
             raise ModelError("config.json describes no attention layer. Check layer_types.")
         self.embeddings = graph.input("embeddings", np.float32, "tokens", self.width)
-        graph.input("grid", np.int64, "slots", "columns")
-        graph.input("cells", np.int64, "tokens")
         graph.input("tail", np.int64, "tail_tokens")
         graph.input("read", np.int64, "read_tokens")
+        self._declare_attention()
+
+    def _declare_attention(self) -> None:
+        graph = self._graph
+        graph.input("grid", np.int64, "slots", "columns")
+        graph.input("cells", np.int64, "tokens")
         self._attention_inputs = [
             graph.input("last_positions", np.int32, "slots"),
             graph.input("total_length", np.int32),
@@ -56,8 +63,13 @@ class DecoderFrame:
 
     def attend(self, packed: Value, residual: Value) -> tuple[Scalable, Value]:
         """Attention over queries, keys and values side by side. Returns it, and the residual's matching rows."""
+        self._attended += 1
+        mixed = self._mix(packed, (2 * self._attended - 2, 2 * self._attended - 1))
+        return self._layers.rescaled(mixed), self._graph.rows(residual, "tail") if self._in_tail else residual
+
+    def _mix(self, packed: Value, numbers: tuple[int, int]) -> Value:
+        """`numbers` are those of this layer's keys and values among the graph's."""
         graph = self._graph
-        numbers = (2 * self._attended, 2 * self._attended + 1)
         shape = ("slots", self.key_value_heads, "capacity", self.head_size)
         pasts = [graph.input(f"past.{number}", np.float32, *shape) for number in numbers]
         mixed, *presents = graph.node(
@@ -70,11 +82,8 @@ class DecoderFrame:
         )
         for present in presents:
             graph.output(present, present, *shape)
-        self._attended += 1
         mixed = graph.reshape(mixed, -1, self.heads * self.head_size)
-        if not self._in_tail:
-            return self._layers.rescaled(graph.rows(mixed, "cells")), residual
-        return self._layers.rescaled(graph.rows(mixed, graph.rows("cells", "tail"))), graph.rows(residual, "tail")
+        return graph.rows(mixed, graph.rows("cells", "tail") if self._in_tail else "cells")
 
     def convolve(self, x: Value, kernel: Floats) -> Value:
         """A causal convolution of each channel. `kernel` is [taps, width], oldest first."""
@@ -112,20 +121,25 @@ class DecoderFrame:
             table = table.view(np.uint16) if table.dtype.name == "bfloat16" else table
             np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(table))
             file.write(table.data)  # np.save would hide the cause of a failed write.
-        geometry = {
-            "attention_layers": self._attention_layers,
-            "key_value_heads": self.key_value_heads,
-            "rotary_frequencies": self._frequencies.tolist(),
-            "convolution_layers": len(self._remembered),
-            "convolution_memory": self._memory,
-            "tail_convolutions": self._tail_convolutions,
-            "cheap_tokens": self._layers.scheme.cheap_tokens,
-        }
-        (folder / GEOMETRY_FILE).write_text(json.dumps(geometry), encoding="utf-8")
+        geometry = Geometry(
+            attention_layers=self._attention_layers,
+            key_value_heads=self.key_value_heads,
+            rotary_frequencies=self._frequencies.tolist(),
+            convolution_layers=len(self._remembered),
+            convolution_memory=self._memory,
+            tail_convolutions=self._tail_convolutions,
+            cheap_tokens=self._layers.cheap_tokens,
+            is_portable=self.is_portable,
+        )
+        (folder / GEOMETRY_FILE).write_text(json.dumps(asdict(geometry)), encoding="utf-8")
 
     @property
     def _in_tail(self) -> bool:
         return self._attended == self._attention_layers
+
+
+def frame_for(layers: Layers, config: Mapping[str, Any], attention_layers: int, default_theta: float) -> DecoderFrame:
+    return (layers.plan.frame or DecoderFrame)(layers, config, attention_layers, default_theta)
 
 
 def _rotary_frequencies(config: Mapping[str, Any], head_size: int, default_theta: float) -> Floats:

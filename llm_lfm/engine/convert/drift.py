@@ -13,8 +13,10 @@ from lfm_tasks import Image, Message, Request
 from .. import drawings, images
 from ..arrays import Floats
 from ..cores import usable_cores
-from ..decoder.base import Feed
+from ..decoder.base import Decoder, Feed
 from ..decoder.converted import ConvertedDecoder
+from ..decoder.files import Geometry
+from ..decoder.portable import PortableDecoder
 from ..graphs import DECODER_FILE, VISION_FILE
 from ..language import Language
 from ..runtime import Binding, Session
@@ -25,7 +27,9 @@ from .layers import TAP_PREFIX
 # docs/models.md explains each figure, and gives SmolVLM's.
 BOUNDS = {"vision": {"error": 0.12, "worst_token_error": 0.5}, "decoder": {"error": 0.25, "kl": 0.05}}
 
+COARSE_BOUNDS = {"error": 0.7, "kl": 0.6}  # For a decoder with layers at 4 bits.
 QUESTION = "Describe this picture, and read any text in it."
+TEXT_QUESTION = "Describe a picture of two shapes above a bakery receipt."
 ANSWER = (
     "The picture shows a blue triangle and a yellow circle on a blurred, colourful background. Below them is a white "
     'receipt from "Corner Bakery". It lists a rye loaf at 4.20 and a coffee at 2.75, so the total is 6.95. '
@@ -53,18 +57,19 @@ class Output:
         return {"error": float(errors.mean())} | extra
 
 
-class _TappedSession(Session):
+class TappedSession(Session):
     """Also reads a graph's taps, if it has any. It keeps no state, so it is good for a single step."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, prefix: str = TAP_PREFIX) -> None:
+        self._prefix = prefix
         super().__init__(path, usable_cores(), packed=False)
-        self.loudness: dict[str, Floats] = {}
+        self.taps: dict[str, Floats] = {}
 
     def run(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-        taps = [name for name in self.outputs if name.startswith(TAP_PREFIX)]
+        taps = [name for name in self.outputs if name.startswith(self._prefix)]
         results = super().run([*outputs, *taps], inputs)
-        self.loudness = {
-            name.removeprefix(TAP_PREFIX): tap for name, tap in zip(taps, results[len(outputs) :], strict=True)
+        self.taps = {
+            name.removeprefix(self._prefix): tap for name, tap in zip(taps, results[len(outputs) :], strict=True)
         }
         return results[: len(outputs)]
 
@@ -81,32 +86,38 @@ class Probe:
     def __init__(self, language: Language) -> None:
         self._family = language.family
         self._vocabulary = language.tokenizer.size
-        request = Request([Message("user", [Image.open(drawings.busy_scene()), QUESTION])], detail="low")
+        parts: list[str | Image] = (
+            [Image.open(drawings.busy_scene()), QUESTION] if self._family.sees else [TEXT_QUESTION]
+        )
+        request = Request([Message("user", parts)], detail="low")
         self._prompt = language.prompts.build(request)
         self._answer = language.tokenizer.encode(language.template.lead + ANSWER)[:96]
         self._features: Floats | None = None
 
     def run(self, part: str, folder: Path) -> Output:
         """The first vision result is what every decoder is then shown, so each part is judged alone."""
-        session = _TappedSession(folder / (DECODER_FILE if part == "decoder" else VISION_FILE))
+        session = TappedSession(folder / (DECODER_FILE if part == "decoder" else VISION_FILE))
         if part == "decoder":
-            return Output(part, self._logits(ConvertedDecoder(session, self._family, folder)), session.loudness)
+            kind = PortableDecoder if Geometry.read(folder).is_portable else ConvertedDecoder
+            return Output(part, self._logits(kind(session, self._family, folder)), session.taps)
         [pixels] = images.render(self._prompt.pictures[0], self._family.optics)
         vision = ConvertedVision(session, self._family)
         features = vision.encode(images.patches(pixels, self._family.optics))
         self._features = features if self._features is None else self._features
-        return Output(part, features, session.loudness)
+        return Output(part, features, session.taps)
 
-    def _logits(self, decoder: ConvertedDecoder) -> Floats:
+    def _logits(self, decoder: Decoder[Any]) -> Floats:
         tokens = [*self._prompt.tokens.tolist(), *self._answer]
         embeddings = decoder.embed(tokens)
-        embeddings[np.equal(tokens, self._family.image_token_id)] = self._features
+        if self._features is not None:
+            embeddings[np.equal(tokens, self._family.image_token_id)] = self._features
         read = range(len(self._prompt.tokens) - 1, len(tokens))
         [reading] = decoder.step([Feed(decoder.new_state(len(tokens)), embeddings, read)])
         return reading.logits[:, : self._vocabulary]
 
 
-def excess(part: str, drift: dict[str, float]) -> str | None:
+def excess(part: str, drift: dict[str, float], *, is_coarse: bool) -> str | None:
     """Say which figure is past its bound, if one is."""
-    over = [name for name, bound in BOUNDS[part].items() if not drift[name] <= bound]
-    return f"{over[0].replace('_', ' ')} {drift[over[0]]:.3f}, bound {BOUNDS[part][over[0]]}" if over else None
+    bounds = COARSE_BOUNDS if is_coarse else BOUNDS[part]
+    over = [name for name, bound in bounds.items() if not drift[name] <= bound]
+    return f"{over[0].replace('_', ' ')} {drift[over[0]]:.3f}, bound {bounds[over[0]]}" if over else None

@@ -46,10 +46,10 @@ class Graph:
         self._inputs.append(_described(name, dtype, shape))
         return name
 
-    def output(self, name: str, value: Value, *shape: Dimension) -> None:
+    def output(self, name: str, value: Value, *shape: Dimension, dtype: type = np.float32) -> None:
         if value != name:
             self._nodes.append(helper.make_node("Identity", [value], [name]))
-        self._outputs.append(_described(name, np.float32, shape))
+        self._outputs.append(_described(name, dtype, shape))
 
     def constant(self, values: NDArray[Any]) -> Value:
         name = f"w{next(self._numbers)}"
@@ -97,8 +97,8 @@ class Graph:
     def rows(self, x: Value, indices: Value) -> Value:
         return self.op("Gather", x, indices, axis=0)
 
-    def split(self, x: Value, *widths: int) -> list[Value]:
-        return self.node("Split", [x, self.integers(widths)], [None] * len(widths), axis=-1)
+    def split(self, x: Value, *widths: int, axis: int = -1) -> list[Value]:
+        return self.node("Split", [x, self.integers(widths)], [None] * len(widths), axis=axis)
 
     def silu(self, x: Value) -> Value:
         return self.op("com.microsoft:QuickGelu", x, alpha=1.0)

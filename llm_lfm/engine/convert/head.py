@@ -20,6 +20,10 @@ def exact_and_skimmed(graph: Graph, x: Value, weights: Sequence[Floats]) -> list
     return [int8_product(graph, *levels_of(graph, exact), weight), _skim(graph, skimmed, weights[0], weight)]
 
 
+def skimmed_only(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
+    return [_skim(graph, rotated(graph, x, weights[0].shape[1]), weights[0], Int8Weight.of(weights[0]))]
+
+
 def _skim(graph: Graph, x: Value, original: Floats, weight: Int8Weight) -> Value:
     """Rank all tokens at 4 bits, then give the best of them the int8 head's own values, to the last bit."""
     mean = original.mean(axis=0, keepdims=True)  # Rows have much in common, which need not be rounded.

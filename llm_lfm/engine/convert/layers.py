@@ -1,6 +1,9 @@
 """Layers whose weights come from a checkpoint by name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,26 +13,40 @@ from ..arrays import Floats
 from .checkpoint import Checkpoint
 from .graph import Graph, Value
 from .quantize import balancing_divisors
-from .schemes import Scheme
+from .schemes import HEAD, SCHEMES, Rules, Scheme
+
+if TYPE_CHECKING:
+    from .decoder_frame import DecoderFrame
 
 # A value that is not built yet, because its reader may want each channel divided by something first.
 # Its own weights absorb that, so it costs nothing at run time.
 Scalable = Callable[[Floats], Value]
 
-TAP_PREFIX = "tap:"
+TAP_PREFIX, INPUT_PREFIX = "tap:", "input:"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """How to write one graph. With no `scheme`, every layer is fp32, whatever the rules say.
+
+    `loudness` holds the typical size of each input channel, by layer. `taps` makes the graph output that, or the inputs.
+    """
+
+    scheme: str | None = None
+    frame: "type[DecoderFrame] | None" = None
+    loudness: Mapping[str, Floats] = field(default_factory=dict)
+    covariances: Mapping[str, Floats] = field(default_factory=dict)
+    taps: Sequence[str] = ()
 
 
 class Layers:
-    """`loudness` holds the typical size of each input channel, by layer. With `tapped`, the graph outputs that."""
-
-    def __init__(
-        self, graph: Graph, checkpoint: Checkpoint, scheme: Scheme, loudness: Mapping[str, Floats], *, tapped: bool
-    ) -> None:
+    def __init__(self, graph: Graph, checkpoint: Checkpoint, part: str, rules: Rules, plan: Plan) -> None:
         self.graph = graph
         self.checkpoint = checkpoint
-        self.scheme = scheme
-        self._loudness = loudness
-        self._tapped = tapped
+        self.plan = plan
+        self._part = part
+        self._rules = rules
+        self.cheap_tokens = SCHEMES[plan.scheme or "fp32"].cheap_tokens
 
     def linears(
         self,
@@ -56,19 +73,35 @@ class Layers:
             weight[-len(divisors) :] /= divisors[:, None]
             if offset is not None:
                 offset[-len(divisors) :] /= divisors
+        schemes, balance = [self._scheme(HEAD if is_head else name) for name in outputs], np.ones(width, np.float32)
         if callable(x):
-            balance = (
-                balancing_divisors(self._loudness[first], weight) if self._loudness else np.ones(width, np.float32)
-            )
+            if first in self.plan.loudness and any(scheme.is_whole for scheme in schemes):
+                balance = balancing_divisors(self.plan.loudness[first], weight)
             weight *= balance
             x = x(balance)
-            if self._tapped:
+            if TAP_PREFIX in self.plan.taps:
                 graph.output(TAP_PREFIX + first, _loudness(graph, x), width)
-        cuts = [] if fused else sizes[:-1].tolist()
-        results = (self.scheme.head if is_head else self.scheme.linear)(graph, x, np.split(weight, cuts))
+            if INPUT_PREFIX in self.plan.taps and not is_head:
+                graph.output(INPUT_PREFIX + first, x, f"{first}_tokens", width)
+        cuts, results = [] if fused else sizes[:-1].tolist(), []
+        for scheme, group in groupby(zip(schemes, np.split(weight, sizes[:-1]), strict=True), lambda pair: pair[0]):
+            weights = [piece for _, piece in group]
+            weights = [np.concatenate(weights)] if fused else weights
+            if scheme.is_calibrated and not is_head:
+                results += scheme.linear(graph, x, weights, self.plan.covariances[first] / np.outer(balance, balance))
+            else:
+                results += (scheme.head if is_head else scheme.linear)(graph, x, weights)
+        if fused and len(results) > 1:
+            results = [graph.op("Concat", *results, axis=1)]
         if offset is None:
             return results
         return [graph.add(y, graph.constant(b)) for y, b in zip(results, np.split(offset, cuts), strict=True)]
+
+    def _scheme(self, layer: str) -> Scheme:
+        ruled = self._rules.precision(self._part, layer)
+        scheme = SCHEMES[(ruled or self.plan.scheme) if self.plan.scheme else "fp32"]
+        self.cheap_tokens = min(self.cheap_tokens, 1) if scheme.is_calibrated else self.cheap_tokens
+        return scheme
 
     def linear(self, x: Value | Scalable, width: int, name: str, size: int, *, bias: bool = False) -> Value:
         return self.linears(x, width, {name: size}, bias=bias)[0]

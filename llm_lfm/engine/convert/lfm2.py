@@ -1,4 +1,4 @@
-"""LFM2-VL and LFM2.5-VL: short convolutions and attention, behind a SigLIP tower and a two-layer projector."""
+"""LFM2 and LFM2.5: short convolutions and attention, alone or behind a SigLIP tower and a two-layer projector."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ from lfm_tasks import ModelError
 
 from ..arrays import Floats
 from . import siglip
-from .decoder_frame import DecoderFrame
+from .decoder_frame import DecoderFrame, frame_for
 from .graph import Value
 from .layers import Layers, Scalable, as_it_is
 
@@ -35,13 +35,14 @@ def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
 
 
 def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
-    graph, text = layers.graph, config["text_config"]
+    graph, text = layers.graph, config.get("text_config", config)
+    prefix = TEXT if "text_config" in config else "model"
     attends = _attention_flags(text)
-    frame = DecoderFrame(layers, text, sum(attends), default_theta=1e6)
+    frame = frame_for(layers, text, sum(attends), default_theta=1e6)
     width, epsilon = frame.width, text.get("norm_eps", 1e-5)
     x = frame.embeddings
     for index, is_attention in enumerate(attends):
-        layer = f"{TEXT}.layers.{index}"
+        layer = f"{prefix}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
         if is_attention:
             x = _attention(layers, frame, normed, x, f"{layer}.self_attn", epsilon)
@@ -51,7 +52,7 @@ def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
         x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.feed_forward.w{n}" for n in (1, 3, 2))))
     flags = [scope[key] for scope in (config, text) for key in ("tie_word_embeddings", "tie_embedding") if key in scope]
     tied = all(flags) and "lm_head.weight" not in layers.checkpoint
-    frame.finish(layers.rms_norm(x, width, f"{TEXT}.embedding_norm", epsilon), f"{TEXT}.embed_tokens", tied, folder)
+    frame.finish(layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon), f"{prefix}.embed_tokens", tied, folder)
 
 
 def _attention_flags(text: Mapping[str, Any]) -> list[bool]:

@@ -1,4 +1,4 @@
-"""SmolVLM: a Llama decoder, behind a SigLIP tower and one linear layer."""
+"""SmolLM2 and SmolVLM: a Llama decoder, alone or behind a SigLIP tower and one linear layer."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from lfm_tasks import ModelError
 
 from . import siglip
-from .decoder_frame import DecoderFrame
+from .decoder_frame import frame_for
 from .layers import Layers
 
 TEXT = "model.text_model"
@@ -26,15 +26,19 @@ def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
 
 
 def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
-    graph, text = layers.graph, {"num_attention_heads": 32, "num_hidden_layers": 32} | config["text_config"]
+    graph, text = (
+        layers.graph,
+        {"num_attention_heads": 32, "num_hidden_layers": 32} | dict(config.get("text_config", config)),
+    )
+    prefix = TEXT if "text_config" in config else "model"
     for key, supported in (("model_type", "llama"), ("hidden_act", "silu")):
         if text.get(key, supported) != supported:
             raise ModelError(f"config.json gives the decoder's {key} as {text[key]!r}; only {supported} is supported.")
-    frame = DecoderFrame(layers, text, text["num_hidden_layers"], default_theta=1e4)
+    frame = frame_for(layers, text, text["num_hidden_layers"], default_theta=1e4)
     width, epsilon = frame.width, text.get("rms_norm_eps", 1e-6)
     x = frame.embeddings
     for index in range(text["num_hidden_layers"]):
-        layer = f"{TEXT}.layers.{index}"
+        layer = f"{prefix}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.input_layernorm", epsilon)
         [packed] = layers.linears(normed, width, frame.projections(f"{layer}.self_attn"), fused=True)
         mixed, x = frame.attend(packed, x)
@@ -42,4 +46,4 @@ def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
         normed = layers.rms_norm(x, width, f"{layer}.post_attention_layernorm", epsilon)
         x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.mlp.{n}_proj" for n in ("gate", "up", "down"))))
     tied = config.get("tie_word_embeddings", False) and "lm_head.weight" not in layers.checkpoint
-    frame.finish(layers.rms_norm(x, width, f"{TEXT}.norm", epsilon), f"{TEXT}.embed_tokens", tied, folder)
+    frame.finish(layers.rms_norm(x, width, f"{prefix}.norm", epsilon), f"{prefix}.embed_tokens", tied, folder)

@@ -1,59 +1,102 @@
 """Convert a checkpoint part by part, and keep for each part the fastest scheme that stays close to fp32."""
 
+import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..arrays import Floats
-from ..families.lfm2_vl import Lfm2Vl
-from ..families.smolvlm import SmolVlm
+from lfm_tasks import ModelError
+
+from ...spec import ModelSpec
 from ..graphs import DECODER_FILE, VISION_FILE
 from ..language import Language
 from ..settings import read_json, reading
+from ..sources import Choice
 from ..store import say
-from . import lfm2, llama
-from .checkpoint import Checkpoint
+from . import calibration, lfm2, llama, lora
+from .checkpoint import Checkpoint, open_safetensors
+from .decoder_frame import DecoderFrame
 from .drift import Probe, excess
 from .graph import Graph
-from .layers import Layers
-from .schemes import SCHEMES
+from .layers import INPUT_PREFIX, TAP_PREFIX, Layers, Plan
+from .portable_frame import PortableFrame
+from .schemes import SCHEMES, Rules
 
 Builder = Callable[[Layers, Mapping[str, Any], Path], None]
-
-BUILDERS: dict[type, dict[str, Builder]] = {
-    Lfm2Vl: {"vision": lfm2.vision, "decoder": lfm2.decoder},
-    SmolVlm: {"vision": llama.vision, "decoder": llama.decoder},
+BUILDERS: dict[str, dict[str, Builder]] = {
+    "lfm2": {"vision": lfm2.vision, "decoder": lfm2.decoder},
+    "llama": {"vision": llama.vision, "decoder": llama.decoder},
 }
 FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
+Drifts = dict[str, dict[str, float]]
 
 
-def convert(source: Path, target: Path, precision: str) -> tuple[dict[str, str], dict[str, dict[str, float]]]:
+def open_source(spec: ModelSpec, folder: Path, choice: Choice, target: Path) -> tuple[Checkpoint, Path]:
+    """The weights with their adapters merged, and the folder of their settings."""
+    if choice.kind == "gguf":
+        from .gguf_files import open_gguf
+
+        checkpoint, folder = open_gguf(target, *(folder / name for name in choice.graphs.values())), target
+        if not spec.tokenizer and not (target / "tokenizer.json").exists():
+            raise ModelError(
+                f"{checkpoint.origin} has a kind of tokenizer that is not known. Give its own, with --tokenizer."
+            )
+    else:
+        checkpoint = open_safetensors(folder)
+    for adapter in spec.lora:
+        home = Path(adapter.source)
+        if not home.is_absolute():
+            from ..hub import download_files
+
+            home = download_files(spec, adapter.source, lora.FILES)
+        lora.merge(checkpoint, home, adapter.weight)
+    return checkpoint, folder
+
+
+def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Path) -> tuple[dict[str, str], Drifts]:
     """Write the graphs into `target`. Returns each part's scheme, and its drift from fp32."""
-    language, checkpoint, config = Language(source), Checkpoint(source), read_json(source / "config.json")
-    builders = BUILDERS[type(language.family)]
+    language, config, rules = Language(settings, spec), read_json(settings / "config.json"), Rules(spec.layers)
+    precision, builders = spec.wanted_precision, BUILDERS[language.family.architecture]
+    parts = ["vision", "decoder"] if language.family.sees else ["decoder"]
+    frame = PortableFrame if precision == "fp16" or not spec.on_cpu else DecoderFrame
+    needs_data = "int4" in (precision, *spec.layers.values())
+    prompts = (
+        calibration.prompts_for(language, Path(spec.calibration) if spec.calibration else None) if needs_data else []
+    )
 
-    def write(part: str, scheme: str, loudness: Mapping[str, Floats], tapped: bool = False) -> None:
-        with Graph(target / FILES[part]) as graph, reading(source / "config.json"):
-            builders[part](Layers(graph, checkpoint, SCHEMES[scheme], loudness, tapped=tapped), config, target)
+    def write(part: str, plan: Plan) -> None:
+        with Graph(target / FILES[part]) as graph, reading(settings / "config.json"):
+            builders[part](Layers(graph, checkpoint, part, rules, plan), config, target)
 
     say("  writing fp32 graphs")
-    for part in builders:
-        write(part, "fp32", {}, tapped=precision != "fp32")
+    is_exact = precision == "fp32" and not spec.layers
+    taps = () if is_exact else (TAP_PREFIX, *[INPUT_PREFIX] * needs_data)
+    for part in parts:
+        write(part, Plan(frame=frame) if is_exact else Plan(taps=taps if part == "decoder" else taps[:1]))
     checkpoint.require_all_used()
-    schemes, drifts = dict.fromkeys(builders, "fp32"), {}
-    if precision == "fp32":
-        return schemes, {}
+    rules.require_all_matched()
+    schemes: dict[str, str] = dict.fromkeys(parts, precision)
+    drifts: Drifts = {}
     probe = Probe(language)
-    for part in builders:
-        say(f"  quantising the {part} part and comparing it with fp32")
-        exact = probe.run(part, target)
-        for scheme, safer in zip(SCHEMES, list(SCHEMES)[1:], strict=False):
-            write(part, scheme, exact.loudness)
-            drift = probe.run(part, target).drift_from(exact)
-            if not (problem := excess(part, drift)):
-                schemes[part], drifts[part] = scheme, drift
-                break
-            say(f"  the {part} part drifts from fp32 as {scheme} ({problem}), so it gets {safer}: slower, more exact")
-        else:
-            write(part, "fp32", {})
+    with tempfile.TemporaryDirectory(dir=target, ignore_cleanup_errors=True) as scratch:
+        for part in () if is_exact else parts:
+            say(f"  quantising the {part} part and comparing it with fp32")
+            exact = probe.run(part, target)
+            scheme = "int8" if (part, precision) == ("vision", "int4") else precision
+            plan = Plan(frame=frame, loudness=exact.loudness)
+            if part == "decoder" and needs_data:
+                say(f"  calibrating on {len(prompts)} prompts, which takes a few minutes")
+                plan = replace(plan, covariances=calibration.covariances(language, target, prompts, Path(scratch)))
+            while True:
+                write(part, replace(plan, scheme=scheme))
+                schemes[part], drifts[part] = scheme, probe.run(part, target).drift_from(exact)
+                problem = excess(part, drifts[part], is_coarse=part == "decoder" and needs_data)
+                if not problem or not (safer := SCHEMES[scheme].safer):
+                    break
+                say(
+                    f"  the {part} part drifts from fp32 as {scheme} ({problem}), so it gets {safer}: slower, more exact"
+                )
+                scheme = safer
+            del plan  # Windows cannot delete a file that is still mapped.
     return schemes, drifts

@@ -1,4 +1,4 @@
-"""A linear layer in 8 bits, or in full."""
+"""A linear layer in 8, 16 or 32 bits."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import TensorProto
 
 from ..arrays import Floats
 from .graph import Graph, Value
@@ -26,6 +27,13 @@ QUIET_SHARE = 0.5  # Of the median. A channel that was quieter in one short prob
 
 def full_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
     return [graph.op("MatMul", x, graph.constant(weight.T)) for weight in weights]
+
+
+def half_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
+    """Only the products are in 16 bits. Sums and norms stay in 32, where these models' outliers have room."""
+    x = graph.op("Cast", x, to=TensorProto.FLOAT16)
+    products = (graph.op("MatMul", x, graph.constant(weight.T.astype(np.float16))) for weight in weights)
+    return [graph.op("Cast", product, to=TensorProto.FLOAT) for product in products]
 
 
 def rotated_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:

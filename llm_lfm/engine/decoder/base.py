@@ -19,7 +19,7 @@ class Mark:
 class Span:
     """A private copy of what a state learnt between some position and `end`."""
 
-    attention: Floats  # [keys and values of each layer, heads, positions, head size]
+    attention: Floats | None  # [keys and values of each layer, heads, positions, head size], unless `end` has them
     end: Mark
     size_bytes: int
 

@@ -10,18 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lfm_tasks import ModelError
-
 from ..arrays import Floats, Integers
 from ..families.base import Family
 from ..runtime import Binding, Port, Session
-from ..settings import read_json
 from .base import Feed, Mark, Reading
+from .files import Embeddings, Geometry
 from .pool import Pool, SlotState
 from .wiring import MIN_QUERIES, Row, Wiring, tree_bias, wire
 
-GEOMETRY_FILE = "decoder.json"
-EMBEDDINGS_FILE = "embeddings.npy"
 ROUTINE_TOKENS = 8
 LENGTH_STEP = 64  # The length that attention is told rises in such steps, so that one call serves for many tokens.
 KEPT_CALLS = 16
@@ -47,19 +43,18 @@ class ConvertedDecoder:
     def __init__(self, session: Session, family: Family, folder: Path) -> None:
         self._session = session
         self._family = family
-        geometry = read_json(folder / GEOMETRY_FILE)
-        self._memory: int = geometry["convolution_memory"]
-        self._tail_reach: int = self._memory * geometry["tail_convolutions"]
-        self._frequencies = np.array(geometry["rotary_frequencies"], np.float32)
+        geometry = Geometry.read(folder)
+        self._memory, self._tail_reach = geometry.convolution_memory, geometry.tail_reach
+        self._frequencies = np.array(geometry.rotary_frequencies, np.float32)
         self._rotary = np.zeros((2, 0, len(self._frequencies)), np.float32)
-        self._table = np.load(folder / EMBEDDINGS_FILE, mmap_mode="r").view(np.ndarray)
-        heads, head_size = geometry["key_value_heads"], 2 * len(self._frequencies)
-        self._buffer_names = [(f"past.{n}", f"present.{n}") for n in range(2 * geometry["attention_layers"])]
-        blank = np.zeros((geometry["convolution_layers"], self._memory, family.width), np.float32)
+        self._embeddings = Embeddings(folder, family)
+        heads, head_size = geometry.key_value_heads, 2 * len(self._frequencies)
+        self._buffer_names = [(f"past.{n}", f"present.{n}") for n in range(2 * geometry.attention_layers)]
+        blank = np.zeros((geometry.convolution_layers, self._memory, family.width), np.float32)
         self._pool = Pool(len(self._buffer_names), heads, head_size, blank)
         self._head_is_sound = False
         self._convolutions = len(blank)
-        self._cheap_tokens: int = geometry["cheap_tokens"]
+        self._cheap_tokens: int = geometry.cheap_tokens
         self.bytes_per_token = len(self._buffer_names) * heads * head_size * 4
         self._skims = "skimmed_logits" in session.outputs
         self._outputs = [
@@ -75,10 +70,7 @@ class ConvertedDecoder:
         return self._cheap_tokens // max(len(self._pool.states), 1) - 1
 
     def embed(self, tokens: Integers | Sequence[int]) -> Floats:
-        rows = self._table.take(tokens, axis=0)
-        if rows.dtype == np.uint16:  # bfloat16 is the upper half of a float32.
-            return np.left_shift(rows, 16, dtype=np.uint32).view(np.float32)  # type: ignore[no-any-return]
-        return rows.astype(np.float32, copy=False)  # type: ignore[no-any-return]
+        return self._embeddings.rows(tokens)
 
     def new_state(self, expected_tokens: int) -> SlotState:
         return self._pool.take(expected_tokens)
@@ -203,8 +195,6 @@ class ConvertedDecoder:
         inputs["total_length"] = Port("int32", ())
         outputs = {"logits": Port("float32", (None, vocabulary)), "hidden": Port("float32", (None, width))}
         self._session.require(inputs, outputs)
-        if self._table.shape != (vocabulary, width):
-            raise ModelError(f"{EMBEDDINGS_FILE} has shape {self._table.shape}, which config.json does not describe.")
 
 
 def _tuple(values: Sequence[int] | None) -> tuple[int, ...] | None:

@@ -1,95 +1,101 @@
-"""Liquid's own ONNX export: state goes in and out by value, and every position gets logits."""
+"""Other people's ONNX exports. Their layouts differ, so each input is found by its name and fed in its own type."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lfm_tasks import ModelError
 
 from ..arrays import Floats, Integers
 from ..families.base import Family
 from ..runtime import Port, Session
-from .base import Feed, Mark, Reading, Span
+from .base import Feed, Reading
+from .by_value import ValueState
 
-Tensors = dict[str, NDArray[Any]]
 _ATTENTION = re.compile(r"past_key_values\.(\d+\.(?:key|value))")
-_CONVOLUTION = re.compile(r"past_conv\.(\d+)")
-
-
-class ValueState:
-    def __init__(self, attention: Tensors, recurrent: Tensors) -> None:
-        self.attention = attention  # Each [1, heads, positions, head size].
-        self.recurrent = recurrent
-        self.length = 0
-
-    def mark(self) -> Mark:
-        return Mark(self.length, self.recurrent)
-
-    def rewind(self, mark: Mark) -> None:
-        self.attention = {name: past[:, :, : mark.length] for name, past in self.attention.items()}
-        self.length, self.recurrent = mark.length, mark.recurrent
-
-    def save(self, start: int) -> Span:
-        attention = np.concatenate([past[:, :, start:] for past in self.attention.values()])
-        return Span(attention, self.mark(), attention.nbytes + sum(past.nbytes for past in self.recurrent.values()))
-
-    def append(self, span: Span) -> None:
-        pairs = zip(self.attention.items(), span.attention, strict=True)
-        self.attention = {name: np.concatenate([past, more[None]], axis=2) for (name, past), more in pairs}
-        self.rewind(span.end)
-
-    def release(self) -> None:
-        self.attention = self.recurrent = {}
+_CONVOLUTION = re.compile(r"past(_conv\.\d+|\.\d+\.conv)")
+_OPTIONAL = {"position_ids": Port("int64", (None, None)), "num_logits_to_keep": Port("int64", ())}
 
 
 class PublishedDecoder:
-    chunk_tokens = 128  # Each token costs 256 KiB of logits.
     max_batch = 1  # The graph takes a row's length from the sum of its mask, so rows cannot be padded.
     spare_tokens = 0
 
-    def __init__(self, session: Session, embedder: Session, family: Family) -> None:
+    def __init__(self, session: Session, embedder: Session | None, family: Family) -> None:
         self._session = session
-        self._embedder = embedder
         self._family = family
+        self._embedder = None if "input_ids" in session.inputs else embedder
+        self.chunk_tokens = 320 if "num_logits_to_keep" in session.inputs else 128  # Each may cost a row of logits.
         self._presents: dict[str, str] = {}
-        self._no_attention: Tensors = {}
-        self._no_recurrent: Tensors = {}
-        sequence = Port("float32", (None, None, family.width))
-        inputs = {"inputs_embeds": sequence, "attention_mask": Port("int64", (None, None))}
-        for name, port in session.inputs.items():
-            if (found := _ATTENTION.fullmatch(name)) and len(port.shape) == 4 and port.shape[1] and port.shape[3]:
-                inputs[name] = Port("float32", (None, None, None, None))
-                self._presents[name] = f"present.{found[1]}"
-                self._no_attention[name] = np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
-            elif (found := _CONVOLUTION.fullmatch(name)) and len(port.shape) == 3 and port.shape[2]:
-                inputs[name] = Port("float32", (None, family.width, None))
-                self._presents[name] = f"present_conv.{found[1]}"
-                self._no_recurrent[name] = np.zeros((1, family.width, port.shape[2]), np.float32)
+        self._blank: dict[str, Any] = {}
+        self.bytes_per_token = 0
+        ids, sequence = Port("int64", (None, None)), Port("float", (None, None, family.width))
+        inputs = {"attention_mask": ids} | {name: port for name, port in _OPTIONAL.items() if name in session.inputs}
+        inputs |= {"input_ids": ids} if "input_ids" in session.inputs else {"inputs_embeds": sequence}
+        inputs |= self._find_state()
         outputs = {present: inputs[past] for past, present in self._presents.items()}
-        session.require(inputs, outputs | {"logits": Port("float32", (None, None, family.vocabulary_size))})
-        embedder.require({"input_ids": Port("int64", (None, None))}, {"inputs_embeds": sequence})
-        if not self._no_attention:
+        session.require(inputs, outputs | {"logits": Port("float", (None, None, family.vocabulary_size))})
+        if self._embedder:
+            splices = (
+                {"image_features": Port("float", (None, family.width))}
+                if "image_features" in self._embedder.inputs
+                else {}
+            )
+            self._embedder.require({"input_ids": ids} | splices, {"inputs_embeds": sequence})
+        elif "input_ids" not in session.inputs:
+            raise ModelError(
+                f"{session.path} takes embeddings, and embed_tokens.onnx is not beside it. Fetch that too."
+            )
+        elif family.sees:
+            raise ModelError(
+                f"{session.path} takes token ids, so it has no place for pictures. Export it with embeddings."
+            )
+        if not self.bytes_per_token:
             raise ModelError(f"{session.path} has no past_key_values inputs. Export it with its cache.")
-        self.bytes_per_token = sum(past.shape[1] * past.shape[3] * 4 for past in self._no_attention.values())
+
+    def _find_state(self) -> dict[str, Port]:
+        ports = {}
+        for name, port in self._session.inputs.items():
+            if (found := _ATTENTION.fullmatch(name)) and len(port.shape) == 4 and port.shape[1]:
+                ports[name], self._presents[name] = Port("float", (None,) * 4), f"present.{found[1]}"
+                shape: tuple[int, ...] = (1, port.shape[1], 0, port.shape[3] or self._family.head_size)
+                self.bytes_per_token += shape[1] * shape[3] * (2 if port.dtype == "float16" else 4)
+            elif (found := _CONVOLUTION.fullmatch(name)) and len(port.shape) == 3 and port.shape[2]:
+                ports[name], self._presents[name] = (
+                    Port("float", (None, self._family.width, None)),
+                    f"present{found[1]}",
+                )
+                shape = (1, self._family.width, port.shape[2])
+            else:
+                continue
+            self._blank[name] = np.zeros(shape, np.float32)
+        return ports
 
     def embed(self, tokens: Integers | Sequence[int]) -> Floats:
-        [rows] = self._embedder.run(["inputs_embeds"], {"input_ids": np.array([tokens], np.int64)})
-        return self._embedder.checked("inputs_embeds", rows, (1, len(tokens), self._family.width)).reshape(
-            len(tokens), -1
-        )
+        ids = np.array([tokens], np.int64)
+        if self._embedder is None:  # The graph has its own table, so a token's number stands in for its row.
+            return ids.T.astype(np.float32)
+        inputs: dict[str, Any] = {"input_ids": ids}
+        if "image_features" in self._embedder.inputs:  # We put the pictures in ourselves.
+            ids[ids == self._family.image_token_id] = 0
+            inputs["image_features"] = np.zeros((0, self._family.width), np.float32)
+        [rows] = self._embedder.run(["inputs_embeds"], inputs)
+        return self._embedder.checked("inputs_embeds", rows, (1, len(tokens), self._family.width))[0]  # type: ignore[no-any-return]
 
     def new_state(self, expected_tokens: int) -> ValueState:
-        return ValueState(self._no_attention, self._no_recurrent)
+        return ValueState(self._blank, self.bytes_per_token)
 
     def step(self, feeds: Sequence[Feed[ValueState]]) -> list[Reading]:
         [feed] = feeds
         if feed.wants_hidden:
             raise ModelError(f"{self._session.path.name} gives no hidden states. Use the converted model, lfm-vl.")
-        logits = self._tree(feed, feed.parents) if feed.parents else self._run(feed.state, feed.embeddings)
-        return [Reading(logits[list(feed.read)], None)]
+        if feed.parents:
+            return [Reading(self._tree(feed, feed.parents)[list(feed.read)], None)]
+        first = min(feed.read, default=len(feed.embeddings) - 1)
+        logits = self._run(feed.state, feed.embeddings, len(feed.embeddings) - first)
+        return [Reading(logits[[position - first for position in feed.read]], None)]
 
     def _tree(self, feed: Feed[ValueState], parents: Sequence[int]) -> Floats:
         """The graph knows only straight lines, so each path from the root to a leaf is run in turn."""
@@ -98,23 +104,26 @@ class PublishedDecoder:
             path = [leaf]
             while parents[path[0]] >= 0:
                 path.insert(0, parents[path[0]])
-            branch = ValueState(feed.state.attention, feed.state.recurrent)
-            branch.length = feed.state.length
-            logits[path] = self._run(branch, feed.embeddings[path])
+            branch = self.new_state(0)
+            branch.rewind(feed.state.mark())
+            logits[path] = self._run(branch, feed.embeddings[path], len(path))
         return logits
 
-    def _run(self, state: ValueState, embeddings: Floats) -> Floats:
-        count, total = len(embeddings), state.length + len(embeddings)
-        inputs: Tensors = {"inputs_embeds": embeddings[None], "attention_mask": np.ones((1, total), np.int64)}
-        pasts = state.attention | state.recurrent
-        logits, *presents = self._session.run(["logits", *self._presents.values()], inputs | pasts)
-        logits = self._session.checked("logits", logits, (1, count, self._family.vocabulary_size))
-        updated = dict(zip(self._presents, presents, strict=True))
-        for name, past in pasts.items():
-            shape = (*past.shape[:2], total, past.shape[3]) if name in state.attention else past.shape
-            if updated[name].shape != shape:
-                self._session.checked(self._presents[name], updated[name], shape)
-        state.attention = {name: updated[name] for name in state.attention}
-        state.recurrent = {name: updated[name] for name in state.recurrent}
-        state.length = total
-        return logits.reshape(count, -1)
+    def _run(self, state: ValueState, embeddings: Floats, last: int) -> Floats:
+        """Returns the logits of the `last` tokens."""
+        total = state.length + len(embeddings)
+        offered = {
+            "inputs_embeds": embeddings[None],
+            "input_ids": embeddings[None, :, 0].astype(np.int64),
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(state.length, total, dtype=np.int64)[None],
+            "num_logits_to_keep": np.array(last, np.int64),
+        }
+        inputs = {name: values for name, values in offered.items() if name in self._session.inputs} | dict(
+            state.tensors
+        )
+        [logits], presents = self._session.run_keeping(["logits"], list(self._presents.values()), inputs)
+        rows = last if "num_logits_to_keep" in inputs else len(embeddings)
+        logits = self._session.checked("logits", logits, (1, rows, self._family.vocabulary_size))
+        state.tensors, state.length = dict(zip(self._presents, presents, strict=True)), total
+        return logits[0, -last:]

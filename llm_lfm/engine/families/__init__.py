@@ -6,23 +6,37 @@ from typing import Any
 
 from lfm_tasks.errors import ModelError
 
-from ..settings import image_settings, read_json, reading
+from ..settings import image_settings, read_config, reading
 from .base import Family
 from .lfm2_vl import Lfm2Vl
 from .smolvlm import SmolVlm
+from .text import TextOnly
 
 FAMILIES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Any]], Family]] = {
     "lfm2_vl": Lfm2Vl,
     "lfm2-vl": Lfm2Vl,
     "idefics3": SmolVlm,
     "smolvlm": SmolVlm,
+    "lfm2": TextOnly,
+    "llama": TextOnly,
 }
 
 
-def family_of(folder: Path) -> Family:
-    config = read_json(folder / "config.json")
+def family_of(folder: Path, *, has_tower: bool = True) -> Family:
+    """Without its tower, a vision model still reads text."""
+    config = read_config(folder)
     kind = str(config.get("model_type"))
     if kind not in FAMILIES:
-        raise ModelError(f"{folder} holds a model of type {kind!r}. LFM2-VL, LFM2.5-VL and SmolVLM are supported.")
+        near = (
+            "lfm-vl"
+            if kind.startswith("lfm") and "vision_config" in config
+            else "lfm"
+            if kind.startswith("lfm")
+            else "smolvlm"
+        )
+        raise ModelError(
+            f"{folder} holds a model of type {kind!r}. LFM2 and LFM2.5 (with or without VL), SmolVLM and SmolLM2 are "
+            f"supported; the nearest built-in one is {near}."
+        )
     with reading(folder / "config.json"):
-        return FAMILIES[kind](config, image_settings(folder))
+        return (FAMILIES[kind] if has_tower else TextOnly)(config, image_settings(folder))

@@ -55,17 +55,25 @@ class Optics:
 
 
 class Family(Protocol):
+    architecture: str  # Of its decoder.
+    sees: bool
     optics: Optics
     image_token_id: int
     width: int
     vocabulary_size: int
-    context_tokens: int
+    head_size: int
+    max_positions: int
+    context_tokens: int  # As far as it was trained, unless the roster says otherwise.
     free_text_sampling: Sampling
     strategy: str  # Unless the roster has another.
     boxes: str | None  # The dialect in which it was trained to locate things.
 
     def layout(self, size: Size, request: Request) -> Layout:
         """Plan a picture of this size, within the request's detail, max_tiles and max_image_tokens."""
+
+
+def head_size_of(text: Mapping[str, Any]) -> int:
+    return int(text.get("head_dim") or text["hidden_size"] // text.get("num_attention_heads", 32))
 
 
 def count_tokens(layout: Layout) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lfm_tasks import Request, Sampling
 
-from .base import Layout, Optics, Size, View, count_tokens
+from .base import Layout, Optics, Size, View, count_tokens, head_size_of
 
 TRAINED_CONTEXT_TOKENS = 32_768  # The configs say 128,000, but the model cards promise this.
 MAX_VIEW_TOKENS = 1024  # The reference has no bound, and a hairline picture would need gigabytes.
@@ -15,6 +15,9 @@ BILINEAR = 2
 
 
 class Lfm2Vl:
+    architecture = "lfm2"
+    sees = True
+
     def __init__(self, config: Mapping[str, Any], processor: Mapping[str, Any]) -> None:
         settings = {**config, **processor}
         text = config["text_config"]
@@ -27,7 +30,9 @@ class Lfm2Vl:
         self.image_token_id = int(config.get("image_token_id", config.get("image_token_index", 396)))
         self.width = int(text["hidden_size"])
         self.vocabulary_size = int(text["vocab_size"])
-        self.context_tokens = min(text.get("max_position_embeddings", TRAINED_CONTEXT_TOKENS), TRAINED_CONTEXT_TOKENS)
+        self.head_size = head_size_of(text)
+        self.max_positions = int(text.get("max_position_embeddings", TRAINED_CONTEXT_TOKENS))
+        self.context_tokens = min(self.max_positions, TRAINED_CONTEXT_TOKENS)
         self.free_text_sampling = Sampling(temperature=0.1, min_p=0.15, repetition_penalty=1.05)
         self.strategy = "auto"
         # Boxes came with LFM2.5, which dropped the projector's norm; its 3B has more tokens, and its own dialect.

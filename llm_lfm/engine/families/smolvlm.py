@@ -6,7 +6,7 @@ from typing import Any
 
 from lfm_tasks import Request, RequestError, Sampling
 
-from .base import Layout, Optics, Size, count_tokens
+from .base import Layout, Optics, Size, count_tokens, head_size_of
 
 LANCZOS = 1
 SQUEEZE_TILES = 0.25
@@ -14,6 +14,9 @@ FENCE = "<fake_token_around_image>"
 
 
 class SmolVlm:
+    architecture = "llama"
+    sees = True
+
     def __init__(self, config: Mapping[str, Any], processor: Mapping[str, Any]) -> None:
         text, vision = config["text_config"], config["vision_config"]
         self.optics = Optics.from_settings(
@@ -22,7 +25,8 @@ class SmolVlm:
         self.image_token_id = int(config["image_token_id"])
         self.width = int(text["hidden_size"])
         self.vocabulary_size = int(text["vocab_size"])
-        self.context_tokens = int(text.get("max_position_embeddings", 8192))
+        self.head_size = head_size_of(text)
+        self.context_tokens = self.max_positions = int(text.get("max_position_embeddings", 8192))
         self.free_text_sampling = Sampling(temperature=0)
         self.strategy = "fields"  # Measured: see docs/quality.md.
         self.boxes: str | None = None

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..engine import Engine, Scorer, Streams, traits_of
-from ..errors import ParseError
+from ..errors import ParseError, RequestError
 from ..grammar import Choice, JsonSchema
 from ..request import Request
 from ..result import Result, Stream
-from .single_pass import Check, ask_until_valid
+from .single_pass import Check, ask_until_valid, worded
 
 DEFAULT_QUESTION = "Describe the image."
 
@@ -21,7 +21,11 @@ def answer(engine: Engine, request: Request, check: Check | None = None, *, stri
     """
     traits = traits_of(engine)
     request = _settled(engine, request)
-    strategy: str = request.strategy
+    if request.tools and request.grammar is not None:
+        if calls := _calls_first(engine, request):
+            return calls
+        request = replace(request, tools=(), tool_choice="auto")
+    strategy: str = _in_one_pass(traits.strategy, request) if request.wants_logprobs else request.strategy
     if strategy == "auto":  # Short questions were measured on pictures, and do worse on text alone.
         strategy = "whole" if traits.strategy == "fields" and not request.images else traits.strategy
     request = replace(request, strategy="auto")
@@ -41,7 +45,9 @@ def answer(engine: Engine, request: Request, check: Check | None = None, *, stri
 def answer_stream(engine: Engine, request: Request, check: Check | None = None) -> Stream:
     """Free text comes as it is written. A structured answer comes whole, since it may yet be retried or refused."""
     if request.grammar is None and isinstance(engine, Streams):
-        return engine.stream(_settled(engine, request))
+        if not request.may_call:
+            return engine.stream(_settled(engine, request))
+        return Stream(_streamed_or_retried(engine, engine.stream(_settled(engine, request)), request))
 
     def at_once() -> Generator[str, None, Result]:
         result = answer(engine, request, check)
@@ -51,10 +57,70 @@ def answer_stream(engine: Engine, request: Request, check: Check | None = None) 
     return Stream(at_once())
 
 
+def answer_drafts(engine: Engine, request: Request, check: Check | None = None) -> Stream:
+    """Each piece is a structured answer's whole text so far, which may yet be taken back. Only the result is valid."""
+    assert hasattr(engine, "drafts")
+    if request.strategy == "fields" or request.may_call:
+        raise RequestError("Partial answers come from one JSON pass, with no tools. Drop those, or strategy fields.")
+    request = _settled(engine, request)
+    strategy = _in_one_pass(traits_of(engine).strategy, request)
+    asked = replace(request, strategy="auto")
+    if request.grammar and strategy != "plain" and not request.raw:
+        asked = worded(asked, request.grammar, enforced=True, strict=False)
+
+    def steps() -> Generator[str, None, Result]:
+        try:
+            with engine.drafts(asked) as drafts:
+                yield from drafts
+                result: Result = drafts.result
+            if check:
+                check(result)
+            return result
+        except ParseError:
+            return answer(engine, replace(request, strategy=strategy), check)  # type: ignore[arg-type]
+
+    return Stream(steps())
+
+
+def _in_one_pass(default: str, request: Request) -> str:
+    return "plain" if (default if request.strategy == "auto" else request.strategy) == "plain" else "whole"
+
+
+def _calls_first(engine: Engine, request: Request) -> Result | None:
+    """Let the model call tools before it hears of the schema, whose wording would talk it out of them."""
+    free = replace(request, grammar=None, strategy="auto")
+    if request.may_call and not request.must_call and isinstance(engine, Streams):
+        with suppress(ParseError), engine.stream(free) as stream:
+            if next(stream, None) is not None or not stream.result.tool_calls:
+                return None
+            return stream.result
+    result = ask_until_valid(engine, free, None, strict=False, described=False) if request.may_call else None
+    return result if result and result.tool_calls else None
+
+
+def _streamed_or_retried(engine: Engine, stream: Stream, request: Request) -> Generator[str, None, Result]:
+    """A rejected tool call can be tried again, as long as no text has gone out."""
+    has_spoken = False
+    try:
+        with stream:
+            for piece in stream:
+                has_spoken = True
+                yield piece
+            return stream.result
+    except ParseError:
+        if has_spoken:
+            raise
+    result = answer(engine, request)
+    yield result.text
+    return result
+
+
 def _settled(engine: Engine, request: Request) -> Request:
     if request.detail == "auto":
         request = replace(request, detail=traits_of(engine).detail)  # type: ignore[arg-type]
     last = request.messages[-1]
     if request.raw or request.grammar is not None or last.role != "user" or not last.images or last.text.strip():
+        return request
+    if len(request.messages) > 1 and request.messages[-2].role == "tool":  # Those pictures are the tool's result.
         return request
     return replace(request, messages=[*request.messages[:-1], replace(last, parts=[*last.images, DEFAULT_QUESTION])])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain, islice, repeat
 
 from ..engine import Engine, traits_of
 from ..errors import ParseError, Truncated, UnsupportedGrammar, first_line
@@ -14,7 +15,7 @@ from ..result import Result, Usage
 Check = Callable[[Result], object]
 
 # A greedy pass would only repeat itself, so each retry of a local model samples more freely.
-RETRY_TEMPERATURES = (0.7, 1.0)
+FIRST_RETRY_TEMPERATURE = 0.7
 
 
 def ask_until_valid(engine: Engine, request: Request, check: Check | None, *, strict: bool, described: bool) -> Result:
@@ -23,11 +24,15 @@ def ask_until_valid(engine: Engine, request: Request, check: Check | None, *, st
     if grammar is not None and (described or not enforced):
         request = worded(request, grammar, enforced=enforced, strict=strict or traits.strict)
     spent = Usage()
-    retries = iter(RETRY_TEMPERATURES if traits.is_local else RETRY_TEMPERATURES[:1])
+    tries = (2 if traits.is_local else 1) if request.max_retries is None else request.max_retries
+    retries = islice(chain([FIRST_RETRY_TEMPERATURE], repeat(1.0)), tries)
+    request = replace(request, max_retries=None)
     while True:
         try:
             result = engine.generate(request)
             spent += result.usage
+            if result.tool_calls:
+                return replace(result, usage=spent)
             result = replace(result if grammar is None else _validated(result, grammar, enforced), usage=spent)
             if check:
                 check(result)

@@ -1,0 +1,68 @@
+"""LangChain's tools as ours, and our model's sight as LangChain's tools."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from lfm_tasks import JsonTask, RequestError, Tool
+from lfm_tasks.errors import first_line
+from llm_lfm import roster
+from llm_lfm.look import Sight
+
+from .errors import translated
+
+
+def look_tools(folder: str | os.PathLike[str], model: str = roster.DEFAULT_MODEL) -> list[BaseTool]:
+    """Tools with which any agent can list the pictures in `folder`, and ask our model about them."""
+    with translated():
+        sight = Sight(folder, model)
+
+    def look(path: str, question: str) -> str:
+        """Look at a picture or PDF, and answer one simple question about it."""
+        return sight.look(path, question)
+
+    def list_pictures(containing: str = "") -> str:
+        """List the paths of the pictures that can be looked at, or of those whose path contains some text."""
+        return sight.pictures(containing)
+
+    return [StructuredTool.from_function(function) for function in (look, list_pictures)]
+
+
+def described(tool: Any) -> dict[str, Any]:
+    """A tool in OpenAI's form, but with its schema whole: LangChain's converter flattens recursion away."""
+    try:
+        function = dict(convert_to_openai_tool(tool)["function"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise RequestError(f"Cannot use {str(tool)[:100]} as a tool: {first_line(error)}") from error
+    kind = tool.tool_call_schema if isinstance(tool, BaseTool) else tool
+    if hasattr(kind, "model_json_schema") and "$defs" in (whole := JsonTask("", kind).schema.schema):
+        function["parameters"] = whole
+    return {"type": "function", "function": function}
+
+
+def once_each(tools: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """One tool may be given both as a class and as its schema."""
+    found: dict[tuple[str, ...], dict[str, Any]] = {}
+    for tool in tools:
+        found.setdefault((tool["function"]["name"], *tool["function"].get("parameters", {}).get("properties", ())), tool)
+    return list(found.values())
+
+
+def tools_of(given: Sequence[Any]) -> list[Tool]:
+    functions = (described(tool)["function"] for tool in given)
+    return [
+        Tool(function["name"], function.get("description", ""), function.get("parameters")) for function in functions
+    ]
+
+
+def choice_of(choice: Any) -> Any:
+    """Every provider's way to say it, as a word or a tool's name."""
+    if isinstance(choice, bool):
+        return "required" if choice else "auto"
+    if isinstance(choice, Mapping):
+        inner = choice.get("function", choice)
+        return (inner.get("name") if isinstance(inner, Mapping) else None) or choice.get("type", choice)
+    return choice

@@ -1,0 +1,24 @@
+"""A progress bar on stderr, when that is a terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def progress_bar(unit: str, *, is_wanted: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function of how many are done and how many there are. The bar starts at its first call."""
+    from tqdm import tqdm
+
+    bars: list[tqdm] = []
+
+    def show(done: int, total: int) -> None:
+        if not bars and total and is_wanted and sys.stderr.isatty():
+            # Batches finish in bursts, so the rate is that of the whole run.
+            bars.append(stack.enter_context(tqdm(total=total, unit=unit, smoothing=0, miniters=1, dynamic_ncols=True)))
+        for bar in bars:
+            bar.total = total
+            bar.update(done - bar.n)
+
+    with ExitStack() as stack:
+        yield show

@@ -1,0 +1,115 @@
+"""Write either an answer or tool calls, as the model and `tool_choice` decide."""
+
+import uuid
+
+import numpy as np
+
+from lfm_tasks import ParseError, Request, ToolCall
+from lfm_tasks.result import Finish
+from lfm_tasks.schema.validation import validator_for
+
+from .arrays import Floats
+from .constraint.calls import CallCursor
+from .constraint.writer import Constrained
+from .dialects import JSON_OPENING, NATIVE_OPENING, Calls
+from .language import Language
+from .sampling import Sampler
+from .writer import FreeText, Writer
+
+MAX_CALLS = 16
+
+
+def calls_grammar(request: Request, *, is_python: bool) -> Calls:
+    named = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
+    most = MAX_CALLS if request.parallel_tool_calls else 1
+    return Calls(named or tuple(request.tools), is_python, most)
+
+
+class CallsOrAnswer:
+    """`answer` is None when a call is required. `exact` samples the calls, which are greedy unless the user says."""
+
+    can_skim = False
+
+    def __init__(
+        self, language: Language, request: Request, answer: Writer | None, sampler: Sampler, exact: Sampler, budget: int
+    ) -> None:
+        tokenizer, self._is_native = language.tokenizer, language.prompts.has_call_tokens
+        self._opening = (
+            [tokenizer.control[NATIVE_OPENING]]
+            if self._is_native
+            else tokenizer.encode(language.template.lead + JSON_OPENING)
+        )
+        self._grammar = calls_grammar(request, is_python=self._is_native)
+        self._constraint = language.grammars.compile(self._grammar, raw=True)
+        self._tokenizer, self._sampler, self._exact = tokenizer, sampler, exact
+        self._budget, self._close = budget, request.on_length == "close"
+        self._answer = answer
+        self._current: Writer | None = None
+        self._before: list[int] = []
+        self._prose = ""
+        if answer is None:
+            self._start_calls()
+
+    @property
+    def tokens(self) -> list[int]:
+        return [*self._before, *self._current.tokens] if self._current else []
+
+    @property
+    def text(self) -> str:
+        return self._current.text if self._current and self._current is self._answer else self._prose
+
+    @property
+    def finish(self) -> Finish | None:
+        finish = self._current.finish if self._current else None
+        return "tool_calls" if finish == "stop" and self._before else finish
+
+    @property
+    def closed(self) -> bool:
+        return bool(self._current and self._current.closed)
+
+    @property
+    def revisions(self) -> int:
+        return self._current.revisions if self._current else 0
+
+    @property
+    def forced_tokens(self) -> int:
+        return self._current.forced_tokens if self._current else 0
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        return self._current.probabilities if self._current else {}
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        if not self._before or self._current is None:
+            return ()
+        cursor = CallCursor(self._grammar).feed(self._current.text.encode())
+        if not isinstance(cursor, CallCursor):
+            raise ParseError("The model's tool call does not fit its tool.", self._current.text)
+        return tuple(
+            ToolCall(tool.name, validator_for(tool.parameters).parse(text.decode()), f"call_{uuid.uuid4().hex[:24]}")
+            for tool, text in cursor.done
+        )
+
+    def advance(self, logits: Floats) -> str:
+        # A control token may open calls after some prose. Plain text may do so only at the very start.
+        may_call = self._current is None or (self._is_native and isinstance(self._current, FreeText))
+        if may_call:
+            scores = self._sampler.penalised(logits[: self._tokenizer.size], self.tokens)
+            if self._sampler.pick(scores) == self._opening[0]:
+                return self._start_calls()
+            logits = logits.copy()
+            logits[self._opening[0]] = -np.inf
+        if self._current is None:
+            self._current = self._answer
+            if self.tokens or self.finish:  # A structured answer starts with forced text, which is fed first.
+                return ""
+        assert self._current
+        return self._current.advance(logits)
+
+    def _start_calls(self) -> str:
+        held = self._current.flush() if isinstance(self._current, FreeText) else ""
+        self._prose, self._before = self.text, [*self.tokens, *self._opening]
+        room = max(0, self._budget - len(self._before))
+        self._current = Constrained(self._constraint, self._exact, room, close=self._close, limit=self._budget)
+        return held

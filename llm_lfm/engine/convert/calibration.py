@@ -1,0 +1,147 @@
+"""What a decoder's layers see in real use: prompts of ours or the user's, each followed by the model's own answer."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+
+from lfm_tasks import Image, ImageError, Message, ModelError, Request, Sampling, open_pages
+from lfm_tasks.errors import first_line
+from lfm_tasks.jobs.inputs import PICTURE_ENDINGS
+from lfm_tasks.text_files import read_text
+
+from .. import drawings, images
+from ..arrays import Floats
+from ..cores import usable_cores
+from ..decoder.base import Feed
+from ..decoder.converted import ConvertedDecoder
+from ..graphs import DECODER_FILE, VISION_FILE
+from ..language import Language
+from ..runtime import Session
+from ..sampling import Sampler
+from ..vision import ConvertedVision
+from .drift import TappedSession
+from .layers import INPUT_PREFIX
+
+PROMPTS = 64
+PICTURES = 16
+ANSWER_TOKENS = 96
+LONGEST_PROMPT_TOKENS = 1024
+PICTURE_QUESTIONS = (
+    "Describe this image in detail.",
+    "What is going on here?",
+    "Read all the text in this picture.",
+    "List the objects that you see, with their colours, as JSON.",
+)
+TEXT_QUESTIONS = (
+    "Describe a photo of {}.",
+    "Write a caption and five tags for a picture of {}.",
+    "Explain three facts about {} to a child.",
+    "Give a JSON object with the name, size, colour and price of {}.",
+    "Write a short story about {}.",
+)
+SUBJECTS = (
+    *("a dog on a beach", "an old bicycle", "a plate of noodles", "a mountain lake", "a crowded station", "two cats"),
+    *("a shop receipt", "a bird on a branch", "a kitchen table", "a football match", "a red car", "a sales chart"),
+    *("a woman reading", "a flower market", "a laptop screen", "a harbour at night", "a wooden chair"),
+)
+Parts = Sequence[str | Image]
+
+
+def prompts_for(language: Language, source: Path | None) -> list[Parts]:
+    """The user's data comes first. Ours fills up what it leaves, since too few tokens are worse than none."""
+    own = list(islice(_users(source, language.family.sees), PROMPTS)) if source else []
+    if source and not own:
+        raise ModelError(f"{source} holds nothing to calibrate on. Give pictures, or a .txt or .jsonl file of prompts.")
+    if language.family.sees:
+        missing = max(0, PICTURES - sum(len(parts) > 1 for parts in own))
+        own += [[Image.open(drawings.scene(seed)), PICTURE_QUESTIONS[seed % 4]] for seed in range(missing)]
+    texts = (
+        [question.format(subject)] for question, subject in zip(cycle(TEXT_QUESTIONS), cycle(SUBJECTS), strict=False)
+    )
+    return [*own, *islice(texts, max(0, PROMPTS - len(own)))]
+
+
+def _users(source: Path, sees: bool) -> Iterator[Parts]:
+    if not source.exists():
+        raise ModelError(f"The calibration data {source} does not exist. Restore it, or remove the setting.")
+    questions = cycle(PICTURE_QUESTIONS)
+    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        try:
+            if path.suffix.lower() in PICTURE_ENDINGS and sees and not path.name.startswith("."):
+                yield [open_pages(path)[0], next(questions)]
+            elif path.suffix.lower() in (".txt", ".jsonl"):
+                for line in filter(str.strip, read_text(path).split("\n")):
+                    row = json.loads(line) if path.suffix.lower() == ".jsonl" else {"prompt": line.strip()}
+                    picture = [open_pages(path.parent / row["file"].replace("\\", "/"))[0]] if "file" in row else []
+                    yield [*picture, str(row.get("prompt") or next(questions) if picture else row["prompt"])]
+        except ImageError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise ModelError(
+                f"Cannot read the calibration data {path}: {first_line(repr(error))}. "
+                'Write a prompt on each line, or in .jsonl as {"prompt": "...", "file": "a.jpg"}.'
+            ) from None
+
+
+def covariances(language: Language, folder: Path, prompts: Sequence[Parts], scratch: Path) -> dict[str, Floats]:
+    """Of each layer's input, from the fp32 decoder in `folder`. They are large, so they are kept in `scratch`."""
+    texts = _answered(language, folder, _embedded(language, folder, prompts))
+    session = TappedSession(folder / DECODER_FILE, INPUT_PREFIX)
+    decoder = ConvertedDecoder(session, language.family, folder)
+    sums: dict[str, Floats] = {}
+    waiting: dict[str, list[Floats]] = {}
+    for number, embeddings in enumerate(texts, 1):
+        state = decoder.new_state(len(embeddings))
+        decoder.step([Feed(state, embeddings, range(len(embeddings)))])
+        state.release()
+        for name, rows in session.taps.items():  # Tokens count equally, or a few loud ones would decide.
+            waiting.setdefault(name, []).append(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20))
+        if number == len(texts) or sum(map(len, next(iter(waiting.values())))) > 1024:
+            for name in list(waiting):
+                rows = np.concatenate(waiting.pop(name))
+                if name not in sums:
+                    sums[name] = np.memmap(
+                        scratch / str(len(sums)), dtype=np.float32, mode="w+", shape=(rows.shape[1],) * 2
+                    )
+                sums[name] += rows.T @ rows
+    return sums
+
+
+def _embedded(language: Language, folder: Path, prompts: Sequence[Parts]) -> list[tuple[list[int], Floats | None]]:
+    family, found = language.family, []
+    vision = ConvertedVision(Session(folder / VISION_FILE, usable_cores()), family) if family.sees else None
+    for parts in prompts:
+        prompt, features = language.prompts.build(Request([Message("user", parts)], detail="low")), None
+        if vision and prompt.pictures:
+            features = vision.encode(images.patches(images.render(prompt.pictures[0], family.optics)[0], family.optics))
+        found.append((prompt.tokens.tolist()[: LONGEST_PROMPT_TOKENS + prompt.image_tokens], features))
+    return found
+
+
+def _answered(language: Language, folder: Path, prompts: Sequence[tuple[list[int], Floats | None]]) -> list[Floats]:
+    """Each prompt's embeddings, and those of a sampled answer. It may not end early, so that it has enough tokens."""
+    decoder = ConvertedDecoder(Session(folder / DECODER_FILE, usable_cores()), language.family, folder)
+    sampler = Sampler(Sampling(temperature=0.8, top_k=50, seed=0), [])
+    texts: list[Floats] = []
+    banned = list(language.tokenizer.control.values())
+    for start in range(0, len(prompts), decoder.max_batch):
+        batch: list[list[Floats]] = []
+        for tokens, features in prompts[start : start + decoder.max_batch]:
+            batch.append([decoder.embed(tokens)])
+            if features is not None:
+                batch[-1][0][np.equal(tokens, language.family.image_token_id)] = features
+        states = [decoder.new_state(len(pieces[0]) + ANSWER_TOKENS) for pieces in batch]
+        for _ in range(ANSWER_TOKENS):
+            feeds = [
+                Feed(state, pieces[-1], [len(pieces[-1]) - 1]) for state, pieces in zip(states, batch, strict=True)
+            ]
+            for pieces, reading in zip(batch, decoder.step(feeds), strict=True):
+                reading.logits[0, banned] = -np.inf
+                pieces.append(decoder.embed([sampler.pick(reading.logits[0, : language.tokenizer.size])]))
+        texts += map(np.concatenate, batch)
+        for state in states:
+            state.release()
+    return texts

@@ -1,0 +1,119 @@
+"""From a spec to a folder that is ready to load: download, convert, store."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from lfm_tasks import ModelError
+
+from ..spec import ModelSpec
+from . import exports, sources, store
+from .settings import SETTINGS_FILES
+from .sources import Choice
+from .store import Manifest
+
+
+def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
+    """Make the model ready to load, and return its folder. `refresh` asks the hub for a newer revision."""
+    if spec.is_local:
+        return _prepare_local(spec)
+    downloaded, added = _download(spec) if refresh else None, sources.additions(spec)
+
+    def is_current(manifest: Manifest) -> bool:
+        revision, plus, mark = manifest.revision.partition("+")
+        return added in (None, plus + mark) and (downloaded is None or revision == downloaded[0].name)
+
+    def build(target: Path) -> Manifest:
+        folder, choice = downloaded or _download(spec)
+        return _build(spec, folder, choice, folder.name + (added or ""), target)
+
+    return store.entry_of(spec), store.ensure(spec, build, is_current)
+
+
+def check(spec: ModelSpec) -> bool:
+    """Refuse now what is plain to see without a download. Returns whether the model is known to read only text."""
+    from .convert.lora import check_adapter
+    from .families import family_of
+
+    for adapter in spec.lora:
+        if Path(adapter.source).is_absolute():
+            check_adapter(Path(adapter.source))
+    if not spec.is_local:
+        return spec.text_only
+    if exports.is_export(folder := sources.folder_of(spec)):
+        return "vision" not in (manifest := exports.read(spec)).graphs and "vision" not in manifest.schemes
+    choice = sources.choose(spec, sources.list_folder(folder))
+    if choice.kind != "onnx":
+        _refuse_unconvertible(spec)
+    if choice.kind == "gguf":
+        from .convert.gguf_files import check_gguf
+
+        check_gguf(*(folder / name for name in choice.graphs.values()))
+        return "vision" not in choice.graphs
+    return not family_of(folder).sees or (choice.kind == "onnx" and "vision" not in choice.graphs)
+
+
+def _prepare_local(spec: ModelSpec) -> tuple[Path, Manifest]:
+    folder, entry, added = sources.folder_of(spec), store.entry_of(spec), sources.additions(spec)
+    if exports.is_export(Path(spec.source)):
+        return folder, exports.read(spec)
+    if (added is None or not Path(spec.source).exists()) and (manifest := store.read_entry(entry)):
+        return entry, manifest  # A converted model no longer needs its source.
+    choice = sources.choose(spec, sources.list_folder(folder))
+    revision = sources.local_revision(folder, choice.files) + (added or "")
+    if choice.kind == "onnx":
+        return folder, _manifest(spec, folder, choice, revision)
+    return entry, store.ensure(
+        spec, lambda target: _build(spec, folder, choice, revision, target), lambda m: m.revision == revision
+    )
+
+
+def _download(spec: ModelSpec) -> tuple[Path, Choice]:
+    from .hub import download
+
+    return download(spec)
+
+
+def _manifest(spec: ModelSpec, folder: Path, choice: Choice, revision: str) -> Manifest:
+    graphs, licence = choice.graphs if choice.kind == "onnx" else {}, sources.licence_of(folder)
+    return Manifest(source=spec.source, revision=revision, precision=choice.precision, licence=licence, graphs=graphs)
+
+
+def _build(spec: ModelSpec, folder: Path, choice: Choice, revision: str, target: Path) -> Manifest:
+    for name in choice.files:
+        if name in SETTINGS_FILES:
+            shutil.copyfile(folder / name, target / name)
+        elif choice.kind == "onnx":
+            _link_or_copy((folder / name).resolve(), target / name)
+    if choice.kind == "onnx":
+        return _manifest(spec, folder, choice, revision)
+
+    from .convert.model import convert, open_source
+
+    _refuse_unconvertible(spec)
+    checkpoint, settings = open_source(spec, folder, choice, target)
+    manifest = _manifest(spec, target, choice, revision)
+    size, licence = (
+        sum((folder / name).stat().st_size for name in choice.files),
+        sources.describe_licence(manifest.licence),
+    )
+    store.say(f"Converting {spec.source} ({size / 2**20:,.0f} MiB) to {choice.precision}, once. Licence: {licence}.")
+    schemes, drift = convert(spec, checkpoint, settings, target)
+    store.say(f"{spec.name} is ready: {store.size_of(target) / 2**20:,.0f} MiB in {target.parent}.")
+    return replace(manifest, schemes=schemes, drift=drift)
+
+
+def _refuse_unconvertible(spec: ModelSpec) -> None:
+    used = {spec.wanted_precision, *spec.layers.values()}
+    if not spec.on_cpu and (whole := sorted(used - {"fp16", "fp32"})):
+        raise ModelError(f"{whole[0]} has kernels only for the CPU, and would not run on {spec.device}. Use fp16.")
+    if spec.calibration and "int4" not in used:
+        raise ModelError("calibration is for int4, and no layer has that precision. Choose int4, or remove it.")
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, target)

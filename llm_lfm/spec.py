@@ -1,0 +1,135 @@
+"""All that can be said of one model. docs/models.md explains each key."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from lfm_tasks.errors import ModelError, RequestError
+from lfm_tasks.options import SAMPLING_OPTIONS, checked, refuse_unknown
+
+PRECISIONS = ("int8", "int4", "fp32", "fp16")
+LAYER_PRECISIONS = ("int8", "int8-blocks", "int4", "fp32", "fp16")
+PATH_KEYS = ("calibration", "tokenizer", "chat_template", "cache")
+HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
+_MERGE = "List the adapters under lora, with fixed weights, and they are merged."
+# What other engines' files ask for, and we lack.
+LACKING = {
+    **dict.fromkeys(("xlora", "x_lora", "x-lora"), f"X-LoRA is not supported. {_MERGE}"),
+    **dict.fromkeys(
+        ("anymoe", "adapter_mixture", "mixture", "moe"), f"Mixtures of adapters are not supported. {_MERGE}"
+    ),
+    **dict.fromkeys(("isq", "quantization"), "Quantising is chosen with precision."),
+    "topology": "Per-layer precision is chosen with layers.",
+    "trust_remote_code": "Code from a model is never run. Remove it.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Adapter:
+    source: str
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, str) or type(self.weight) not in (int, float) or not math.isfinite(self.weight):
+            raise ModelError(
+                'An adapter is a folder or hub id, or a table such as { source = "./mine", weight = 0.5 }.'
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSpec:
+    """`source` is a hub id or an absolute path. None leaves a choice to us."""
+
+    name: str
+    source: str
+    precision: str | None = None
+    revision: str | None = None
+    strategy: str | None = None
+    detail: str | None = None
+    tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # Options tuned for each.
+    file: str | None = None
+    mmproj: str | None = None
+    variant: str | None = None
+    vision_variant: str | None = None
+    text_only: bool = False
+    layers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    lora: Sequence[Adapter] = ()
+    calibration: str | None = None
+    tokenizer: str | None = None
+    chat_template: str | None = None
+    max_tiles: int | None = None
+    max_image_tokens: int | None = None
+    context_tokens: int | None = None
+    sampling: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    device: str | None = None
+    cache: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lora", tuple(self.lora))
+        if self.precision not in (None, *PRECISIONS):
+            raise ModelError(f"precision must be one of {', '.join(PRECISIONS)}; got {self.precision!r}.")
+        for key in ("source", "revision", "file", "mmproj", "variant", "vision_variant", "device", *PATH_KEYS):
+            if not isinstance(getattr(self, key), str | None):
+                raise ModelError(f"{key} must be a string.")
+        for key in ("tasks", "layers", "sampling"):
+            if not isinstance(getattr(self, key), Mapping):
+                raise ModelError(f"{key} must be a table.")
+        if not all(isinstance(own, Mapping) for own in self.tasks.values()):
+            raise ModelError("tasks must hold a table of options for each task.")
+        if not isinstance(self.text_only, bool):
+            raise ModelError("text_only must be true or false.")
+        if self.context_tokens is not None and (type(self.context_tokens) is not int or self.context_tokens < 16):
+            raise ModelError(f"context_tokens must be a whole number of at least 16; got {self.context_tokens!r}.")
+        for rule, precision in self.layers.items():
+            if precision not in LAYER_PRECISIONS:
+                raise ModelError(
+                    f"layers gives {rule!r} the precision {precision!r}. Use one of {', '.join(LAYER_PRECISIONS)}, "
+                    "and quote a pattern that has a dot in it."
+                )
+        self._check_options()
+        if self.is_local and self.revision:
+            raise ModelError("revision applies to a hub id, not to a folder. Remove it.")
+
+    def _check_options(self) -> None:
+        own = {name: getattr(self, name) for name in ("strategy", "detail", "max_tiles", "max_image_tokens")}
+        try:
+            refuse_unknown(self.sampling, SAMPLING_OPTIONS, "sampling option")
+            for options in (own, self.sampling, *self.tasks.values()):
+                refuse_unknown(options)
+                for name, value in options.items():
+                    checked(name, value)
+        except RequestError as error:
+            raise ModelError(str(error)) from None
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.source).is_absolute()
+
+    @property
+    def on_cpu(self) -> bool:
+        return (self.device or "cpu").lower() in ("cpu", "cpuexecutionprovider")
+
+    @property
+    def wanted_precision(self) -> str:
+        return self.precision or ("int8" if self.on_cpu else "fp16")
+
+    def build_settings(self) -> dict[str, Any]:
+        """Those that are set, of the settings that change the stored files."""
+        keys = ("file", "mmproj", "variant", "vision_variant", "calibration")
+        found = {key: getattr(self, key) for key in keys} | {"layers": list(self.layers.items())}
+        found["lora"] = [(adapter.source, float(adapter.weight)) for adapter in self.lora]
+        found["off_cpu"] = not self.on_cpu and self.wanted_precision != "fp16"
+        return {key: value for key, value in found.items() if value}
+
+    def answer_settings(self) -> str:
+        """Those that are set, of the settings that change answers but no files."""
+        found = [(key, getattr(self, key)) for key in ("max_tiles", "max_image_tokens", "context_tokens")]
+        return "".join(
+            f" {key}={value}" for key, value in [*found, *sorted(self.sampling.items())] if value is not None
+        )
+
+
+KEYS = [key.name for key in fields(ModelSpec)[1:]]

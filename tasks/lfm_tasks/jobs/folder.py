@@ -1,0 +1,103 @@
+"""Run tasks over many files, keeping every finished row."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from ..engine import Engine
+from ..errors import RequestError
+from ..options import OPTIONS, refuse_unknown
+from ..task import Task, is_task
+from . import crews
+from .clerk import Clerk, Policy, Summary
+from .dispatch import Dispatcher
+from .inputs import Finder, require_found
+from .ledger import Ledger
+from .outputs import output_for
+from .outputs.base import writing
+from .rounds import Rounds
+from .rows import Row
+from .work import Brief
+
+Location = str | os.PathLike[str]
+
+
+def run_folder(
+    tasks: Task[Any] | Sequence[Task[Any]] | Mapping[str, Task[Any]],
+    engine: Engine | Callable[[], Engine],
+    paths: Location | Iterable[Location] = (),
+    *,
+    files: Iterable[Location] = (),
+    out: Location | None = None,
+    on_row: Callable[[Row], object] | None = None,
+    on_progress: Callable[[Summary], object] | None = None,
+    limit: int | None = None,
+    pages: Collection[int] | None = None,
+    recursive: bool = True,
+    retry_failed: bool = False,
+    skip_similar: bool = False,
+    watch: bool = False,
+    concurrency: int | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    **options: Any,
+) -> Summary:
+    """What `llm lfm run` does: see docs/folders.md. Ctrl-C ends it early, with `interrupted` set.
+
+    `paths` are files, folders and patterns, and must exist. `files` are taken literally; a missing one gets an error row.
+    With `workers` or `cluster`, `engine` is a function that loads one.
+    """
+    sources = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    listed: Iterable[str] = (os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files))
+    refuse_unknown(options, [*OPTIONS, "system", "strict", "sampling"])
+    for name, count in (("limit", limit), ("concurrency", concurrency), ("workers", workers)):
+        if count is not None and (type(count) is not int or count < 1):
+            raise RequestError(f"{name} must be a whole number of at least 1; got {count!r}.")
+    if workers and cluster:
+        raise RequestError("A cluster has its own workers. Drop workers, or cluster.")
+    if out is None and on_row is None:
+        raise RequestError("The rows would go nowhere. Give out, or on_row.")
+    require_found(source for source in sources if not (watch and any(mark in source for mark in "*?[")))
+    brief, started = Brief.of(_named(tasks), engine, options), time.monotonic()
+    output = None if out is None else output_for(out)
+    finder, listed = Finder(recursive=recursive), list(listed) if watch else listed
+
+    with writing(output.path if output else "the results"), Ledger(output) as ledger, ExitStack() as stack:
+        crew = stack.enter_context(closing(_crew(brief, concurrency, workers, cluster)))
+
+        def notify(row: Row | None) -> None:
+            if row and on_row:
+                on_row(row)
+            elif not row and on_progress:
+                on_progress(clerk.summary)
+
+        dispatcher = Dispatcher(crew)
+        clerk = Clerk(ledger, dispatcher, crew.identity, Policy(retry_failed, skip_similar, pages), notify)
+        rounds = Rounds(ledger, clerk, dispatcher, lambda: finder.entries(sources, listed), limit, notify)
+        try:
+            rounds.watch() if watch else rounds.once()
+        except KeyboardInterrupt:
+            clerk.summary.interrupted = True
+        finally:
+            dispatcher.salvage()
+        rounds.count_errors()
+    clerk.summary.seconds = time.monotonic() - started
+    return clerk.summary
+
+
+def _crew(brief: Brief, concurrency: int | None, workers: int | None, cluster: str | None) -> crews.Crew:
+    if cluster:
+        return crews.Cluster(brief, concurrency, cluster)
+    return crews.Processes(brief, concurrency, workers) if workers else crews.Threads(brief, concurrency)
+
+
+def _named(tasks: Any) -> dict[str, Task[Any]]:
+    if isinstance(tasks, Mapping) and tasks:
+        return dict(tasks)
+    named: dict[str, Task[Any]] = {}
+    for task in tasks if isinstance(tasks, Sequence) and tasks and not is_task(tasks) else [tasks]:
+        if named.setdefault(name := getattr(task, "name", type(task).__name__), task) is not task:
+            raise RequestError(f"Two tasks are called {name}. Give them as a dict, with a name for each.")
+    return named

@@ -1,0 +1,61 @@
+"""LangChain's own test suites, offline, on real SmolVLM weights."""
+
+import io
+
+import httpx
+import pytest
+from langchain_tests.integration_tests import ChatModelIntegrationTests
+from langchain_tests.unit_tests import ChatModelUnitTests
+
+from langchain_lfm import ChatLFM
+from support import noise
+
+pytestmark = pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning")
+needs_judgement = pytest.mark.xfail(reason="SmolVLM-256M was not trained to choose a tool or to fill one in rightly.")
+
+
+class TestUnit(ChatModelUnitTests):
+    chat_model_class = ChatLFM
+    chat_model_params = {"model": "smolvlm"}  # noqa: RUF012
+    model_override_value = "smolvlm-500m"
+
+
+class TestIntegration(ChatModelIntegrationTests):
+    chat_model_class = ChatLFM
+    chat_model_params = {"model": "smolvlm", "detail": "low", "max_tokens": 120, "on_length": "close"}  # noqa: RUF012
+    model_override_value = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    supports_image_inputs = supports_image_tool_message = supports_anthropic_inputs = True
+    supports_pdf_inputs = supports_pdf_tool_message = supports_json_mode = True
+    supported_usage_metadata_details = {"invoke": ["cache_read_input"], "stream": ["cache_read_input"]}  # noqa: RUF012
+
+    @pytest.fixture(autouse=True)
+    def local_downloads(self, monkeypatch):
+        """The suite fetches its sample picture and PDF."""
+
+        def get(url, **options):
+            noise().save(file := io.BytesIO(), "PDF" if url.endswith(".pdf") else "PNG")
+            return httpx.Response(200, content=file.getvalue(), request=httpx.Request("GET", url))
+
+        monkeypatch.setattr(httpx, "get", get)
+
+    def invoke_with_cache_read_input(self, *, stream=False):
+        chat = ChatLFM(model="smolvlm", max_tokens=3)
+        chat.invoke("Say hello.")
+        first, *rest = chat.stream("Say hello.") if stream else [chat.invoke("Say hello.")]
+        return sum(rest, first)
+
+    @needs_judgement
+    def test_tool_calling(self, model):
+        super().test_tool_calling(model)
+
+    @needs_judgement
+    async def test_tool_calling_async(self, model):
+        await super().test_tool_calling_async(model)
+
+    @needs_judgement
+    def test_agent_loop(self, model):
+        super().test_agent_loop(model)
+
+    @needs_judgement
+    def test_unicode_tool_call_integration(self, model):
+        super().test_unicode_tool_call_integration(model)

@@ -1,0 +1,23 @@
+import pytest
+
+from support import noise
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    """Six pictures in `photos`, below the working folder."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos/inner").mkdir(parents=True)
+    for seed in range(6):
+        noise(seed=seed).save(f"photos/{'inner/' * (seed > 3)}{seed}.{'png' if seed % 2 else 'jpg'}")
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def counted(engine, monkeypatch):
+    """The pictures that the engine was asked about."""
+    asked, build = [], engine._parts.language.prompts.build
+    monkeypatch.setattr(
+        engine._parts.language.prompts, "build", lambda r: asked.extend(i.digest for i in r.images) or build(r)
+    )
+    return asked

@@ -1,0 +1,93 @@
+"""Files from llama.cpp's own converter. LLAMA_CPP names its source tree, and LLAMA_CPP_BINARIES a build of it."""
+
+import base64
+import io
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import llm_lfm
+from lfm_tasks import Image, ModelError
+from llm_lfm import roster
+from llm_lfm.engine import drawings, hub
+from llm_lfm.engine.sampling import log_softmax
+from llm_lfm.spec import ModelSpec
+from support import ask, llama_cpp
+from support.random_models import Sizes, edit_json, write_lfm
+
+pytestmark = pytest.mark.skipif("LLAMA_CPP" not in os.environ, reason="needs llama.cpp's source tree in LLAMA_CPP")
+TEXT = "It's 2026: café, 日本, 1234.50 and  two\n\nlines? python"
+
+
+@pytest.fixture(scope="module", params=["random LFM", "real SmolVLM"])
+def converted(request, tmp_path_factory):
+    """The checkpoint, and its GGUF files."""
+    folder = tmp_path_factory.mktemp("gguf")
+    if "LFM" in request.param:
+        source = write_lfm(
+            folder / "lfm", Sizes(width=128, inner=192, heads=2, key_value_heads=1, vision_width=64, vision_heads=2, vision_layers=3)
+        )
+        edit_json(source / "config.json", lambda config: config["vision_config"].update(layer_norm_eps=1e-6))
+    else:
+        source = hub.download(roster.BUILT_IN["smolvlm"])[0]
+    files = [folder / "model.gguf", folder / "mmproj.gguf"]
+    for path in files:
+        llama_cpp.convert(
+            sys.executable, Path(os.environ["LLAMA_CPP"]), source, path, "f32" if "LFM" in request.param else "f16"
+        )
+    return source, files
+
+
+def from_gguf(files, **settings):
+    return llm_lfm.load(ModelSpec("gguf", str(files[0]), "fp32", mmproj=str(files[1]), **settings))
+
+
+def test_they_give_the_checkpoints_tokens_and_logits(converted):
+    source, files = converted
+    ours, checkpoint = from_gguf(files), llm_lfm.load(source, precision="fp32")
+    request = ask(Image.open(drawings.busy_scene().resize((1100, 500))), TEXT, max_tiles=2)
+    np.testing.assert_array_equal(ours._prompt(request).tokens, checkpoint._prompt(request).tokens)
+    np.testing.assert_allclose(ours.next_token_logits(request), checkpoint.next_token_logits(request), atol=5e-3)
+
+
+def test_a_file_alone_reads_text_and_a_wrong_or_cut_one_is_named(converted, tmp_path):
+    source, files = converted
+    (cut := tmp_path / "cut.gguf").write_bytes(files[1].read_bytes()[:300_000])
+    for pair, message in (
+        ((files[1], files[1]), "only a vision tower"),
+        ((files[0], files[0]), "not the mmproj"),
+        ((files[0], cut), "cut.gguf is damaged"),
+    ):
+        with pytest.raises(ModelError, match=message):
+            from_gguf(pair)
+    alone, checkpoint = (llm_lfm.load(model, precision="fp32") for model in (files[0], source))
+    np.testing.assert_allclose(alone.next_token_logits(ask(TEXT)), checkpoint.next_token_logits(ask(TEXT)), atol=5e-3)
+
+
+@pytest.mark.skipif("LLAMA_CPP_BINARIES" not in os.environ, reason="needs a build of llama.cpp in LLAMA_CPP_BINARIES")
+@pytest.mark.parametrize("with_picture", [False, True])
+def test_the_top_eight_first_step_logits_equal_llama_cpps(converted, with_picture):
+    _, files = converted
+    ours = from_gguf(files)
+    drawings.busy_scene().save(file := io.BytesIO(), "PNG")
+    request = ask(*[Image.open(file.getvalue())] * with_picture, "What is this?", detail="high")
+    url = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    content = [
+        *[{"type": "image_url", "image_url": {"url": url}}] * with_picture,
+        {"type": "text", "text": "What is this?"},
+    ]
+    with llama_cpp.server(Path(os.environ["LLAMA_CPP_BINARIES"]), files, threads=2, slots=1) as post:
+        body = {"messages": [{"role": "user", "content": content}], "max_tokens": 1, "temperature": 0}
+        reply = post(body | {"logprobs": True, "top_logprobs": 8, "logit_bias": [[" the", 100]]})
+    theirs = {top["id"]: top["logprob"] for top in reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]}
+    logits = log_softmax(ours.next_token_logits(request))
+    gap = max(abs(logits[token] - logprob) for token, logprob in theirs.items())
+    print(
+        json.dumps({"tokens": [ours.count_tokens(request), reply["usage"]["prompt_tokens"]], "largest gap": float(gap)})
+    )
+    assert set(np.argsort(-logits)[:8].tolist()) == theirs.keys()
+    assert gap < 0.1
