@@ -1,9 +1,11 @@
 """LangChain's own test suites, offline, on real SmolVLM weights."""
 
+import importlib
 import io
 
 import httpx
 import pytest
+from langchain_core.load import dumpd, load
 from langchain_tests.integration_tests import ChatModelIntegrationTests
 from langchain_tests.unit_tests import ChatModelUnitTests
 
@@ -18,6 +20,18 @@ class TestUnit(ChatModelUnitTests):
     chat_model_class = ChatLFM
     chat_model_params = {"model": "smolvlm"}  # noqa: RUF012
     model_override_value = "smolvlm-500m"
+
+    @pytest.fixture(autouse=True)
+    def trusted(self, monkeypatch):
+        """The suite loads only classes on LangChain's own list. Users name ours instead, as the next test does."""
+        module = importlib.import_module("langchain_core.load.load")
+        monkeypatch.setitem(module.ALL_SERIALIZABLE_MAPPINGS, ("langchain_lfm", "ChatLFM"), ("langchain_lfm", "ChatLFM"))
+        monkeypatch.setattr(module, "_default_class_paths_cache", {})
+
+
+def test_it_loads_as_the_manual_says():
+    chat = ChatLFM(model="smolvlm", stop=["a"], detail="low")
+    assert load(dumpd(chat), allowed_objects=[ChatLFM], valid_namespaces=["langchain_lfm"]) == chat
 
 
 class TestIntegration(ChatModelIntegrationTests):
