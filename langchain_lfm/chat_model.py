@@ -27,11 +27,12 @@ from llm_lfm import roster
 from llm_lfm.engine import loading
 from llm_lfm.engine.outline import outline_of
 from llm_lfm.engine.preparing import prepare
+from llm_lfm.engine.sources import overrides
 
 from .batching import FullBatches
 from .errors import ModelTimeout, translated
 from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, traceable
-from .tools import choice_of, described, once_each, tools_of
+from .tools import choice_of, once_each, tools_of
 from .translate import Access, Reader, response_metadata, usage_metadata
 
 METHODS = ("json_schema", "function_calling", "json_mode")
@@ -111,7 +112,7 @@ class ChatLFM(FullBatches, _WithOptions):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
             loading.refuse_hopeless(form.grammar if form else None)
             revision = prepare(spec)[1].revision
-        return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}"
+        return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}{overrides(spec)}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return super()._get_ls_params(stop, **kwargs) | LangSmithParams(ls_provider="lfm")
@@ -140,7 +141,7 @@ class ChatLFM(FullBatches, _WithOptions):
     ) -> Runnable[LanguageModelInput, AIMessage]:
         """Every call, strict or not, is held to its tool by grammar. Options and `response_format` go to each call."""
         with translated():
-            bound = {"tools": once_each(map(described, tools)), **options}
+            bound = {"tools": once_each(tools), **options}
             bound |= {} if tool_choice is None else {"tool_choice": choice_of(tool_choice)}
             self._request(
                 [HumanMessage("")], answer_format(options.get("response_format")), bound
@@ -179,7 +180,9 @@ class ChatLFM(FullBatches, _WithOptions):
 
     def get_num_tokens_from_messages(self, messages: list[BaseMessage], tools: Sequence[Any] | None = None) -> int:
         with translated():
-            return self._engine({}).count_tokens(self._request(messages, None, {"tools": tools or ()}))
+            return len(messages) and self._engine({}).count_tokens(
+                self._request(messages, None, {"tools": tools or ()})
+            )
 
     def _generate(
         self,

@@ -38,16 +38,20 @@ def described(tool: Any) -> dict[str, Any]:
     except (KeyError, TypeError, ValueError) as error:
         raise RequestError(f"Cannot use {str(tool)[:100]} as a tool: {first_line(error)}") from error
     kind = tool.tool_call_schema if isinstance(tool, BaseTool) else tool
-    if hasattr(kind, "model_json_schema") and "$defs" in (whole := JsonTask("", kind).schema.schema):
+    whole = JsonTask("", kind).schema.schema if hasattr(kind, "model_json_schema") else {}
+    names = function.get("parameters", {}).get("properties", {}).keys()
+    if "$defs" in whole and whole.get("properties", {}).keys() in (set(), names):  # Some tools hide their arguments.
         function["parameters"] = whole
     return {"type": "function", "function": function}
 
 
-def once_each(tools: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+def once_each(tools: Iterable[Any]) -> list[dict[str, Any]]:
     """One tool may be given both as a class and as its schema."""
-    found: dict[tuple[str, ...], dict[str, Any]] = {}
-    for tool in tools:
-        found.setdefault((tool["function"]["name"], *tool["function"].get("parameters", {}).get("properties", ())), tool)
+    found: dict[object, dict[str, Any]] = {}
+    for given in tools:
+        function = (tool := described(given))["function"]
+        alike = (function["name"], *function.get("parameters", {}).get("properties", ()))
+        found.setdefault(id(given) if isinstance(given, BaseTool) else alike, tool)  # These have code of their own.
     return list(found.values())
 
 

@@ -109,10 +109,13 @@ def save(spec: ModelSpec) -> None:
         raise ModelError(f"{spec.name!r} cannot be a model's name. Use letters, digits, dots and dashes.")
     with _editing() as models:
         entry, wanted = models.setdefault(spec.name, {}), entry_from(spec)
+        old = read().models.get(spec.name) if entry else None
+        meant = entry_from(old) if old else {}  # What is written may be a relative path, or carry comments.
         for key in entry.keys() - wanted.keys():
             del entry[key]
         for key, value in wanted.items():
-            _assign(entry, key, value)
+            if key not in entry or repr(meant.get(key)) != repr(value):
+                _assign(entry, key, value)
 
 
 def _assign(table: Any, key: str, value: Any) -> None:
@@ -122,8 +125,21 @@ def _assign(table: Any, key: str, value: Any) -> None:
             del table[key][gone]
         for inner, item in value.items():
             _assign(table[key], inner, item)
-    elif table.get(key) != value:
-        table[key] = value
+    elif key == "layers" or table.get(key) != value:
+        table[key] = _inline(value)
+
+
+def _inline(value: Any) -> Any:
+    """tomlkit would put a table under a dotted key in the wrong place."""
+    import tomlkit
+
+    if isinstance(value, Mapping):
+        (table := tomlkit.inline_table()).update({key: _inline(item) for key, item in value.items()})
+        return table
+    if isinstance(value, list):
+        (items := tomlkit.array()).extend(map(_inline, value))
+        return items
+    return value
 
 
 def forget(name: str) -> bool:
@@ -187,10 +203,12 @@ def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
     if not isinstance(settings.get("source"), str):
         raise ModelError('it needs source = "a hub id or a folder". Quote a name that has a dot in it.')
     settings["source"] = place(settings["source"])
+    # For a folder or a hub id, a bare name is that of one of its files.
     if isinstance(mmproj := settings.get("mmproj"), str) and (
         settings["source"].lower().endswith(".gguf") or mmproj[:1] in ".~"
     ):
-        settings["mmproj"] = path(mmproj)  # Otherwise it names a file of the source.
+        beside = Path(settings["source"]).parent / mmproj
+        settings["mmproj"] = str(beside) if beside.is_file() and not Path(path(mmproj)).exists() else path(mmproj)
     adapters = settings.get("lora", [])
     settings["lora"] = list(map(adapter, adapters if isinstance(adapters, list) else [adapters]))
     return ModelSpec(name, **settings)
@@ -208,6 +226,12 @@ def _editing() -> Iterator[Any]:
             _entries(text := _text())
             document = tomlkit.parse(text)
             yield document.setdefault("models", tomlkit.table(is_super_table=True))
+            try:
+                _entries(tomlkit.dumps(document))
+            except ModelError:
+                raise ModelError(
+                    f"Cannot change {path} as it is laid out, so it is left alone. Edit it by hand."
+                ) from None
             draft = path.with_suffix(".tmp")
             draft.write_text(tomlkit.dumps(document), encoding="utf-8")
             draft.replace(path)

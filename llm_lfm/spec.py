@@ -66,6 +66,7 @@ class ModelSpec:
     sampling: Mapping[str, Any] = field(default_factory=dict, hash=False)
     device: str | None = None
     cache: str | None = None
+    _rule_order: tuple[str, ...] = field(default=(), init=False, repr=False)  # It matters, and tables ignore it.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lora", tuple(self.lora))
@@ -77,6 +78,7 @@ class ModelSpec:
         for key in ("tasks", "layers", "sampling"):
             if not isinstance(getattr(self, key), Mapping):
                 raise ModelError(f"{key} must be a table.")
+        object.__setattr__(self, "_rule_order", tuple(self.layers))
         if not all(isinstance(own, Mapping) for own in self.tasks.values()):
             raise ModelError("tasks must hold a table of options for each task.")
         if not isinstance(self.text_only, bool):
@@ -100,7 +102,8 @@ class ModelSpec:
             for options in (own, self.sampling, *self.tasks.values()):
                 refuse_unknown(options)
                 for name, value in options.items():
-                    checked(name, value)
+                    if checked(name, value) is None and options is not own:
+                        raise ModelError(f"{name} has no value. Give one, or remove it.")
         except RequestError as error:
             raise ModelError(str(error)) from None
 
@@ -132,4 +135,4 @@ class ModelSpec:
         )
 
 
-KEYS = [key.name for key in fields(ModelSpec)[1:]]
+KEYS = [key.name for key in fields(ModelSpec)[1:] if key.init]

@@ -41,9 +41,9 @@ def _template(name: str) -> llm.Template:
 
     try:
         return load_template(name)
-    except LoadTemplateError as error:
+    except (LoadTemplateError, OSError, ValueError) as error:  # llm reads any path as a template.
         raise RequestError(
-            f"Unknown task {name!r} ({error}). Use file.py:Name, an llm template, "
+            f"Unknown task {name!r} ({first_line(error, 80)}). The task comes first: use file.py:Name, an llm template, "
             f"or one of: {', '.join(catalog.names())}."
         ) from None
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ def models() -> None:
     for spec in known.models.values():
         is_export = spec.is_local and exports.is_export(Path(spec.source))
         manifest = store.read_entry(entry := Path(spec.source) if is_export else store.entry_of(spec))
-        downloaded = 0 if spec.is_local else sum(path.stat().st_size for path in hub.downloaded_files(spec))
+        downloaded = 0 if spec.is_local else sum(path.stat().st_size for path in hub.downloaded_files(spec.source))
         sizes = (
             f"{size / 2**20:,.0f} MiB" if size else "-" for size in (manifest and store.size_of(entry), downloaded)
         )
@@ -78,11 +78,12 @@ def add(name: str, source: str, adapters: Sequence[str], layers: Pairs, others: 
     entry |= {key: value for key, value in given.items() if value is not None}
     if given["mmproj"] and (path := Path(given["mmproj"]).expanduser()).is_file():
         entry["mmproj"] = str(path.absolute())
+    if given["mmproj"]:
+        entry.pop("text_only", None)
     entry["lora"] = [*entry.get("lora", ()), *map(_adapter, adapters)]
     entry["layers"] = {**entry.get("layers", {}), **dict(layers)}
     for key, text in others:
-        table, _, inner = key.partition(".")
-        entry[table] = {**entry.get(table, {}), inner: _value(text)} if inner and table == "sampling" else _value(text)
+        entry = _with(entry, key.split(".", 1 if key.startswith("layers.") else -1), _value(text))
     spec = roster.spec_from(name, entry, Path.cwd())
     if not spec.on_cpu:
         from ..engine.runtime import open_device
@@ -96,10 +97,20 @@ def add(name: str, source: str, adapters: Sequence[str], layers: Pairs, others: 
     )
 
 
+def _sources(spec: roster.ModelSpec) -> set[str]:
+    """Those on the hub."""
+    return {source for source in (spec.source, *(a.source for a in spec.lora)) if not Path(source).is_absolute()}
+
+
 def _adapter(text: str) -> dict[str, Any]:
     weighted = re.fullmatch(r"(.+):(-?\d*\.?\d+)", text)
     source, weight = (weighted[1], float(weighted[2])) if weighted and not Path(text).exists() else (text, 1.0)
     return {"source": roster.locate(source), "weight": weight}
+
+
+def _with(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
+    old = dict(table) if isinstance(table, Mapping) else {}
+    return old | {keys[0]: _with(old.get(keys[0]), keys[1:], value) if keys[1:] else value}
 
 
 def _value(text: str) -> Any:
@@ -150,7 +161,7 @@ def remove(model: str) -> None:
     if spec and (spec == roster.BUILT_IN.get(model) or model not in known.models):
         others = [other for other in others if store.entry_of(other) != store.entry_of(spec)]
     freed = store.remove(spec, sparing=others) if spec else 0
-    if spec and not spec.is_local and not any(o.source == spec.source and store.entry_of(o).exists() for o in others):
-        freed += hub.remove_downloads(spec)
+    needed = {source for other in others if store.entry_of(other).exists() for source in _sources(other)}
+    freed += sum(map(hub.remove_downloads, _sources(spec) - needed)) if spec else 0
     forgotten = " and its entry" if roster.forget(model) else ""
     click.echo(f"Removed {freed / 2**20:,.0f} MiB of {model}'s files{forgotten}.")

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -10,7 +11,7 @@ def progress_bar(unit: str, *, is_wanted: bool = True) -> Iterator[Callable[[int
     """Yields a function of how many are done and how many there are. The bar starts at its first call."""
     from tqdm import tqdm
 
-    bars: list[tqdm] = []
+    bars: list[Any] = []
 
     def show(done: int, total: int) -> None:
         if not bars and total and is_wanted and sys.stderr.isatty():

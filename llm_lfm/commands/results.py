@@ -1,5 +1,6 @@
 """Commands that use a run's results."""
 
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -18,9 +19,9 @@ def report(results: str, out: Path | None) -> None:
     from lfm_tasks import read_results
     from lfm_tasks.jobs.report import write_report
 
-    page = out or Path(results).with_suffix(".html")
+    page = Path(os.path.expanduser(out or os.path.splitext(results)[0] + ".html"))  # noqa: PTH111, PTH122 (never raise)
     with progress_bar("picture") as show:
-        count = write_report(read_results(results), Path(results).name, page.expanduser(), show)
+        count = write_report(read_results(results), Path(results).name, page, show)
     click.echo(f"Wrote {count:,} rows to {page}.", err=True)
 
 

@@ -81,6 +81,8 @@ def run(
         raise click.UsageError("-p and --labels are for a TASK, not for --prompt or --schema.")
     if null_separated and files_from is None:
         raise click.UsageError("-0 describes the list of --files-from. Give one.")
+    if job["watch"] and files_from is not None:
+        raise click.UsageError("--files-from is read once, so it cannot be watched. Watch a folder or a pattern.")
     if job["retry_failed"] and not job["out"]:
         raise click.UsageError("--retry-failed needs the earlier results. Give --out.")
     tasks = {"prompt": inline_task(prompt, schema)} if is_inline else load_tasks(arguments[0], given)
@@ -141,8 +143,8 @@ def _print(summary: Summary, out: str | None, is_unfinished: bool) -> None:
         f"{summary.skipped_files:,} skipped as not pictures. {summary.seconds:,.1f} s."
     ]
     if summary.errors:
-        retry = " --retry-failed tries them again." if out else ""
-        lines.append(f"{out or 'The output'} holds {summary.errors:,} error row{'s' * (summary.errors > 1)}.{retry}")
+        retry = " --retry-failed tries them again, given their task and files." if out else ""
+        lines.append(f"Errors in {out or 'the output'}: {summary.errors:,}.{retry}")
         lines += [f"  {file!r}: {error}" for file, error in summary.first_errors]
     if is_unfinished:
         lines.append("Interrupted." + (" Every finished row is kept: run the same command to go on." if out else ""))

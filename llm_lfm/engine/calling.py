@@ -46,9 +46,11 @@ class CallsOrAnswer:
         self._answer = answer
         self._current: Writer | None = None
         self._before: list[int] = []
-        self._prose = ""
+        self._prose, self._lead, self._restarts = "", language.template.lead, 0
         if answer is None:
-            self._start_calls()
+            self._start_calls(self._opening)
+        elif isinstance(answer, FreeText) and not self._is_native:
+            answer.stop = [*answer.stop, JSON_OPENING]
 
     @property
     def tokens(self) -> list[int]:
@@ -69,7 +71,7 @@ class CallsOrAnswer:
 
     @property
     def revisions(self) -> int:
-        return self._current.revisions if self._current else 0
+        return self._restarts + (self._current.revisions if self._current else 0)
 
     @property
     def forced_tokens(self) -> int:
@@ -92,12 +94,14 @@ class CallsOrAnswer:
         )
 
     def advance(self, logits: Floats) -> str:
-        # A control token may open calls after some prose. Plain text may do so only at the very start.
-        may_call = self._current is None or (self._is_native and isinstance(self._current, FreeText))
-        if may_call:
+        prose = self._answer if isinstance(self._answer, FreeText) else None
+        # A control token opens calls by itself. A marker of plain text does so once it is whole, or in place of JSON.
+        if not self._before and (self._is_native if prose else self._current is None):
             scores = self._sampler.penalised(logits[: self._tokenizer.size], self.tokens)
             if self._sampler.pick(scores) == self._opening[0]:
-                return self._start_calls()
+                held = prose.flush() if prose else ""
+                self._start_calls([*self.tokens, *self._opening])
+                return held
             logits = logits.copy()
             logits[self._opening[0]] = -np.inf
         if self._current is None:
@@ -105,11 +109,13 @@ class CallsOrAnswer:
             if self.tokens or self.finish:  # A structured answer starts with forced text, which is fed first.
                 return ""
         assert self._current
-        return self._current.advance(logits)
+        text = self._current.advance(logits)
+        if prose and self._current is prose and prose.stopped_at == JSON_OPENING and not self._is_native:
+            self._restarts += 1  # The marker's last token may have run on into the list.
+            self._start_calls(self._tokenizer.encode(self._lead + prose.text + JSON_OPENING))
+        return text
 
-    def _start_calls(self) -> str:
-        held = self._current.flush() if isinstance(self._current, FreeText) else ""
-        self._prose, self._before = self.text, [*self.tokens, *self._opening]
-        room = max(0, self._budget - len(self._before))
+    def _start_calls(self, before: list[int]) -> None:
+        self._prose, self._before = self.text, before
+        room = max(0, self._budget - len(before))
         self._current = Constrained(self._constraint, self._exact, room, close=self._close, limit=self._budget)
-        return held

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from lfm_tasks import Grammar, Image, Message, Request, RequestError, Result, Sampling, Stream, UnsupportedGrammar
@@ -21,9 +20,8 @@ from .parts import Parts
 from .prefill import Prefill
 from .prompt import Prompt
 from .scheduler import Job, Scheduler, Ticket
-from .sources import local_revision
+from .sources import overrides
 from .store import Manifest
-from .tokenizer import tokenizer_file
 
 T = TypeVar("T")
 
@@ -45,11 +43,7 @@ class OnnxEngine:
         self._spec = spec
         self.revision = manifest.revision
         self.precision = manifest.precision
-        self.fingerprint = (
-            f"{manifest.revision} {manifest.precision}{spec.answer_settings()}"  # Changes whenever answers may.
-        )
-        for override in filter(None, (spec.tokenizer and tokenizer_file(Path(spec.tokenizer)), spec.chat_template)):
-            self.fingerprint += " " + local_revision(Path(override).parent, [Path(override).name])
+        self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{overrides(spec)}"  # Changes whenever answers may.
         self.context_tokens = parts.language.family.context_tokens
         self._manifest = manifest
         self._parts = parts

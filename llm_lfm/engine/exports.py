@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from lfm_tasks import ModelError
 
@@ -13,7 +14,16 @@ from . import sources, store
 from .store import MANIFEST_FILE, Manifest
 
 NOTICE_FILE = "NOTICE"
-CARRIED_KEYS = ("strategy", "detail", "tasks", "max_tiles", "max_image_tokens", "context_tokens", "sampling")
+CARRIED_KEYS = (
+    "text_only",
+    "strategy",
+    "detail",
+    "tasks",
+    "max_tiles",
+    "max_image_tokens",
+    "context_tokens",
+    "sampling",
+)
 READABLE_FORMATS = (2,)  # An export cannot be made again from here, so a format that is listed stays listed.
 
 
@@ -53,7 +63,8 @@ def with_settings(spec: ModelSpec, manifest: Manifest) -> ModelSpec:
     carried = {
         key: manifest.settings[key] for key in CARRIED_KEYS if key in manifest.settings and not getattr(spec, key)
     }
-    return replace(spec, **carried)
+    tables: dict[str, Any] = {key: {**manifest.settings.get(key, {}), **getattr(spec, key)} for key in ("tasks", "sampling")}
+    return replace(spec, **carried | tables)
 
 
 def write(spec: ModelSpec, folder: Path, manifest: Manifest, target: Path) -> None:

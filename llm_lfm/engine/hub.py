@@ -2,9 +2,8 @@
 
 import errno
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ from .settings import SETTINGS_FILES
 from .sources import Choice
 
 T = TypeVar("T")
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 def download(spec: ModelSpec) -> tuple[Path, Choice]:
@@ -24,40 +24,64 @@ def download(spec: ModelSpec) -> tuple[Path, Choice]:
     return _reaching(spec, lambda hub: _download(hub, spec), lambda hub: _downloaded_before(hub, spec))
 
 
-def download_files(spec: ModelSpec, repository: str, names: Sequence[str]) -> Path:
+def adapter_folder(repository: str, *, refresh: bool = False) -> Path:
+    """A LoRA adapter's snapshot, which is named after its revision."""
+
+    def stored(hub: Any) -> Path | None:
+        found = [hub.try_to_load_from_cache(repository, name) for name in ADAPTER_FILES]
+        return Path(found[0]).parent if all(isinstance(path, str) for path in found) else None
+
     def fetch(hub: Any) -> Path:
-        return [Path(hub.hf_hub_download(repository, name)) for name in names][-1].parent
+        if not refresh and (folder := stored(hub)):
+            return folder
+        is_new = not stored(hub)
+        for name in ADAPTER_FILES:
+            path = Path(hub.hf_hub_download(repository, name))
+            if is_new:
+                _note(repository, path)
+        return path.parent
 
-    return _reaching(replace(spec, source=repository), fetch, lambda hub: None)
+    advice = "An adapter needs adapter_config.json and adapter_model.safetensors. Start a folder's path with ./"
+    return _reaching(ModelSpec(repository, repository), fetch, stored, advice)
 
 
-def downloaded_files(spec: ModelSpec) -> list[Path]:
+def downloaded_files(repository: str) -> list[Path]:
     """Those in the hub's cache that we fetched ourselves. Files that were there before belong to other programs."""
     with suppress(OSError):
-        paths = map(Path, dict.fromkeys(_receipts(spec).read_text(encoding="utf-8").splitlines()))
+        paths = map(Path, dict.fromkeys(_receipts(repository).read_text(encoding="utf-8").splitlines()))
         return [path for path in paths if path.is_file()]
     return []
 
 
-def remove_downloads(spec: ModelSpec) -> int:
+def remove_downloads(repository: str) -> int:
     """Returns the bytes freed."""
     freed = 0
-    for path in downloaded_files(spec):
+    for path in downloaded_files(repository):
         with suppress(OSError):
             size, blob = path.stat().st_size, path.resolve()
             path.unlink()
-            blob.unlink(missing_ok=True)
-            freed += size
+            snapshots = next((parent for parent in path.parents if parent.name == "snapshots"), path.parent)
+            # Another revision, or with a shared store of blobs another repository, may have the same content.
+            if not any(link.resolve() == blob for link in snapshots.parent.parent.glob("*/snapshots/**/*")):
+                blob.unlink(missing_ok=True)
+                freed += size
     with suppress(OSError):
-        _receipts(spec).unlink()
+        _receipts(repository).unlink()
     return freed
 
 
-def _receipts(spec: ModelSpec) -> Path:
-    return store.root(spec) / f"{spec.source.replace('/', '--')}.downloads"
+def _note(repository: str, path: Path) -> None:
+    with suppress(OSError):
+        store.root().mkdir(parents=True, exist_ok=True)
+        with _receipts(repository).open("a", encoding="utf-8") as receipts:
+            print(path, file=receipts)
 
 
-def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[Any], T | None]) -> T:
+def _receipts(repository: str) -> Path:
+    return store.root() / f"{repository.replace('/', '--')}.downloads"
+
+
+def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[Any], T | None], advice: str = "") -> T:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
 
@@ -73,7 +97,7 @@ def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[An
             ) from error
         if found := offline(hub):
             return found
-        raise ModelError(f"{_why(spec, error)} {_ways_on(spec)}") from error
+        raise ModelError(f"{_why(spec, error)} {advice or _ways_on(spec)}") from error
 
 
 def _download(hub: Any, spec: ModelSpec) -> tuple[Path, Choice]:
@@ -97,8 +121,7 @@ def _download(hub: Any, spec: ModelSpec) -> tuple[Path, Choice]:
             store.say(f"Downloading {spec.source}: {size / 2**20:,.0f} MiB. Licence: {licence}.")
             announced = True
         hub.hf_hub_download(spec.source, name, revision=folder.name, force_download=path.exists())
-        with suppress(OSError), _receipts(spec).open("a", encoding="utf-8") as receipts:
-            print(path, file=receipts)
+        _note(spec.source, path)
     return folder, choice
 
 

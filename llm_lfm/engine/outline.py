@@ -6,7 +6,7 @@ from pathlib import Path
 from lfm_tasks.errors import TaskError
 
 from .. import roster
-from . import store
+from . import exports, store
 from .families import family_of
 
 # For models that are not here yet, by the start of their hub id.
@@ -17,6 +17,8 @@ def outline_of(model: str) -> tuple[int | None, bool]:
     """Its context length, if that is known, and whether it takes pictures."""
     with suppress(TaskError, OSError):
         spec = roster.resolve(model)
+        if spec.is_local and exports.is_export(Path(spec.source)):
+            spec = exports.with_settings(spec, exports.read(spec))
         for folder in (store.entry_of(spec), *([Path(spec.source)] if spec.is_local else [])):
             with suppress(TaskError):
                 family = family_of(folder)

@@ -15,6 +15,11 @@ from .store import Manifest
 
 def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
     """Make the model ready to load, and return its folder. `refresh` asks the hub for a newer revision."""
+    for adapter in spec.lora if refresh else ():
+        if not Path(adapter.source).is_absolute():
+            from .hub import adapter_folder
+
+            adapter_folder(adapter.source, refresh=True)
     if spec.is_local:
         return _prepare_local(spec)
     downloaded, added = _download(spec) if refresh else None, sources.additions(spec)
@@ -57,7 +62,7 @@ def _prepare_local(spec: ModelSpec) -> tuple[Path, Manifest]:
     folder, entry, added = sources.folder_of(spec), store.entry_of(spec), sources.additions(spec)
     if exports.is_export(Path(spec.source)):
         return folder, exports.read(spec)
-    if (added is None or not Path(spec.source).exists()) and (manifest := store.read_entry(entry)):
+    if (added is None or not Path(spec.source).exists()) and (manifest := store.read_entry(entry, oldest_format=1)):
         return entry, manifest  # A converted model no longer needs its source.
     choice = sources.choose(spec, sources.list_folder(folder))
     revision = sources.local_revision(folder, choice.files) + (added or "")
@@ -107,6 +112,8 @@ def _refuse_unconvertible(spec: ModelSpec) -> None:
     used = {spec.wanted_precision, *spec.layers.values()}
     if not spec.on_cpu and (whole := sorted(used - {"fp16", "fp32"})):
         raise ModelError(f"{whole[0]} has kernels only for the CPU, and would not run on {spec.device}. Use fp16.")
+    if spec.wanted_precision == "fp16" and (whole := sorted(used - {"fp16", "fp32"})):
+        raise ModelError(f"An fp16 model is for GPUs, where {whole[0]} layers cannot run. Use int8 as the precision.")
     if spec.calibration and "int4" not in used:
         raise ModelError("calibration is for int4, and no layer has that precision. Choose int4, or remove it.")
 

@@ -107,6 +107,12 @@ class PromptBuilder:
 
     def _chat_text(self, request: Request) -> str:
         messages, tools = list(request.messages), request.tools if request.may_call else ()
+        if not tools and not self.has_call_tokens:  # It would copy its earlier calls in place of an answer.
+            messages = [
+                Message(m.role, m.parts) if m.tool_calls else m
+                for m in messages
+                if m.images or m.text or not m.tool_calls
+            ]
         is_listed = self.has_call_tokens and self._template.lists_tools
         if tools and not is_listed:
             words = dialects.explanation(tools, is_python=self.has_call_tokens)

@@ -13,12 +13,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from lfm_tasks.errors import ModelError, first_line
 
 from .devices import Device, find_device
+
+try:
+    import onnxruntime
+except ImportError as error:
+    if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):  # Its C++ start-up wraps a Ctrl-C.
+        raise KeyboardInterrupt from None
+    raise
 
 onnxruntime.disable_telemetry_events()
 

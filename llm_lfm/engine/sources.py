@@ -124,6 +124,8 @@ def _gguf(spec: ModelSpec, names: Collection[str]) -> Choice:
 
     ggufs = sorted(filter(is_gguf, names))
     is_file = spec.is_local and is_gguf(spec.source)
+    if is_file and spec.file:
+        raise ModelError(f"file picks among a folder's GGUF files, and {spec.source} is one already. Remove it.")
     text = Path(spec.source).name if is_file else spec.file or best(n for n in ggufs if "mmproj" not in n.lower())
     # A lone file's folder may hold other models' projectors, so none is guessed there.
     vision = spec.mmproj or (None if is_file else best(name for name in ggufs if "mmproj" in name.lower()))
@@ -160,9 +162,26 @@ def additions(spec: ModelSpec) -> str | None:
     paths = [path for path in paths if path.is_absolute()]
     if not all(path.exists() for path in paths):
         return None
-    revisions = [local_revision(p, list_folder(p)) if p.is_dir() else local_revision(p.parent, [p.name]) for p in paths]
+    revisions = [*map(_state_of, paths), *(_commit(a.source) for a in spec.lora if not Path(a.source).is_absolute())]
     settings = {key: value for key, value in spec.build_settings().items() if key != "off_cpu"}
     return f"+{hashlib.sha256(repr((settings, revisions)).encode()).hexdigest()[:8]}" if settings else ""
+
+
+def _commit(repository: str) -> str:
+    from .hub import adapter_folder
+
+    return adapter_folder(repository).name
+
+
+def overrides(spec: ModelSpec) -> str:
+    """Changes whenever the tokenizer or chat template that stand in for the model's own do."""
+    return "".join(f" {_state_of(Path(name))}" for name in (spec.tokenizer, spec.chat_template) if name)
+
+
+def _state_of(path: Path) -> str:
+    if path.is_dir():
+        return local_revision(path, [str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()])
+    return local_revision(path.parent, [path.name])
 
 
 def licence_of(folder: Path) -> str:

@@ -9,7 +9,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -57,14 +57,14 @@ def entry_of(spec: ModelSpec) -> Path:
     return root(spec) / f"{title}-{spec.wanted_precision}-{digest.hexdigest()[:12]}"
 
 
-def read_entry(entry: Path) -> Manifest | None:
+def read_entry(entry: Path, oldest_format: int = FORMAT) -> Manifest | None:
     """Return the manifest of an entry that is whole and current."""
     try:
         manifest = Manifest(**json.loads((entry / MANIFEST_FILE).read_bytes()))
         whole = manifest.files and not damaged_file(entry, manifest)
     except (OSError, ValueError, TypeError, AttributeError):
         return None
-    return manifest if whole and manifest.format == FORMAT else None
+    return manifest if whole and oldest_format <= manifest.format <= FORMAT else None
 
 
 def damaged_file(folder: Path, manifest: Manifest) -> str | None:
@@ -95,9 +95,14 @@ def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Calla
 
 
 def remove(spec: ModelSpec, sparing: Iterable[ModelSpec]) -> int:
-    """Delete the source's entries in every precision, but for those of other models. Returns the bytes freed."""
+    """Delete the source's entries in every precision and setting, but for those of other models. Returns the bytes freed."""
     freed, spared = 0, set(map(entry_of, sparing))
-    for entry in (entry_of(replace(spec, precision=precision)) for precision in PRECISIONS):
+    entries = {entry_of(replace(spec, precision=precision)) for precision in PRECISIONS}
+    for path in root(spec).glob(f"*/{MANIFEST_FILE}"):  # Also those of settings that the roster no longer has.
+        with suppress(OSError, ValueError, LookupError):
+            if json.loads(path.read_bytes())["source"] == spec.source and not (path.parent / "NOTICE").exists():
+                entries.add(path.parent)
+    for entry in entries:
         if entry not in spared and (entry.exists() or _staging(entry).exists()):
             with _locked(entry):
                 for folder in (entry, _staging(entry)):

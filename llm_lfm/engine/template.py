@@ -89,7 +89,8 @@ def _source(folder: Path, settings: Mapping[str, Any]) -> str:
 def template_source(path: Path) -> str:
     if path.is_dir():
         return _source(path, read_json(path / "tokenizer_config.json", optional=True))
-    return str(read_json(path)["chat_template"]) if path.suffix == ".json" else read_file(path)
+    with reading(path):
+        return str(read_json(path)["chat_template"]) if path.suffix == ".json" else read_file(path)
 
 
 class _GenerationTag(jinja2.ext.Extension):

@@ -59,10 +59,10 @@ class FreeText:
         self._sampler = sampler
         self.can_skim = sampler.stays_near_the_top
         self._budget = budget
-        self._stop = stop
+        self.stop = stop
         self._lead = lead
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = ""
+        self._held = self.stopped_at = ""
         self.tokens: list[int] = []
         self.probabilities: dict[str, float] = {}
         self.text = ""
@@ -95,10 +95,10 @@ class FreeText:
     def _release(self) -> str:
         """Give out the held text, except an ending that may yet become a stop string."""
         held = self._held
-        if found := [index for stop in self._stop if (index := held.find(stop)) >= 0]:
-            self.finish = "stop"
-            return held[: min(found)]
-        starts = (start for start in range(len(held)) if any(stop.startswith(held[start:]) for stop in self._stop))
-        cut = len(held) if self.finish or not self._stop else next(starts, len(held))
+        if found := [(index, stop) for stop in self.stop if (index := held.find(stop)) >= 0]:
+            self.finish, (cut, self.stopped_at) = "stop", min(found)
+            return held[:cut]
+        starts = (start for start in range(len(held)) if any(stop.startswith(held[start:]) for stop in self.stop))
+        cut = len(held) if self.finish or not self.stop else next(starts, len(held))
         self._held = held[cut:]
         return held[:cut]

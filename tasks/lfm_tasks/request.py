@@ -94,7 +94,11 @@ class Request:
             raise RequestError("raw sends the prompt as it is, with no place for tools. Drop one.")
         if self.tool_choice not in ("auto", "none") and not self.tools:
             raise RequestError(f"tool_choice is {self.tool_choice!r}, but there are no tools. Give some, or drop it.")
-        refuse_unknown([self.tool_choice or "auto"], ["auto", "none", "required", "any", *names], "tool_choice")
+        refuse_unknown(
+            ["auto" if self.tool_choice is None else self.tool_choice],
+            ["auto", "none", "required", "any", *names],
+            "tool_choice",
+        )
 
     @property
     def may_call(self) -> bool:

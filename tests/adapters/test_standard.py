@@ -25,7 +25,9 @@ class TestUnit(ChatModelUnitTests):
     def trusted(self, monkeypatch):
         """The suite loads only classes on LangChain's own list. Users name ours instead, as the next test does."""
         module = importlib.import_module("langchain_core.load.load")
-        monkeypatch.setitem(module.ALL_SERIALIZABLE_MAPPINGS, ("langchain_lfm", "ChatLFM"), ("langchain_lfm", "ChatLFM"))
+        monkeypatch.setitem(
+            module.ALL_SERIALIZABLE_MAPPINGS, ("langchain_lfm", "ChatLFM"), ("langchain_lfm", "ChatLFM")
+        )
         monkeypatch.setattr(module, "_default_class_paths_cache", {})
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -262,3 +263,15 @@ def test_models_shows_downloads_and_remove_frees_them(tmp_path, tiny_folder):
     assert (
         sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file() and "user" not in path.parts) < 20_000
     )
+
+
+def test_saving_into_a_roster_with_dotted_keys_keeps_it_whole(tiny_folder, user_folder):
+    (user_folder / "lfm").mkdir(parents=True)
+    own = f"[models.mine]\nsource = '{tiny_folder}'\nlora = [\n  './a',  # Mine.\n]\ntasks.receipt = {{ detail = 'auto' }}\n"
+    roster.roster_path().write_text(own + "layers = { a = 'int8', b = 'fp32' }\n[models.other]\nsource = 'a/b'\n")
+    spec = roster.resolve("mine")
+    roster.save(
+        changed := replace(spec, tasks={**spec.tasks, "tags": {"detail": "low"}}, layers={"b": "fp32", "a": "int8"})
+    )
+    assert roster.resolve("mine") == changed != replace(changed, layers=spec.layers)
+    assert "'./a',  # Mine." in roster.roster_path().read_text()

@@ -126,9 +126,7 @@ def test_weights_outside_the_folder_are_not_followed(tmp_path, is_absolute):
 def test_graphs_of_another_model_are_refused_at_load(tmp_path, export_folder):
     folder = write_export(tmp_path, Sizes(width=128))
     shutil.copyfile(export_folder / "config.json", folder / "config.json")
-    with pytest.raises(
-        ModelError, match=r"should have image_features as float\[\?, 64\], but has float32\[\?, 128\]"
-    ):
+    with pytest.raises(ModelError, match=r"should have image_features as float\[\?, 64\], but has float32\[\?, 128\]"):
         llm_lfm.load(folder, precision="fp32")
 
 

@@ -121,6 +121,11 @@ def test_prose_may_come_before_calls_and_a_repeated_call_ends_the_list(engine):
     assert (writer.text, writer.tool_calls) == ("the cat", (ToolCall("now"),))
 
 
+def test_text_that_only_starts_like_the_json_marker_stays_text(without_call_tokens):
+    writer = written(without_call_tokens, ask("Go.", tools=[NOTHING], temperature=0), "<tool>")
+    assert (writer.text, writer.finish) == ("<tool>", "stop")
+
+
 def test_a_schema_and_tools_allow_either(either):
     request = ask("Go.", schema=record(n={"type": "integer"}), tools=[NOTHING])
     assert written(either, request, spelled(either, [ToolCall("now")])).tool_calls == (ToolCall("now"),)

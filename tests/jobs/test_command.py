@@ -57,7 +57,7 @@ def test_rows_go_to_stdout_and_a_bad_file_sets_the_exit_status(tiny, photos):
     assert sorted((row["task"], bool(row["error"])) for row in rows) == [
         (t, e) for t in ("classify", "tags") for e in (0, 1)
     ]
-    assert "2 error rows" in err and "%|" not in err
+    assert "Errors in the output: 2" in err and "%|" not in err
 
 
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(tiny, photos):

@@ -1,12 +1,14 @@
 import os
 import random
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
 from lfm_tasks import JsonTask, OutputError, Regex, RequestError, TextTask, read_results, run, run_folder
 from lfm_tasks.jobs.inputs import read_list
+from lfm_tasks.jobs.outputs.jsonl import JsonLines
 from lfm_tasks.presets import Classify
 from llm_lfm.engine.graphs import LazyVision
 from support import noise
@@ -207,3 +209,38 @@ def test_lists_of_files_work_as_people_save_them(photos, encoding):
 def test_a_mistake_is_refused_before_any_work(engine, photos, change, message):
     with pytest.raises(RequestError, match=message):
         run_folder(**{"tasks": TASK, "engine": engine, "paths": "photos", "on_row": pytest.fail} | change)
+
+
+def test_an_unplugged_drive_and_a_second_card_with_the_same_names_cost_no_rows(engine, photos):
+    run_folder(TASK, engine, files=["photos/0.jpg", "photos/1.png"], out="out.jsonl")
+    before = Path("out.jsonl").read_bytes()
+    photos.rename("away")
+    assert run_folder(TASK, engine, files=["photos/0.jpg", "photos/1.png"], out="out.jsonl").errors == 2
+    Path("card/photos").mkdir(parents=True)
+    noise(seed=30).save("card/photos/0.jpg")
+    with chdir("card"):
+        run_folder(TASK, engine, "photos", out="../out.jsonl")
+    assert Path("out.jsonl").read_bytes().startswith(before) and len(lines("out.jsonl")) == 3
+
+
+def test_renumbered_files_cost_no_inference(engine, photos, counted):
+    run_folder(TASK, engine, "photos", out="out.jsonl")
+    counted.clear()
+    os.renames("photos/inner/4.jpg", "photos/inner/6.jpg")
+    for old, new in (("2.jpg", "inner/4.jpg"), ("0.jpg", "2.jpg")):
+        Path("photos", old).rename(f"photos/{new}")
+    assert (run_folder(TASK, engine, "photos", out="out.jsonl", concurrency=1).copied, counted) == (3, [])
+
+
+def test_ctrl_c_just_after_tidying_drops_no_other_row(engine, photos, monkeypatch):
+    run_folder(TASK, engine, "photos", out="out.jsonl")
+    noise(seed=30).save(lines("out.jsonl")[0]["file"])
+    remove = JsonLines.remove
+
+    def interrupted(*arguments):
+        remove(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(JsonLines, "remove", interrupted)
+    assert run_folder(TASK, engine, "photos", out="out.jsonl", watch=True).interrupted
+    assert len({row["file"] for row in lines("out.jsonl")}) == len(lines("out.jsonl")) == 6

@@ -29,7 +29,8 @@ def converted(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gguf")
     if "LFM" in request.param:
         source = write_lfm(
-            folder / "lfm", Sizes(width=128, inner=192, heads=2, key_value_heads=1, vision_width=64, vision_heads=2, vision_layers=3)
+            folder / "lfm",
+            Sizes(width=128, inner=192, heads=2, key_value_heads=1, vision_width=64, vision_heads=2, vision_layers=3),
         )
         edit_json(source / "config.json", lambda config: config["vision_config"].update(layer_norm_eps=1e-6))
     else:

@@ -62,7 +62,11 @@ def test_embeddings_are_the_mean_final_hidden_state_and_the_mean_image_features(
     ours, model = llm_lfm.load(tiny_folder, precision="fp32"), reference(tiny_folder, True)
     found = model.model(**inputs_for(tiny_folder, with_picture))
     pairs = [(ours.embed(*request(with_picture).messages[0].parts), found.last_hidden_state[0])]
-    pairs += [(ours.embed_image(PICTURE), torch.cat(list(found.image_hidden_states)).reshape(-1, 64))] if with_picture else []
+    pairs += (
+        [(ours.embed_image(PICTURE), torch.cat(list(found.image_hidden_states)).reshape(-1, 64))]
+        if with_picture
+        else []
+    )
     for vector, rows in pairs:
         np.testing.assert_allclose(vector, torch.nn.functional.normalize(rows.mean(0), dim=0).numpy(), atol=1e-4)
 

@@ -23,7 +23,7 @@ def calls_source(calls: Calls) -> str:
         f'start: "[" call {more} "]"',
         f"call: {' | '.join(options)}",
         *rules,
-        "KEY: /[A-Za-z_][A-Za-z0-9_]{0,40}=/",
+        "KEY: /[A-Za-z_][A-Za-z0-9_-]{0,40}=/",
     ]
     return json.dumps({"grammars": [{"lark_grammar": "\n".join(lines)}]})
 
@@ -41,8 +41,8 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
     def keywords(shape: Object) -> str:
         """Built from the last key back. `first` is the rest of the list before any argument, and `later` after one."""
         first = later = '")"'
-        if shape.other and shape.other.shapes:
-            extra = rule(f"KEY {value(shape.other)}")
+        if others := [slot for slot in (*shape.patterns.values(), shape.other) if slot and slot.shapes]:
+            extra = rule(f"KEY {rule(' | '.join(map(value, others)))}")  # The cursor holds each key to its own schema.
             later = rule(f'(", " {extra})* ")"')
             first = rule(f'{extra} {later} | ")"')
         for key, slot in reversed([item for item in shape.properties.items() if item[1].shapes]):

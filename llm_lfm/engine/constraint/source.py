@@ -140,7 +140,9 @@ def _leaf(shape: Values | Scalar) -> dict[str, Any]:
     if digits := MAX_DIGITS_IN_FORMAT.get(shape.keywords.get("format", "")):
         patterns.append({"pattern": f"^[^0-9]*([0-9]{{1,{digits}}}[^0-9]+)*$"})
     if shape.keywords.get("format") in ("date", "date-time"):
-        patterns.append({"pattern": "^0{0,3}[1-9]"})  # There is no year 0000, and steering would find that out too late.
+        patterns.append(
+            {"pattern": "^0{0,3}[1-9]"}
+        )  # There is no year 0000, and steering would find that out too late.
     return {"type": shape.kind} | shape.keywords | ({"allOf": patterns} if patterns else {})
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from lfm_tasks import ModelError
 
 from ..arrays import Floats
+from ..hub import ADAPTER_FILES
 from ..settings import read_json, reading
 from .checkpoint import Checkpoint, Tensor, tensors_in
 
-FILES = CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+CONFIG_FILE, WEIGHTS_FILE = ADAPTER_FILES
 _MERGE_FIRST = "Merge it with peft's merge_and_unload, and add the saved folder."
 # Each of these computes something other than a fixed low-rank update.
 _LACKING = ("use_dora", "fan_in_fan_out", "layer_replication", "alora_invocation_tokens", "arrow_config", "use_qalora")

@@ -10,6 +10,7 @@ from lfm_tasks import ModelError
 
 from ...spec import ModelSpec
 from ..graphs import DECODER_FILE, VISION_FILE
+from ..hub import adapter_folder
 from ..language import Language
 from ..settings import read_json, reading
 from ..sources import Choice
@@ -46,11 +47,7 @@ def open_source(spec: ModelSpec, folder: Path, choice: Choice, target: Path) -> 
         checkpoint = open_safetensors(folder)
     for adapter in spec.lora:
         home = Path(adapter.source)
-        if not home.is_absolute():
-            from ..hub import download_files
-
-            home = download_files(spec, adapter.source, lora.FILES)
-        lora.merge(checkpoint, home, adapter.weight)
+        lora.merge(checkpoint, home if home.is_absolute() else adapter_folder(adapter.source), adapter.weight)
     return checkpoint, folder
 
 

@@ -25,7 +25,7 @@ class Geometry:
     convolution_layers: int
     convolution_memory: int
     tail_convolutions: int
-    cheap_tokens: int
+    cheap_tokens: int = 1
     is_portable: bool = False
 
     @classmethod

@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from ..engine import Engine, Scorer, Streams, traits_of
 from ..errors import ParseError, RequestError
@@ -24,21 +25,22 @@ def answer(engine: Engine, request: Request, check: Check | None = None, *, stri
     if request.tools and request.grammar is not None:
         if calls := _calls_first(engine, request):
             return calls
-        request = replace(request, tools=(), tool_choice="auto")
+        request = _without_tools(request)
     strategy: str = _in_one_pass(traits.strategy, request) if request.wants_logprobs else request.strategy
     if strategy == "auto":  # Short questions were measured on pictures, and do worse on text alone.
         strategy = "whole" if traits.strategy == "fields" and not request.images else traits.strategy
     request = replace(request, strategy="auto")
     if request.raw or strategy == "plain" or not isinstance(request.grammar, JsonSchema | Choice):
-        return ask_until_valid(engine, request, check, strict=strict, described=False)
+        result = ask_until_valid(engine, request, check, strict=strict, described=False)
+        return answer(engine, _without_tools(request), check) if _goes_in_circles(request, result) else result
     from .fields import ask_by_fields, is_one_choice
 
     if strategy == "fields" or (strategy == "auto" and isinstance(engine, Scorer) and is_one_choice(request.grammar)):
         with suppress(ParseError):  # Fields that were fine alone may not fit together.
-            if result := ask_by_fields(engine, request, strict=strict):
+            if gathered := ask_by_fields(engine, request, strict=strict):
                 if check:
-                    check(result)
-                return result
+                    check(gathered)
+                return gathered
     return ask_until_valid(engine, request, check, strict=strict, described=True)
 
 
@@ -86,6 +88,17 @@ def _in_one_pass(default: str, request: Request) -> str:
     return "plain" if (default if request.strategy == "auto" else request.strategy) == "plain" else "whole"
 
 
+def _without_tools(request: Request) -> Request:
+    return replace(request, tools=(), tool_choice="auto")
+
+
+def _goes_in_circles(request: Request, result: Result) -> bool:
+    """Small models copy their last call, for ever. One that was just answered is not made again unless it is forced."""
+    turns = takewhile(lambda turn: turn.role != "user" or not turn.text.strip(), reversed(request.messages))
+    latest = next((turn.tool_calls for turn in turns if turn.tool_calls), ())
+    return bool(result.tool_calls) and not request.must_call and all(call in latest for call in result.tool_calls)
+
+
 def _calls_first(engine: Engine, request: Request) -> Result | None:
     """Let the model call tools before it hears of the schema, whose wording would talk it out of them."""
     free = replace(request, grammar=None, strategy="auto")
@@ -93,7 +106,7 @@ def _calls_first(engine: Engine, request: Request) -> Result | None:
         with suppress(ParseError), engine.stream(free) as stream:
             if next(stream, None) is not None or not stream.result.tool_calls:
                 return None
-            return stream.result
+            return None if _goes_in_circles(request, stream.result) else stream.result
     result = ask_until_valid(engine, free, None, strict=False, described=False) if request.may_call else None
     return result if result and result.tool_calls else None
 
@@ -106,7 +119,11 @@ def _streamed_or_retried(engine: Engine, stream: Stream, request: Request) -> Ge
             for piece in stream:
                 has_spoken = True
                 yield piece
-            return stream.result
+            if not _goes_in_circles(request, stream.result):
+                return stream.result
+        if has_spoken:
+            return replace(stream.result, tool_calls=(), finish="stop")
+        request = _without_tools(request)
     except ParseError:
         if has_spoken:
             raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .. import pdf
-from ..errors import ImageError
+from ..errors import ImageError, warn
 from ..image import Image, read_source
 from . import frames
 from .dispatch import Dispatcher, Receiver
@@ -16,11 +16,13 @@ from .rows import ALIKE, FORMAT, Answer, Row, answer_of, failure
 from .work import Identity, Order
 
 MAX_PAGES = 10_000
+SHOWN_ERRORS = 5
 
 
 @dataclass(slots=True)
 class Summary:
-    """Counts of a run. `errors` counts every error row of the output whose file was an input or still exists."""
+    """Counts of a run. `errors` counts every error row of the output whose file was an input or still exists,
+    and each file that has rows but could not be read."""
 
     answered: int = 0
     copied: int = 0
@@ -34,6 +36,11 @@ class Summary:
     first_errors: list[tuple[str, str]] = field(default_factory=list)
     seconds: float = 0.0
     interrupted: bool = False
+
+    def count_error(self, where: str, error: str) -> None:
+        self.errors += 1
+        if self.errors <= SHOWN_ERRORS:
+            self.first_errors.append((where, error))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +74,7 @@ class Clerk:
         dispatcher: Dispatcher,
         identity: Identity,
         policy: Policy,
+        summary: Summary,
         notify: Callable[[Row | None], None],
     ) -> None:
         self._ledger = ledger
@@ -78,7 +86,7 @@ class Clerk:
             task: (job, job + ALIKE) if policy.skip_similar else (job,) for task, job in identity.jobs.items()
         }
         self._frame: _Frame | None = None
-        self.summary = Summary()
+        self.summary = summary
 
     def is_up_to_date(self, entry: Entry) -> bool:
         """Judged by size and time alone, without opening the file."""
@@ -104,13 +112,20 @@ class Clerk:
             if is_patient:
                 return False
             self._forget_others(entry, {0}, sha256)
+            # A drive that is unplugged for a moment must not cost the answers that its files already have.
+            answered = {stamp.task for stamp in self._ledger.stamps(entry.uri) if not stamp.failed and not sha256}
             for task, [job, *_] in self._jobs.items():
-                self._write(_Subject(entry, sha256), task, job, None, failure(f"ImageError: {error}"))
+                if task not in answered:
+                    self._write(_Subject(entry, sha256), task, job, None, failure(f"ImageError: {error}"))
+            if answered & self._jobs.keys():
+                self.summary.count_error(entry.file, f"{error} Its earlier rows are kept.")
             self._count_done()
             return True
         self._forget_others(entry, {page or 0 for page in pictures}, sha256)
         pages = None if None in pictures else len(pictures)
         wanted = [page for page in pictures if page is None or page in (self._policy.pages or [page])]
+        if not wanted:
+            warn(f"{entry.file} has {pages} pages, and none of those that were asked for.")
         owed = [1]  # Answers that the file still waits for, and one for this loop.
         for number, page in enumerate(wanted):
             subject = _Subject(entry, sha256, page, pages, pictures[page].size)
@@ -141,7 +156,7 @@ class Clerk:
         row = self._ledger.answered(entry.uri, source.sha256, source.page, self._jobs[task], old_failures=old_failures)
         if row is None:
             return False
-        if row["uri"] != entry.uri or row["page"] != subject.page:
+        if (row["uri"], row["page"], row["sha256"]) != (entry.uri, subject.page, subject.sha256):
             self._write(subject, task, job + mark if mark else row["job"], row["file"], answer_of(row))
         elif (row["size"], row["mtime_ns"]) != (entry.size, entry.mtime_ns):  # Touched, but not changed.
             self._ledger.add(row | {"size": entry.size, "mtime_ns": entry.mtime_ns})
@@ -206,7 +221,7 @@ class Clerk:
             summary.failed += 1
         else:
             summary.copied, summary.answered = summary.copied + bool(copy_of), summary.answered + (not copy_of)
-        for uri in self._ledger.namesakes(entry.file, entry.uri):
+        for uri in self._ledger.namesakes(row):
             if not path_of(uri).exists():
                 self._ledger.forget(uri, task, subject.page or 0)
         self._notify(row)
@@ -225,9 +240,10 @@ class Clerk:
         return {stamp.page for stamp in stamps} >= {page for page in pages if page in (self._policy.pages or pages)}
 
     def _forget_others(self, entry: Entry, pages: set[int], sha256: str | None) -> None:
-        """Drop the rows of pages that the file no longer has. One that cannot be read just now keeps them."""
+        """Drop the rows of pages that the file no longer has, or that were of another document. One that cannot be read just now keeps them."""
         for stamp in self._ledger.stamps(entry.uri) if sha256 else ():
-            if stamp.task in self._jobs and stamp.page not in pages:
+            is_ours, is_old = stamp.task in self._jobs, stamp.sha256 != sha256
+            if (stamp.page not in pages or (stamp.page and is_old)) if is_ours else stamp.failed and is_old:
                 self._ledger.forget(entry.uri, stamp.task, stamp.page)
 
 

@@ -53,7 +53,8 @@ class Threads:
         return 1
 
     def submit(self, orders: Sequence[Order]) -> Future[Answers]:
-        return self._pool.submit(stopping_when(self._is_over.is_set).run, self._desk.answers, orders)
+        at_once = self.identity.concurrency if self.identity.is_local else 1  # A provider counts every request.
+        return self._pool.submit(stopping_when(self._is_over.is_set).run, self._desk.answers, orders, at_once)
 
     def result(self, future: Future[Answers]) -> Answers | None:
         return future.result()
@@ -77,9 +78,13 @@ class _Remote:
     def slots(self) -> int:
         return 2 * self.workers  # One being answered, and one on its way.
 
+    @property
+    def _at_once(self) -> int:
+        return self._concurrency or self.identity.concurrency
+
     def parcel_size(self, waiting: int) -> int:
         """Smaller towards the end, so that the workers finish together."""
-        return max(1, min(self._concurrency or self.identity.concurrency, waiting // self.slots))
+        return max(1, min(self._at_once, waiting // self.slots))
 
 
 class Processes(_Remote):
@@ -99,11 +104,11 @@ class Processes(_Remote):
 
     def submit(self, orders: Sequence[Order]) -> Future[Answers]:
         try:
-            return self._pool.submit(remote_answers, self._packed, self.identity, orders)
+            return self._pool.submit(remote_answers, self._packed, self.identity, self._at_once, orders)
         except BrokenExecutor:
             self.close()
             self._pool = self._new_pool()
-            return self._pool.submit(remote_answers, self._packed, self.identity, orders)
+            return self._pool.submit(remote_answers, self._packed, self.identity, self._at_once, orders)
 
     def result(self, future: Future[Answers]) -> Answers | None:
         return None if isinstance(future.exception(), BrokenExecutor) else future.result()
@@ -145,7 +150,9 @@ class Cluster(_Remote):
         try:
             if time.monotonic() > self._counted + 5:  # Workers may come and go.
                 self.workers, self._counted = max(1, len(self._client.nthreads())), time.monotonic()
-            future: Future[Answers] = self._executor.submit(remote_answers, self._packed, self.identity, orders)
+            future: Future[Answers] = self._executor.submit(
+                remote_answers, self._packed, self.identity, self._at_once, orders
+            )
         except Exception as error:
             raise self._lost(error) from error
         return future

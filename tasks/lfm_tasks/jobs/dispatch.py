@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -85,7 +85,7 @@ class Dispatcher:
     def salvage(self) -> None:
         """On the way out, keep whatever is already answered."""
         for future in [future for future in self._under_way if future.done()]:
-            with suppress(Exception):
+            with suppress(Exception, CancelledError):
                 self._deliver(self._under_way.pop(future), future.result())
 
     def _try_suspects(self) -> None:

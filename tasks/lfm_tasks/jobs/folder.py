@@ -3,11 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
 from typing import Any
 
 from ..engine import Engine
-from ..errors import RequestError
+from ..errors import ModelError, RequestError, first_line
 from ..options import OPTIONS, refuse_unknown
 from ..task import Task, is_task
 from . import crews
@@ -55,6 +54,8 @@ def run_folder(
     for name, count in (("limit", limit), ("concurrency", concurrency), ("workers", workers)):
         if count is not None and (type(count) is not int or count < 1):
             raise RequestError(f"{name} must be a whole number of at least 1; got {count!r}.")
+    if cluster is not None and not cluster.strip():
+        raise RequestError("The cluster's address is empty. Give one such as tcp://10.0.0.1:8786.")
     if workers and cluster:
         raise RequestError("A cluster has its own workers. Drop workers, or cluster.")
     if out is None and on_row is None:
@@ -64,27 +65,36 @@ def run_folder(
     output = None if out is None else output_for(out)
     finder, listed = Finder(recursive=recursive), list(listed) if watch else listed
 
-    with writing(output.path if output else "the results"), Ledger(output) as ledger, ExitStack() as stack:
-        crew = stack.enter_context(closing(_crew(brief, concurrency, workers, cluster)))
+    summary = Summary()
 
-        def notify(row: Row | None) -> None:
-            if row and on_row:
-                on_row(row)
-            elif not row and on_progress:
-                on_progress(clerk.summary)
+    def notify(row: Row | None) -> None:
+        if row and on_row:
+            on_row(row)
+        elif not row and on_progress:
+            on_progress(summary)
 
-        dispatcher = Dispatcher(crew)
-        clerk = Clerk(ledger, dispatcher, crew.identity, Policy(retry_failed, skip_similar, pages), notify)
-        rounds = Rounds(ledger, clerk, dispatcher, lambda: finder.entries(sources, listed), limit, notify)
-        try:
-            rounds.watch() if watch else rounds.once()
-        except KeyboardInterrupt:
-            clerk.summary.interrupted = True
-        finally:
-            dispatcher.salvage()
-        rounds.count_errors()
-    clerk.summary.seconds = time.monotonic() - started
-    return clerk.summary
+    try:
+        with writing(output.path if output else "the results"), Ledger(output) as ledger:
+            try:
+                crew = _crew(brief, concurrency, workers, cluster)
+            except OSError as error:
+                raise ModelError(f"Cannot start the engine: {first_line(error)}") from error
+            dispatcher = Dispatcher(crew)
+            clerk = Clerk(ledger, dispatcher, crew.identity, Policy(retry_failed, skip_similar, pages), summary, notify)
+            rounds = Rounds(ledger, clerk, dispatcher, lambda: finder.entries(sources, listed), limit, notify)
+            try:
+                rounds.watch() if watch else rounds.once()
+            except KeyboardInterrupt:
+                summary.interrupted = True
+            finally:
+                dispatcher.salvage()
+                crew.close()
+                dispatcher.salvage()  # A hosted model's requests cannot be stopped, but are paid for.
+            rounds.count_errors()
+    except KeyboardInterrupt:
+        summary.interrupted = True
+    summary.seconds = time.monotonic() - started
+    return summary
 
 
 def _crew(brief: Brief, concurrency: int | None, workers: int | None, cluster: str | None) -> crews.Crew:

@@ -89,6 +89,7 @@ class Finder:
                 yield _problem(path, uri, "folder", error)
                 return
             yield Entry("folder", path, uri)
+            uri = uri_of(path)  # It differs behind a link.
             for name in names:
                 inner = f"{uri.rstrip('/')}/{quote_from_bytes(os.fsencode(name))}"
                 yield from self._visit(os.path.join(path, name), inner, (*above, folder), is_named=False)
@@ -119,6 +120,7 @@ def read_list(data: bytes, folder: Path, *, null_separated: bool) -> Iterator[st
 
 def _as_meant(line: str, folder: Path) -> str:
     """Lists get typed, pasted from Explorer with quotes, and carried between systems."""
+    line = os.fsdecode(line.encode(errors="surrogateescape")) if os.name != "nt" else line  # Whatever the locale.
     if os.path.lexists(line):
         return line
     bare = os.path.expanduser(line.strip().strip('"'))

@@ -14,6 +14,7 @@ _SCHEMA = """
 pragma journal_mode = off;
 create table rows (uri, task, page, number, job, size, mtime_ns, sha256, pages, failed, file, is_new, json,
                    unique (uri, task, page));
+create table former (sha256, page, job, json, primary key (sha256, page, job));
 create table dropped (number integer primary key);
 """
 
@@ -40,6 +41,7 @@ class Ledger:
         self._writable = writable
         self._cleanup = ExitStack()
         self._added = 0
+        self._is_stale = False
         self.scratch = sqlite3.connect("")
 
     def __enter__(self) -> Self:
@@ -79,23 +81,31 @@ class Ledger:
             if found := own.fetchone() or self.scratch.execute(other, values).fetchone():
                 row: Row = json.loads(found[0])
                 return row
+            if found := self.scratch.execute(
+                "select json from former where (sha256, page, job) = (?, ?, ?)", values[:3]
+            ).fetchone():
+                row = json.loads(found[0])
+                row["uri"] = ""  # No file has this row any more.
+                return row
         return None
 
-    def namesakes(self, file: str, uri: str) -> list[str]:
-        """Where else a file of this name was, as when a folder has moved together with its results."""
+    def namesakes(self, row: Row) -> list[str]:
+        """Where else this content had this name, as when a folder has moved together with its results."""
         self.scratch.execute("create index if not exists by_name on rows (file)")
-        query = "select distinct uri from rows where file = ? and uri != ?"
-        return [other for (other,) in self.scratch.execute(query, [file, uri])]
+        query = "select distinct uri from rows where file = ? and +sha256 = ? and uri != ?"
+        return [other for (other,) in self.scratch.execute(query, [row["file"], row["sha256"], row["uri"]])]
 
     def add(self, row: Row) -> bool:
         """Returns whether it replaced a row."""
         old = self._numbers(row)
+        self._remember(row["uri"], row["task"], row["page"] or 0)
         self._added += 1
         self._index(self._output.add(row, old) if self._output else self._added, row, is_new=True)
         self._drop(old)
         return bool(old)
 
     def forget(self, uri: str, task: str, page: int) -> None:
+        self._remember(uri, task, page)
         query = "delete from rows where uri = ? and task = ? and page = ? returning number"
         self._drop([number for (number,) in self.scratch.execute(query, [uri, task, page]).fetchall()])
 
@@ -110,10 +120,12 @@ class Ledger:
         if self._tidy():
             self.scratch.executescript("delete from rows; delete from dropped;")
             self._load()
+            self._is_stale = False
 
     def _tidy(self) -> bool:
-        if not self._output or not self.scratch.execute("select 1 from dropped").fetchone():
+        if not self._output or self._is_stale or not self.scratch.execute("select 1 from dropped").fetchone():
             return False
+        self._is_stale = True  # The rows are about to get other numbers.
         self._output.remove(self)
         self._output.close()
         return True
@@ -125,6 +137,11 @@ class Ledger:
                 self._index(number, row, is_new=False)
             if self._writable:
                 self._output.open()
+
+    def _remember(self, *place: str | int) -> None:
+        """After files are renumbered, a replaced row's content turns up again under another name."""
+        source = "select sha256, page, job, json from rows where uri = ? and task = ? and page = ? and not failed"
+        self.scratch.execute(f"insert or replace into former {source}", place)
 
     def _select(self, rest: str) -> Iterator[Row]:
         return (json.loads(text) for (text,) in self.scratch.execute(f"select json from rows {rest}"))

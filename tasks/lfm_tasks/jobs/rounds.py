@@ -12,7 +12,6 @@ from .ledger import Ledger
 POLL_SECONDS = 0.5
 SETTLE_SECONDS = 1  # A watched file must stay unchanged this long.
 PATIENCE_SECONDS = 30  # And one that is not yet a whole picture gets this long before it counts as bad.
-SHOWN_ERRORS = 5
 
 
 class Rounds:
@@ -59,22 +58,23 @@ class Rounds:
         for row in self._ledger.failures():
             was_seen = self._scratch.execute("select 1 from seen where uri = ?", [row["uri"]]).fetchone()
             if was_seen or os.path.lexists(path_of(row["uri"])):
-                summary.errors += 1
-                if summary.errors <= SHOWN_ERRORS:
-                    summary.first_errors.append((row["file"], row["error"] or ""))
+                page = f", page {row['page']}" if row["page"] else ""
+                summary.count_error(row["file"], f"{row['error']} ({row['task']}{page})")
 
     def _survey(self, settle_seconds: float) -> bool:
         """List the files that need work. Returns whether the limit is reached, with none of them still settling."""
         summary, now, is_settled = self._clerk.summary, time.monotonic(), True
         self._scratch.execute("delete from todo")
-        summary.skipped_files = count = 0
+        summary.skipped_files = 0
+        counted: set[str] = set()
         for entry in self._entries():
             if entry.kind in ("folder", "other"):
                 self._clerk.clear(entry)
                 summary.skipped_files += entry.kind == "other"
                 continue
             since, is_handled = self._history(entry, now)
-            count += 1
+            # Paths may overlap. With a limit there are few enough files to remember.
+            counted |= {entry.uri} if self._limit else set()
             if is_handled:
                 pass
             elif self._clerk.is_up_to_date(entry):
@@ -89,7 +89,7 @@ class Rounds:
                 )
                 self._mark(entry, True)
                 summary.total_files += 1
-            if count == self._limit:
+            if len(counted) == self._limit:
                 return is_settled
         return False
 

@@ -35,6 +35,7 @@ class Identity:
     revision: str
     jobs: dict[str, str]
     concurrency: int
+    is_local: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,12 +77,13 @@ class Desk:
             getattr(self._engine, "revision", ""),
             {name: self._job(name, task) for name, task in self._tasks.items()},
             traits_of(self._engine).concurrency,
+            traits_of(self._engine).is_local,
         )
 
-    def answers(self, orders: Sequence[Order]) -> list[list[Answer]]:
+    def answers(self, orders: Sequence[Order], at_once: int) -> list[list[Answer]]:
         """A picture's tasks start together, so the first to encode it serves the others."""
         pairs = [(name, order.image) for order in orders for name in order.tasks]
-        found = iter(list(map_in_threads(self._answer, pairs, min(len(pairs), self.identity.concurrency))))
+        found = iter(list(map_in_threads(self._answer, pairs, min(len(pairs), at_once))))
         return [[next(found) for _ in order.tasks] for order in orders]
 
     def _answer(self, pair: tuple[str, Image]) -> Answer:
@@ -136,13 +138,13 @@ def remote_identity(packed: bytes) -> Identity:
     return _desk(packed).identity
 
 
-def remote_answers(packed: bytes, identity: Identity, orders: Sequence[Order]) -> list[list[Answer]]:
+def remote_answers(packed: bytes, identity: Identity, at_once: int, orders: Sequence[Order]) -> list[list[Answer]]:
     if (desk := _desk(packed)).identity.jobs != identity.jobs:
         raise ModelError(
             f"The workers differ in their model or task: one has revision {identity.revision}, and another "
             f"{desk.identity.revision}. Give them all the same files and the same version of llm-lfm."
         )
-    return desk.answers(orders)
+    return desk.answers(orders, at_once)
 
 
 _unpacking = threading.Lock()

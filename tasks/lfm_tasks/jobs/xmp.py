@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from lxml import etree
 
-from ..errors import OutputError, first_line
+from ..errors import OutputError, first_line, warn
 from ..presets.classify import UNSURE
 from .inputs import path_of
 from .outputs.base import replace_file
@@ -45,9 +45,16 @@ def write_sidecars(rows: Iterable[Row], naming: Literal["full", "stem"], *, dry_
     """`full` gives x.jpg.xmp, and `stem` x.xmp. A sidecar that two originals would share stops it before it starts."""
     notes: defaultdict[Path, Notes] = defaultdict(Notes)
     outdated: set[Path] = set()
+    missing: set[str | None] = set()
+    present: set[str | None] = set()
     for row in rows:
         tags, description = _said(row)
-        if (tags or description) and (original := path_of(row["uri"])).is_file():
+        if not tags and not description:
+            continue
+        if not (original := path_of(row["uri"])).is_file():
+            missing.add(row["sha256"])
+        else:
+            present.add(row["sha256"])
             if not _is_unchanged(original, row):
                 outdated.add(original)
                 continue
@@ -55,6 +62,8 @@ def write_sidecars(rows: Iterable[Row], naming: Literal["full", "stem"], *, dry_
             notes[original].description = notes[original].description or description
     if not notes and not outdated:
         raise OutputError("No row has tags or a description for a file that still exists. Run tags or caption first.")
+    if gone := missing - present:
+        warn(f"{len(gone):,} of the pictures are no longer where they were. Run the task on their new folder first.")
     owners: dict[str, Path] = {}
     for original in notes:
         if (other := owners.setdefault(os.path.normcase(_sidecar(original, naming)), original)) != original:
@@ -133,6 +142,8 @@ def _merge(sidecar: Path, notes: Notes, dry_run: bool) -> Change:
             default.text = described = notes.description
     if data is EMPTY:
         etree.indent(root)
+    if (fresh or described) and sidecar.exists() and not sidecar.stat().st_mode & 0o222:
+        raise PermissionError(0, "it is read-only")
     if (fresh or described) and not dry_run:
         replace_file(sidecar.resolve(), [etree.tostring(root.getroottree(), encoding="utf-8"), b"\n"])
     return Change(sidecar, tuple(fresh), described, is_kept)

@@ -10,7 +10,7 @@ from .base import Output, writing
 
 
 def output_for(path: str | os.PathLike[str]) -> Output:
-    given = Path(path).expanduser()
+    given = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
     ending, real = given.suffix.lower(), Path(os.path.realpath(given))
     if real.exists() and not real.is_file():
         raise OutputError(f"{given} is not a regular file. Name a file, such as results.jsonl.")

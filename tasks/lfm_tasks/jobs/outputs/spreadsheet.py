@@ -19,6 +19,8 @@ LEADING = ("file", "page", "task")
 WHOLE_ROW = "llm_lfm_row"
 TRAILING = ("value", "error", "confidence", "model", "seconds", "format", WHOLE_ROW)
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+# An Excel that expects semicolons cuts cells there, and at line breaks, whatever the quotes say.
+_LATER_FORMULA = re.compile(r'(?<=[;\r\n])(?=[ "]*[=+@]|[ "]*-[^ ])')
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
@@ -42,10 +44,8 @@ class Spreadsheet:
                 if self._read_bytes == self.path.stat().st_size and self._ends_inside_quotes():
                     return
                 yield number, row
-            elif any(cells) and self._read_bytes >= self.path.stat().st_size and self._is_torn(cells):
+            elif any(cells) and self._read_bytes >= self.path.stat().st_size and self._is_torn():
                 return
-            elif any(cells) and len(cells) < len(self._header):
-                raise OutputError(f"Row {number + 1} of {self.path} lacks some cells. Mend or delete that row.")
             self._count, self._length = number, self._read_bytes
 
     def open(self) -> None:
@@ -64,7 +64,7 @@ class Spreadsheet:
             self._rewrite([*self._header[:place], *fresh, *self._header[place:]], ())
             self.open()
         cells |= {name: row.get(name) for name in (*LEADING, *TRAILING)}
-        cells |= {"confidence": rows.confidence(row), WHOLE_ROW: json.dumps(row)}
+        cells |= {"confidence": rows.confidence(row), WHOLE_ROW: rows.dumps(row).replace(";", "\\u003b")}
         assert self._appender
         self._appender.append(self._line([_safe(_shown(cells.get(name))) for name in self._header]))
         self._count += 1
@@ -121,8 +121,8 @@ class Spreadsheet:
                 raise OutputError(f"{self.path} was saved in a local code page. Save it as CSV UTF-8.") from None
             return line.decode(encoding, "replace")
 
-    def _is_torn(self, cells: list[str]) -> bool:
-        return not self._at_line_end or len(cells) < len(self._header)
+    def _is_torn(self) -> bool:
+        return not self._at_line_end or self._ends_inside_quotes()
 
     def _ends_inside_quotes(self) -> bool:
         with self.path.open("rb") as file:
@@ -138,5 +138,5 @@ def _shown(value: Any) -> str:
 
 def _safe(text: str) -> str:
     """An apostrophe makes a spreadsheet show, not run, what looks like a formula."""
-    text = text.replace("\0", "\ufffd")
+    text = _LATER_FORMULA.sub("'", text.replace("\0", "\ufffd"))
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

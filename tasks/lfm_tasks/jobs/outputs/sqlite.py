@@ -60,7 +60,13 @@ class Database:
 
     def add(self, row: Row, replacing: Iterable[int]) -> int:
         assert self._connection
-        cells = {_column(name): _cell(value) for name, value in rows.fields(row["value"]) if value is not None}
+        cells: dict[str, Any] = {}
+        for field, value in rows.fields(row["value"]):
+            name = _column(field)
+            while name in cells:  # Such as Total beside total.
+                name += "_"
+            cells[name] = _cell(value)
+        cells = {name: value for name, value in cells.items() if value is not None}  # Null tells no column's type.
         for name in [name for name in cells if name not in self._columns]:
             if len(self._columns) >= rows.MAX_FIELD_COLUMNS:
                 del cells[name]
