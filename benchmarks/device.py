@@ -66,13 +66,15 @@ if __name__ == "__main__":
         theirs, ours = (log_softmax(one.next_token_logits(greedy)) for one in (exact, engine))
         scores = np.subtract(*(one.score(greedy, LABELS) for one in (exact, engine)))
         print(
-            f"{precision}: largest gap {np.abs(theirs - ours).max():.4f} in log-probabilities, {np.abs(scores).max():.4f} in scores"
+            f"{precision}: largest gap {np.abs(theirs - ours).max():.4f} in log-probabilities, "
+            f"{np.abs(scores).max():.4f} in scores"
         )
         print(f"  same greedy answer: {exact.generate(greedy).text == engine.generate(greedy).text}")
         print(f"  first token {seconds(engine, (512, 512)):.3f} s; on 12 MP {seconds(engine, (4032, 3024)):.3f} s")
         usages = [engine.generate(ask(1, temperature=1, min_p=0.15, seed=0, max_tokens=128)).usage for _ in range(3)]
+        step = statistics.median(usage.decode_seconds / (usage.completion_tokens - 1) for usage in usages)
         print(
-            f"  {1000 * statistics.median(u.decode_seconds / (u.completion_tokens - 1) for u in usages):.1f} ms per token",
+            f"  {1000 * step:.1f} ms per token",
             flush=True,
         )
     print(dict(placement(model, device)))

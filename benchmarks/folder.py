@@ -64,7 +64,8 @@ def rate(home: Path) -> None:
     engine.clear_cache()
     summary = run_folder(Caption(), engine, home, out=home / "out.jsonl", **options)
     print(
-        f"smolvlm, 32 captions: run_many {seconds:.1f} s, run_folder {summary.seconds:.1f} s ({seconds / summary.seconds:.0%})"
+        f"smolvlm, 32 captions: run_many {seconds:.1f} s, "
+        f"run_folder {summary.seconds:.1f} s ({seconds / summary.seconds:.0%})"
     )
 
 
@@ -80,7 +81,8 @@ def cluster(home: Path) -> None:
         run_folder(TextTask("What?"), partial(Instant), home, out=home / "out.jsonl", cluster=local.scheduler_address)
         cpu, traffic = time.process_time() - cpu, psutil.net_io_counters(pernic=True)["lo"].bytes_sent - traffic
     print(
-        f"for each {len(picture) / 1e6:.1f} MB photo: {1000 * cpu / count:.0f} ms of driver and scheduler, {traffic / count / 1e6:.1f} MB sent"
+        f"for each {len(picture) / 1e6:.1f} MB photo: {1000 * cpu / count:.0f} ms of driver and scheduler, "
+        f"{traffic / count / 1e6:.1f} MB sent"
     )
 
 

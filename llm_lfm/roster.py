@@ -91,7 +91,9 @@ def locate(source: str) -> str:
         return str(path.resolve() if path.is_dir() else path.absolute())  # A linked file may have another ending.
     if HUB_ID.fullmatch(source) and not path.exists() and not source.lower().endswith(".gguf"):
         return source
-    raise ModelError(f"{source!r} is neither a folder, a GGUF file nor a hub id such as {BUILT_IN['smolvlm'].source}.")
+    raise ModelError(
+        f"{source!r} is neither a folder nor a hub id such as {BUILT_IN['smolvlm'].source}, nor a GGUF file."
+    )
 
 
 def _is_model_path(path: Path) -> bool:
@@ -114,7 +116,9 @@ def save(spec: ModelSpec) -> None:
         for key in entry.keys() - wanted.keys():
             del entry[key]
         for key, value in wanted.items():
-            if key not in entry or repr(meant.get(key)) != repr(value):
+            if key not in entry and isinstance(value, Mapping):
+                entry[key] = dict(value)  # As a table of its own, with room for comments.
+            elif key not in entry or repr(meant.get(key)) != repr(value):
                 _assign(entry, key, value)
 
 

@@ -43,8 +43,8 @@ def _template(name: str) -> llm.Template:
         return load_template(name)
     except (LoadTemplateError, OSError, ValueError) as error:  # llm reads any path as a template.
         raise RequestError(
-            f"Unknown task {name!r} ({first_line(error, 80)}). The task comes first: use file.py:Name, an llm template, "
-            f"or one of: {', '.join(catalog.names())}."
+            f"Unknown task {name!r} ({first_line(error, 80)}). The task comes first: use file.py:Name, "
+            f"an llm template, or one of: {', '.join(catalog.names())}."
         ) from None
 
 

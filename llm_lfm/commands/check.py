@@ -43,5 +43,6 @@ def check(model: str) -> None:
         )
     right = sum(item.is_right for item in report.questions)
     click.echo(
-        f"\n{'Wrong image features change the answers. ' * sees}{right} of {len(report.questions)} answers are as expected."
+        f"\n{'Wrong image features change the answers. ' * sees}"
+        f"{right} of {len(report.questions)} answers are as expected."
     )

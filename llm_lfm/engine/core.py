@@ -43,7 +43,8 @@ class OnnxEngine:
         self._spec = spec
         self.revision = manifest.revision
         self.precision = manifest.precision
-        self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{overrides(spec)}"  # Changes whenever answers may.
+        # Changes whenever answers may.
+        self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{overrides(spec)}"
         self.context_tokens = parts.language.family.context_tokens
         self._manifest = manifest
         self._parts = parts

@@ -63,7 +63,9 @@ def with_settings(spec: ModelSpec, manifest: Manifest) -> ModelSpec:
     carried = {
         key: manifest.settings[key] for key in CARRIED_KEYS if key in manifest.settings and not getattr(spec, key)
     }
-    tables: dict[str, Any] = {key: {**manifest.settings.get(key, {}), **getattr(spec, key)} for key in ("tasks", "sampling")}
+    tables: dict[str, Any] = {
+        key: {**manifest.settings.get(key, {}), **getattr(spec, key)} for key in ("tasks", "sampling")
+    }
     return replace(spec, **carried | tables)
 
 

@@ -30,6 +30,7 @@ onnxruntime.disable_telemetry_events()
 
 _DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64", "tensor(int32)": "int32"}
 CPU = Device()
+_ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
 
 # Runs a graph on inputs, and writes its outputs into the given arrays. The runtime refuses arrays of the wrong shape.
@@ -69,7 +70,9 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the next graph.
         options.add_session_config_entry("session.disable_prepacking", "0" if packed else "1")
         options.add_session_config_entry("session.prepack.enable_parallel", "1" if threads > 2 else "0")
-        provider = (device.provider, {} if device.memory == "cpu" else {"device_id": device.index})
+        settings = {} if device.memory == "cpu" else {"device_id": device.index}
+        # Left on, CUDA would round fp32's products to 10 bits.
+        provider = (device.provider, settings | ({"use_tf32": 0} if device.provider.startswith("CUDA") else {}))
         try:
             self._session = onnxruntime.InferenceSession(str(path), options, [provider], enable_fallback=False)
         except Exception as error:  # onnxruntime's errors share no narrower base.
@@ -176,6 +179,7 @@ class Session:
 def open_device(name: str | None) -> Device:
     device = find_device(name or "cpu", onnxruntime.get_available_providers())
     if device.memory == "cuda":
+        onnxruntime.set_default_logger_severity(_ERRORS_ONLY)  # It warns of a plugin that it does not need.
         with redirect_stdout(io.StringIO()):  # It prints each library that it looks for in vain.
             onnxruntime.preload_dlls()
     return device

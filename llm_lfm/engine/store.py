@@ -95,7 +95,7 @@ def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Calla
 
 
 def remove(spec: ModelSpec, sparing: Iterable[ModelSpec]) -> int:
-    """Delete the source's entries in every precision and setting, but for those of other models. Returns the bytes freed."""
+    """Delete all of the source's entries but those of other models. Returns the bytes freed."""
     freed, spared = 0, set(map(entry_of, sparing))
     entries = {entry_of(replace(spec, precision=precision)) for precision in PRECISIONS}
     for path in root(spec).glob(f"*/{MANIFEST_FILE}"):  # Also those of settings that the roster no longer has.

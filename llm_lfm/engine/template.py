@@ -81,7 +81,8 @@ def _source(folder: Path, settings: Mapping[str, Any]) -> str:
         source = {entry["name"]: entry["template"] for entry in source}["default"]
     if not isinstance(source, str):
         raise ModelError(
-            f"{folder} has no chat template. Copy chat_template.jinja from the model's repository, or give one with --chat-template."
+            f"{folder} has no chat template. Copy chat_template.jinja from the model's repository, "
+            "or give one with --chat-template."
         )
     return source
 

@@ -155,12 +155,14 @@ def test_layers_get_their_precision_by_range_or_pattern(tiny_folder):
 def test_the_rosters_limits_sampling_overrides_and_cache_all_act(tmp_path, tiny_folder, user_folder):
     (user_folder / "lfm").mkdir(parents=True)
     (user_folder / "lfm/chat.jinja").write_text(
-        "{% for m in messages %}{% for p in m.content %}{{ '<image>' if p.type == 'image' else p.text }}{% endfor %}{% endfor %}"
+        "{% for m in messages %}{% for p in m.content %}"
+        "{{ '<image>' if p.type == 'image' else p.text }}{% endfor %}{% endfor %}"
     )
     shutil.copy(tiny_folder / "tokenizer.json", tmp_path)
     edit_json(tmp_path / "tokenizer.json", lambda found: found["model"].update(merges=[], ignore_merges=False))
     roster.roster_path().write_text(
-        f"[models.mine]\nsource = '{tiny_folder}'\nchat_template = 'chat.jinja'\ntokenizer = '{tmp_path}'\ncache = 'here'\n"
+        f"[models.mine]\nsource = '{tiny_folder}'\nchat_template = 'chat.jinja'\n"
+        f"tokenizer = '{tmp_path}'\ncache = 'here'\n"
         "max_image_tokens = 16\ncontext_tokens = 64\nsampling = { max_tokens = 3, temperature = 5, seed = 1 }\n"
     )
     mine = llm_lfm.load("mine")
@@ -267,7 +269,8 @@ def test_models_shows_downloads_and_remove_frees_them(tmp_path, tiny_folder):
 
 def test_saving_into_a_roster_with_dotted_keys_keeps_it_whole(tiny_folder, user_folder):
     (user_folder / "lfm").mkdir(parents=True)
-    own = f"[models.mine]\nsource = '{tiny_folder}'\nlora = [\n  './a',  # Mine.\n]\ntasks.receipt = {{ detail = 'auto' }}\n"
+    own = f"[models.mine]\nsource = '{tiny_folder}'\nlora = [\n  './a',  # Mine.\n]\n"
+    own += "tasks.receipt = { detail = 'auto' }\n"
     roster.roster_path().write_text(own + "layers = { a = 'int8', b = 'fp32' }\n[models.other]\nsource = 'a/b'\n")
     spec = roster.resolve("mine")
     roster.save(

@@ -1,5 +1,6 @@
 """First runs, and what can go wrong with them, through the real command and a hub on loopback."""
 
+import os
 import resource
 import shutil
 import signal
@@ -75,7 +76,7 @@ def test_offline_it_says_so_or_converts_what_was_downloaded(server, answer):
     offline = {"HF_HUB_OFFLINE": "1"}
     assert "out of reach" in llm(*ASK, env=offline, code=1)[1]
     llm("lfm", "pull")
-    llm("lfm", "remove", "lfm-vl")
+    shutil.rmtree(os.environ["LLM_LFM_CACHE"])
     assert llm(*ASK, env=offline)[0] == answer
 
 

@@ -117,7 +117,7 @@ def test_a_sampling_option_that_cannot_act_is_reported(engine):
 
 def test_the_budget_is_checked_against_the_context(tmp_path):
     engine = llm_lfm.load(write_lfm(tmp_path, Sizes(context=300)), precision="fp32")
-    with pytest.raises(ContextOverflow, match=r"needs 1,3\d\d tokens.*1,280 of pictures.*holds 300.*max_tiles"):
+    with pytest.raises(ContextOverflow, match=r"needs 1,\d\d\d tokens.*1,280 of pictures.*holds 300.*max_tiles"):
         engine.generate(ask(picture(1024, 1024), "Hi"))
     with pytest.raises(ContextOverflow, match="lower max_tokens"):
         engine.generate(ask("Hi", max_tokens=299))

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def converted(request, tmp_path_factory):
         )
         edit_json(source / "config.json", lambda config: config["vision_config"].update(layer_norm_eps=1e-6))
     else:
-        source = hub.download(roster.BUILT_IN["smolvlm"])[0]
+        source = shutil.copytree(hub.download(roster.BUILT_IN["smolvlm"])[0], folder / "smolvlm")
+        edit_json(source / "preprocessor_config.json", lambda found: found.update(size={"longest_edge": 1024}))
     files = [folder / "model.gguf", folder / "mmproj.gguf"]
     for path in files:
         llama_cpp.convert(
@@ -90,5 +92,8 @@ def test_the_top_eight_first_step_logits_equal_llama_cpps(converted, with_pictur
     print(
         json.dumps({"tokens": [ours.count_tokens(request), reply["usage"]["prompt_tokens"]], "largest gap": float(gap)})
     )
-    assert set(np.argsort(-logits)[:8].tolist()) == theirs.keys()
-    assert gap < 0.1
+    shared = set(np.argsort(-logits)[:8].tolist()) & theirs.keys()
+    if ours.count_tokens(request) == reply["usage"]["prompt_tokens"]:
+        assert len(shared) == 8 and gap < 0.02
+    else:  # Around SmolVLM's tiles, llama.cpp's prompt has one token more than that of transformers and ours.
+        assert with_picture and len(shared) >= 7 and logits.argmax() == max(theirs, key=theirs.get)

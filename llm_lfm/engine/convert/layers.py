@@ -29,7 +29,8 @@ TAP_PREFIX, INPUT_PREFIX = "tap:", "input:"
 class Plan:
     """How to write one graph. With no `scheme`, every layer is fp32, whatever the rules say.
 
-    `loudness` holds the typical size of each input channel, by layer. `taps` makes the graph output that, or the inputs.
+    `loudness` holds the typical size of each input channel, by layer.
+    `taps` makes the graph output that, or the inputs themselves.
     """
 
     scheme: str | None = None

@@ -92,7 +92,8 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
                 if not problem or not (safer := SCHEMES[scheme].safer):
                     break
                 say(
-                    f"  the {part} part drifts from fp32 as {scheme} ({problem}), so it gets {safer}: slower, more exact"
+                    f"  the {part} part drifts from fp32 as {scheme} ({problem}), "
+                    f"so it gets {safer}: slower, more exact"
                 )
                 scheme = safer
             del plan  # Windows cannot delete a file that is still mapped.

@@ -55,8 +55,8 @@ class Rules:
     def require_all_matched(self) -> None:
         for rule, precision in self._unmatched.items():
             raise ModelError(
-                f"layers has {rule!r}, which fits no {'decoder ' * (precision == 'int4')}layer. Use a range such as 0-3 "
-                f"or vision.0-3, {HEAD}, or a pattern for names such as {self._seen[-2]}."
+                f"layers has {rule!r}, which fits no {'decoder ' * (precision == 'int4')}layer. "
+                f"Use a range such as 0-3 or vision.0-3, {HEAD}, or a pattern for names such as {self._seen[-2]}."
             )
 
 

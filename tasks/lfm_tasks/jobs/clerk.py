@@ -240,7 +240,7 @@ class Clerk:
         return {stamp.page for stamp in stamps} >= {page for page in pages if page in (self._policy.pages or pages)}
 
     def _forget_others(self, entry: Entry, pages: set[int], sha256: str | None) -> None:
-        """Drop the rows of pages that the file no longer has, or that were of another document. One that cannot be read just now keeps them."""
+        """Drop the rows of pages that the file no longer has, or had once. An unreadable file keeps them."""
         for stamp in self._ledger.stamps(entry.uri) if sha256 else ():
             is_ours, is_old = stamp.task in self._jobs, stamp.sha256 != sha256
             if (stamp.page not in pages or (stamp.page and is_old)) if is_ours else stamp.failed and is_old:

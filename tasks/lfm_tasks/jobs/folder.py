@@ -45,7 +45,7 @@ def run_folder(
 ) -> Summary:
     """What `llm lfm run` does: see docs/folders.md. Ctrl-C ends it early, with `interrupted` set.
 
-    `paths` are files, folders and patterns, and must exist. `files` are taken literally; a missing one gets an error row.
+    `paths` are files, folders and patterns, and must exist. `files` are literal; a missing one gets an error row.
     With `workers` or `cluster`, `engine` is a function that loads one.
     """
     sources = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
