@@ -19,6 +19,7 @@ PICTURE_ENDINGS = frozenset(
 )
 # TIFF is missing on purpose: camera RAW files start like it, and would give only their thumbnails.
 _PICTURE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftyp(hei|mif1|avif)|%PDF-", re.S)
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.~-]+")  # Quoting would not change it, and is slow.
 Folder = tuple[int, int]  # Device and inode.
 
 
@@ -71,8 +72,7 @@ class Finder:
             yield from self._visit(path, uri_of(path), (), is_named=True)
 
     def _visit(self, path: str, uri: str, above: tuple[Folder, ...], *, is_named: bool) -> Iterator[Entry]:
-        name = os.path.basename(path)
-        looks_right = os.path.splitext(name)[1].lower() in PICTURE_ENDINGS and not name.startswith("._")
+        looks_right = path[path.rfind(".") :].lower() in PICTURE_ENDINGS and not uri.rpartition("/")[2].startswith("._")
         try:
             facts = os.stat(path)
         except (OSError, ValueError) as error:
@@ -90,9 +90,10 @@ class Finder:
                 return
             yield Entry("folder", path, uri)
             uri = uri_of(path)  # It differs behind a link.
+            home, base, above = os.path.join(path, ""), uri.rstrip("/"), (*above, folder)
             for name in names:
-                inner = f"{uri.rstrip('/')}/{quote_from_bytes(os.fsencode(name))}"
-                yield from self._visit(os.path.join(path, name), inner, (*above, folder), is_named=False)
+                inner = name if _PLAIN_NAME.fullmatch(name) else quote_from_bytes(os.fsencode(name))
+                yield from self._visit(home + name, f"{base}/{inner}", above, is_named=False)
 
     def _may_enter(self, path: str, folder: Folder, above: tuple[Folder, ...]) -> bool:
         """A linked folder is entered once, and never from inside itself."""

@@ -16,7 +16,11 @@ create table rows (uri, task, page, number, job, size, mtime_ns, sha256, pages, 
                    unique (uri, task, page));
 create table former (sha256, page, job, json, primary key (sha256, page, job));
 create table dropped (number integer primary key);
+create trigger replacing after update on rows begin insert or ignore into dropped values (old.number); end;
 """
+_FACTS = "number, job, size, mtime_ns, sha256, pages, failed, file, is_new, json"
+_INSERT = f"""insert into rows values ({", ".join("?" * 13)})
+on conflict (uri, task, page) do update set ({_FACTS}) = (excluded.{_FACTS.replace(", ", ", excluded.")})"""
 
 
 class Stamp(NamedTuple):
@@ -100,8 +104,8 @@ class Ledger:
         old = self._numbers(row)
         self._remember(row["uri"], row["task"], row["page"] or 0)
         self._added += 1
-        self._index(self._output.add(row, old) if self._output else self._added, row, is_new=True)
-        self._drop(old)
+        number = self._output.add(row, old) if self._output else self._added
+        self.scratch.execute(_INSERT, _record(number, row, json.dumps(row), is_new=True))
         return bool(old)
 
     def forget(self, uri: str, task: str, page: int) -> None:
@@ -132,9 +136,7 @@ class Ledger:
 
     def _load(self) -> None:
         if self._output:
-            for number, row in self._output.read():
-                self._drop(self._numbers(row))  # A run that was killed had no time to tidy.
-                self._index(number, row, is_new=False)
+            self.scratch.executemany(_INSERT, (_record(*found, is_new=False) for found in self._output.read()))
             if self._writable:
                 self._output.open()
 
@@ -154,12 +156,6 @@ class Ledger:
         for number in numbers:
             self.scratch.execute("insert or ignore into dropped values (?)", [number])
 
-    def _index(self, number: int, row: Row, *, is_new: bool) -> None:
-        place = (row["uri"], row["task"], row["page"] or 0, number)
-        stamp = (row["job"], row["size"], row["mtime_ns"], row["sha256"], row["pages"], row["error"] is not None)
-        values = (*place, *stamp, row["file"], is_new, json.dumps(row))
-        self.scratch.execute(f"insert or replace into rows values ({', '.join('?' * len(values))})", values)
-
     @staticmethod
     def _lock(output: Output, cleanup: ExitStack) -> None:
         from filelock import FileLock, Timeout
@@ -168,3 +164,8 @@ class Ledger:
             cleanup.enter_context(FileLock(output.path.with_name(f".{output.path.name[:200]}.lock"), timeout=0))
         except Timeout:
             raise OutputError(f"Another run is writing to {output.path}. Wait for it, or name another file.") from None
+
+
+def _record(number: int, row: Row, text: str | bytes, *, is_new: bool) -> tuple[object, ...]:
+    stamp = (row["job"], row["size"], row["mtime_ns"], row["sha256"], row["pages"], row["error"] is not None)
+    return row["uri"], row["task"], row["page"] or 0, number, *stamp, row["file"], is_new, text

@@ -72,23 +72,18 @@ class Rounds:
                 self._clerk.clear(entry)
                 summary.skipped_files += entry.kind == "other"
                 continue
-            since, is_handled = self._history(entry, now)
-            # Paths may overlap. With a limit there are few enough files to remember.
-            counted |= {entry.uri} if self._limit else set()
-            if is_handled:
-                pass
-            elif self._clerk.is_up_to_date(entry):
-                summary.up_to_date_files += 1
-                self._mark(entry, True)
-            elif now - since < settle_seconds:
-                is_settled = False
+            counted |= {entry.uri} if self._limit else set()  # Paths may overlap.
+            if self._clerk.is_up_to_date(entry):
+                noted = self._scratch.execute("insert or ignore into seen (uri) values (?)", [entry.uri])
+                summary.up_to_date_files += noted.rowcount
             else:
-                self._scratch.execute(
-                    "insert into todo values (?, ?, ?, ?, ?, ?, ?)",
-                    (entry.kind, os.fsencode(entry.path), *entry[2:], since),
-                )
-                self._mark(entry, True)
-                summary.total_files += 1
+                since, is_handled = self._history(entry, now)
+                is_settled &= is_handled or now - since >= settle_seconds
+                if not is_handled and now - since >= settle_seconds:
+                    facts = (entry.kind, os.fsencode(entry.path), *entry[2:], since)
+                    self._scratch.execute("insert into todo values (?, ?, ?, ?, ?, ?, ?)", facts)
+                    self._mark(entry, True)
+                    summary.total_files += 1
             if len(counted) == self._limit:
                 return is_settled
         return False
@@ -110,7 +105,7 @@ class Rounds:
 
     def _history(self, entry: Entry, now: float) -> tuple[float, bool]:
         """Since when this run has seen the file as it is, and whether it has dealt with it."""
-        query = "select since, is_handled from seen where uri = ? and size is ? and mtime_ns is ?"
+        query = "select since, is_handled from seen where uri = ? and size is ? and mtime_ns is ? and since notnull"
         facts = (entry.uri, entry.size, entry.mtime_ns)
         if found := self._scratch.execute(query, facts).fetchone():
             return found[0], found[1]

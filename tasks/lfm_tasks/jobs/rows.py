@@ -68,9 +68,7 @@ def loads(text: str | bytes) -> Row | None:
         return None
     if row["format"] > FORMAT:
         raise OutputError(f"These results have format {row['format']}, from a newer llm-lfm. Upgrade it to use them.")
-    is_whole = row.keys() >= Row.__required_keys__ and all(
-        type(row[key]) is str for key in ("file", "uri", "task", "job")
-    )
+    is_whole = row.keys() >= Row.__required_keys__ and type(row["file"]) is type(row["uri"]) is type(row["task"]) is str
     return cast(Row, row) if is_whole else None
 
 

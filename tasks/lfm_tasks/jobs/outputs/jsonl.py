@@ -21,12 +21,12 @@ class JsonLines:
         self._lines = self._length = 0
         self._appender: Appender | None = None
 
-    def read(self) -> Iterator[tuple[int, Row]]:
+    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
         self._lines = self._length = found = 0
         for number, line in enumerate(self._raw_lines(), 1):
             if row := rows.loads(line):
                 found += 1
-                yield number, row
+                yield number, row, line
             elif line.removeprefix(codecs.BOM_UTF8).strip():
                 if not line.endswith(b"\n") and (found or OPENING.startswith(line[: len(OPENING)])):
                     return  # Torn.

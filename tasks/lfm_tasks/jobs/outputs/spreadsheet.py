@@ -35,17 +35,19 @@ class Spreadsheet:
         self._at_line_end = True
         self._appender: Appender | None = None
 
-    def read(self) -> Iterator[tuple[int, Row]]:
+    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
         records = self._records()
         self._header = next(records, [])
         self._count, self._length = 0, self._read_bytes
+        size, place = (self.path.stat().st_size, self._header.index(WHOLE_ROW)) if self._header else (0, 0)
         for number, cells in enumerate(records, 1):
-            if row := rows.loads(dict(zip(self._header, cells, strict=False)).get(WHOLE_ROW, "")):
-                if self._read_bytes == self.path.stat().st_size and self._ends_inside_quotes():
+            is_last = self._read_bytes >= size
+            if len(cells) > place and (row := rows.loads(cells[place])):
+                if is_last and self._ends_inside_quotes():
                     return
-                yield number, row
-            elif any(cells) and self._read_bytes >= self.path.stat().st_size and self._is_torn():
-                return
+                yield number, row, cells[place]
+            elif is_last and any(cells) and (not self._at_line_end or self._ends_inside_quotes()):
+                return  # Torn.
             self._count, self._length = number, self._read_bytes
 
     def open(self) -> None:
@@ -99,7 +101,7 @@ class Spreadsheet:
         csv.field_size_limit(max(csv.field_size_limit(), 2**26))
         with self.path.open("rb") as file:
             start = file.readline(2**20).decode("utf-8-sig", "replace")
-            if not (found := re.search(rf'([,;\t])"?{WHOLE_ROW}', start)):
+            if not (found := re.search(rf'([,;\t])"?{WHOLE_ROW}"?(\1|\r?$)', start)):
                 raise not_ours(self.path, f"it has no column {WHOLE_ROW}")
             self._delimiter = found[1]
             file.seek(0)
@@ -120,9 +122,6 @@ class Spreadsheet:
             if self._at_line_end:
                 raise OutputError(f"{self.path} was saved in a local code page. Save it as CSV UTF-8.") from None
             return line.decode(encoding, "replace")
-
-    def _is_torn(self) -> bool:
-        return not self._at_line_end or self._ends_inside_quotes()
 
     def _ends_inside_quotes(self) -> bool:
         with self.path.open("rb") as file:

@@ -30,7 +30,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._columns: set[str] = set()
 
-    def read(self) -> Iterator[tuple[int, Row]]:
+    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
@@ -44,7 +44,7 @@ class Database:
                 connection.execute(f"select id, llm_lfm_row from {TABLE} order by id") if TABLE in tables else ()
             ):
                 if row := rows.loads(text or ""):
-                    yield number, row
+                    yield number, row, text
 
     def open(self) -> None:
         self._connection = sqlite3.connect(self.path, timeout=60)
