@@ -22,7 +22,7 @@ class Output(Protocol):
     path: Path
 
     def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
-        """Each row with its number and its JSON. Changes nothing, and raises `OutputError` for a file that is not ours."""
+        """Each row with its number and its JSON. Raises `OutputError` for a file that is not ours."""
 
     def open(self) -> None:
         """After `read`: get ready to add rows, dropping a torn last one."""
