@@ -28,7 +28,6 @@ except ImportError as error:
 
 onnxruntime.disable_telemetry_events()
 
-_DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64", "tensor(int32)": "int32"}
 CPU = Device()
 _ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
@@ -185,8 +184,13 @@ def open_device(name: str | None) -> Device:
     return device
 
 
+def _dtype(kind: str) -> str:
+    name = kind.removeprefix("tensor(").removesuffix(")")
+    return "float32" if name == "float" else name
+
+
 def _ports(found: Sequence[Any]) -> dict[str, Port]:
     return {
-        port.name: Port(_DTYPES.get(port.type, port.type), tuple(n if isinstance(n, int) else None for n in port.shape))
+        port.name: Port(_dtype(port.type), tuple(n if isinstance(n, int) else None for n in port.shape))
         for port in found
     }

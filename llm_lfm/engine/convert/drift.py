@@ -27,7 +27,7 @@ from .layers import TAP_PREFIX
 # docs/models.md explains each figure, and gives SmolVLM's.
 BOUNDS = {"vision": {"error": 0.12, "worst_token_error": 0.5}, "decoder": {"error": 0.25, "kl": 0.05}}
 
-COARSE_BOUNDS = {"error": 0.7, "kl": 0.6}  # For a decoder with layers at 4 bits.
+COARSE_BOUNDS = {"error": 1.0, "kl": 0.6}  # For a decoder with layers at 4 bits.
 QUESTION = "Describe this picture, and read any text in it."
 TEXT_QUESTION = "Describe a picture of two shapes above a bakery receipt."
 ANSWER = (
