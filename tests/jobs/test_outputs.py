@@ -59,7 +59,9 @@ def test_no_cell_of_a_csv_can_become_a_formula_and_late_fields_get_columns(engin
 def test_a_csv_that_a_spreadsheet_saved_again_resumes_and_keeps_the_users_column(engine, photos):
     run_folder(TASK, engine, "photos", out="out.csv", limit=2)
     with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
-        table = [[*row, note] for row, note in zip(csv.reader(file), ("notes", "check", "fine"), strict=True)]
+        table = [
+            [row[-1], *row[:-1], note] for row, note in zip(csv.reader(file), ("notes", "check", "fine"), strict=True)
+        ]
     with Path("out.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=";").writerows(table)
     assert run_folder(TASK, engine, "photos", out="out.csv").answered == 4

@@ -89,6 +89,14 @@ def test_a_file_that_is_not_ours_is_left_alone(engine, photos, out, content):
     assert Path(out).read_bytes() == content
 
 
+def test_rows_with_old_mac_line_ends_are_not_taken_for_a_torn_row(engine, photos):
+    run_folder(TASK, engine, "photos", out="out.jsonl", limit=2)
+    Path("out.jsonl").write_bytes(saved := Path("out.jsonl").read_bytes().replace(b"\n", b"\r"))
+    with pytest.raises(OutputError, match="line ends"):
+        run_folder(TASK, engine, "photos", out="out.jsonl")
+    assert Path("out.jsonl").read_bytes() == saved
+
+
 def test_a_second_run_on_one_output_is_refused(engine, photos):
     def meddle(row):
         with pytest.raises(OutputError, match="Another run"):

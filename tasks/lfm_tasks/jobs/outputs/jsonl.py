@@ -28,6 +28,8 @@ class JsonLines:
                 found += 1
                 yield number, row, line
             elif line.removeprefix(codecs.BOM_UTF8).strip():
+                if b"}\r{" in line:  # It may hold many rows, and must not pass for one torn row.
+                    raise OutputError(f"Line {number} of {self.path} has old Mac line ends. Save it with Unix ones.")
                 if not line.endswith(b"\n") and (found or OPENING.startswith(line[: len(OPENING)])):
                     return  # Torn.
                 if not found:

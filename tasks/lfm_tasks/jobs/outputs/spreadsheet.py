@@ -101,9 +101,10 @@ class Spreadsheet:
         csv.field_size_limit(max(csv.field_size_limit(), 2**26))
         with self.path.open("rb") as file:
             start = file.readline(2**20).decode("utf-8-sig", "replace")
-            if not (found := re.search(rf'([,;\t])"?{WHOLE_ROW}"?(\1|\r?$)', start)):
-                raise not_ours(self.path, f"it has no column {WHOLE_ROW}")
-            self._delimiter = found[1]
+            fitting = (mark for mark in ",;\t" if WHOLE_ROW in (name.strip('"\r\n') for name in start.split(mark)))
+            if (delimiter := next(fitting, None)) is None:
+                raise not_ours(self.path, f"its first line has no column {WHOLE_ROW}")
+            self._delimiter = delimiter
             file.seek(0)
             try:
                 yield from csv.reader(map(self._decoded, file), delimiter=self._delimiter)
