@@ -19,7 +19,7 @@ from llm_lfm.engine.convert import compensation, nibbles
 from llm_lfm.engine.preparing import prepare
 from llm_lfm.spec import Adapter, ModelSpec
 from support import ask, cli, picture
-from support.hub import hub
+from support.hub import REVISION, hub
 from support.random_models import edit_json, edit_weights, write_lfm, write_text_lfm
 
 REQUEST = ask(picture(300, 200), "What is this?", temperature=0, max_tokens=8)
@@ -254,11 +254,12 @@ def test_an_export_loads_elsewhere_as_it_is_with_its_licence_and_settings(tmp_pa
     assert "points outside" in command("add", "other", moved, code=1)
 
 
-def test_models_shows_downloads_and_remove_frees_them(tmp_path, tiny_folder):
-    with hub({"acme/tiny": tiny_folder}) as server:
+def test_models_shows_downloads_and_remove_frees_them(tmp_path, tmp_path_factory, tiny_folder):
+    write_adapter(adapter := tmp_path_factory.mktemp("adapter"))
+    with hub({"acme/tiny": tiny_folder, "acme/adapter": adapter}) as server:
         env = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub"), "LLM_LFM_CACHE": str(tmp_path / "store")}
-        command("add", "mine", "acme/tiny")
-        cli.llm("lfm", "pull", "mine", env=env)
+        command("add", "mine", "acme/tiny", "--lora", "acme/adapter:0.5")
+        assert f"{REVISION}+" in cli.llm("lfm", "pull", "mine", env=env)[0]
     [line] = [line for line in cli.llm("lfm", "models", env=env)[0].splitlines() if line.startswith("mine")]
     assert line.count("MiB") == 2
     cli.llm("lfm", "remove", "mine", env=env)

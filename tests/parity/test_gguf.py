@@ -21,10 +21,11 @@ from support import ask, llama_cpp
 from support.random_models import Sizes, edit_json, write_lfm
 
 pytestmark = pytest.mark.skipif("LLAMA_CPP" not in os.environ, reason="needs llama.cpp's source tree in LLAMA_CPP")
+needs_build = pytest.mark.skipif("LLAMA_CPP_BINARIES" not in os.environ, reason="needs a build in LLAMA_CPP_BINARIES")
 TEXT = "It's 2026: café, 日本, 1234.50 and  two\n\nlines? python"
 
 
-@pytest.fixture(scope="module", params=["random LFM", "real SmolVLM"])
+@pytest.fixture(scope="module", params=["random LFM", pytest.param("real SmolVLM", marks=needs_build)])
 def converted(request, tmp_path_factory):
     """The checkpoint, and its GGUF files."""
     folder = tmp_path_factory.mktemp("gguf")
@@ -71,7 +72,7 @@ def test_a_file_alone_reads_text_and_a_wrong_or_cut_one_is_named(converted, tmp_
     np.testing.assert_allclose(alone.next_token_logits(ask(TEXT)), checkpoint.next_token_logits(ask(TEXT)), atol=5e-3)
 
 
-@pytest.mark.skipif("LLAMA_CPP_BINARIES" not in os.environ, reason="needs a build of llama.cpp in LLAMA_CPP_BINARIES")
+@needs_build
 @pytest.mark.parametrize("with_picture", [False, True])
 def test_the_top_eight_first_step_logits_equal_llama_cpps(converted, with_picture):
     _, files = converted

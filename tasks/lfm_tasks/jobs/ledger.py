@@ -88,9 +88,9 @@ class Ledger:
             if found := self.scratch.execute(
                 "select json from former where (sha256, page, job) = (?, ?, ?)", values[:3]
             ).fetchone():
-                row = json.loads(found[0])
-                row["uri"] = ""  # No file has this row any more.
-                return row
+                former: Row = json.loads(found[0])
+                former["uri"] = ""  # No file has this row any more.
+                return former
         return None
 
     def namesakes(self, row: Row) -> list[str]:
