@@ -10,14 +10,14 @@ from lfm_tasks.schema.validation import identity
 
 from ..dialects import PYTHON_WORDS, Calls, spelled_key, spelled_value
 from .cursor import Cursor, Fault, Frame, Mode
-from .source import slot_source
+from .source import lark_literal, slot_source
 
 _JSON_LETTERS = bytes.maketrans(b"TFN", b"tfn")
 
 
 def calls_source(calls: Calls) -> str:
     rules: list[str] = []
-    options = [f"{_quoted(calls.head(tool))} {_arguments(tool, calls.is_python, rules)}" for tool in calls.tools]
+    options = [f"{lark_literal(calls.head(tool))} {_arguments(tool, calls.is_python, rules)}" for tool in calls.tools]
     more = f'(", " call){{0,{calls.most - 1}}}' if calls.most > 1 else ""
     lines = [
         f'start: "[" call {more} "]"',
@@ -35,7 +35,9 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
 
     def value(slot: Slot) -> str:
         listed = [item for shape in slot.shapes if isinstance(shape, Values) for item in shape.values]
-        words = [_quoted(word) for word in map(spelled_value, listed) if is_python and word in PYTHON_WORDS.values()]
+        words = [
+            lark_literal(word) for word in map(spelled_value, listed) if is_python and word in PYTHON_WORDS.values()
+        ]
         return rule(" | ".join([rule(f"%json {json.dumps(slot_source(slot)['json_schema'])}"), *words]))
 
     def keywords(shape: Object) -> str:
@@ -46,7 +48,7 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
             later = rule(f'(", " {extra})* ")"')
             first = rule(f'{extra} {later} | ")"')
         for key, slot in reversed([item for item in shape.properties.items() if item[1].shapes]):
-            given = rule(f"{_quoted(spelled_key(key))} {value(slot)} {later}")
+            given = rule(f"{lark_literal(spelled_key(key))} {value(slot)} {later}")
             is_required = key in shape.required
             first, later = (
                 rule(given + f" | {first}" * (not is_required)),
@@ -61,15 +63,11 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
         options = [keywords(shape) for shape in root.shapes if isinstance(shape, Object)]
         for fixed in (item for shape in root.shapes if isinstance(shape, Values) for item in shape.values):
             options.append(
-                _quoted(", ".join(spelled_key(key) + spelled_value(item) for key, item in fixed.items()) + ")")
+                lark_literal(", ".join(spelled_key(key) + spelled_value(item) for key, item in fixed.items()) + ")")
             )
         return rule(" | ".join(options))
     except UnsupportedGrammar as error:
         raise UnsupportedGrammar(f"The tool {tool.name}: {error}") from None
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 class CallCursor(NamedTuple):

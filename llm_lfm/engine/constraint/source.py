@@ -30,9 +30,7 @@ def grammar_source(grammar: Grammar) -> dict[str, Any]:
         source, what = {"lark_grammar": grammar.source}, "The Lark grammar"
     else:
         assert isinstance(grammar, Choice)
-        options = " | ".join(
-            json.dumps(option, ensure_ascii=False).replace("\x7f", r"\u007f") for option in grammar.options
-        )
+        options = " | ".join(map(lark_literal, grammar.options))
         source, what = {"lark_grammar": f"start: CHOICE\nCHOICE: {options}"}, "The list of choices"
     if problem := _problem(source):
         raise UnsupportedGrammar(f"{what} cannot be enforced: {problem}")
@@ -66,6 +64,10 @@ def _schema_source(grammar: JsonSchema) -> dict[str, Any]:
     from lfm_tasks.schema.reduce import shapes_of
 
     return slot_source(shapes_of(grammar))
+
+
+def lark_literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
 def slot_source(root: Slot) -> dict[str, Any]:
