@@ -13,8 +13,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from llm_lfm import roster
-from llm_lfm.engine import drawings, hub, store
-from llm_lfm.engine.cores import usable_cores
+from llm_lfm.engine import drawings
+from llm_lfm.engine.graphs.cpu_count import usable_cores
+from llm_lfm.engine.store import entries, hub
 from support import random_models
 
 
@@ -39,7 +40,7 @@ def random_1_6b() -> Path:
 
 def _random_lfm(name: str, sizes: random_models.Sizes) -> Path:
     """A published model's shapes with random weights, written once."""
-    folder = store.root() / "benchmark" / name
+    folder = entries.root() / "benchmark" / name
     if not (folder / "model.safetensors").exists():
         random_models.write_lfm(folder, sizes)
     return folder
@@ -47,7 +48,7 @@ def _random_lfm(name: str, sizes: random_models.Sizes) -> Path:
 
 def smolvlm_with_five_views() -> Path:
     """Real weights. As published, every engine would enlarge a photo to 17 views; llama.cpp cannot do just 1."""
-    folder = store.root() / "benchmark" / "smolvlm-five-views"
+    folder = entries.root() / "benchmark" / "smolvlm-five-views"
     if not folder.exists():
         shutil.copytree(hub.download(roster.BUILT_IN["smolvlm"])[0], folder)
         settings = {"size": {"longest_edge": 1024}}

@@ -12,7 +12,7 @@ import onnx
 import safetensors
 
 from llm_lfm.engine.convert.graph import Graph
-from llm_lfm.engine.runtime import Session
+from llm_lfm.engine.graphs.runtime import Session
 
 PATCHES = 1024  # In a 512 px view.
 

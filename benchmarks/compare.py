@@ -24,9 +24,9 @@ from lfm_tasks import JsonSchema, TaskWarning
 from lfm_tasks.answer.wording import describe
 from lfm_tasks.presets import ImageAnalysis
 from lfm_tasks.schema.reduce import shapes_of
-from llm_lfm.engine import store
-from llm_lfm.engine.cores import usable_cores
-from support import llama_cpp
+from llm_lfm.engine.graphs.cpu_count import usable_cores
+from llm_lfm.engine.store import entries
+from support import internals, llama_cpp
 
 OURS = "llm-lfm int8"
 TASK = ImageAnalysis()
@@ -103,7 +103,7 @@ def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack)
     engines: dict[str, Contender] = {
         f"llm-lfm {p}": contenders.Ours(folder, threads, p) for p in ("int8", *arguments.also)
     }
-    spellings = engines[OURS].engine._parts.language.tokenizer.spellings if "random" in folder.name else []
+    spellings = internals(engines[OURS].engine).processor.tokenizer.spellings if "random" in folder.name else []
     banned = [token for token, spelled in enumerate(spellings) if not spelled.isascii()]
     for kind in ("Q8_0", "Q4_0"):
         files = contenders.gguf_files(folder, arguments.source, arguments.binaries, python, kind)
@@ -137,9 +137,9 @@ def compare(model: Model, arguments: argparse.Namespace, say: Callable[[str], No
                 rate = ceilings.first_token_operations(folder, views, replies[OURS][0].prompt_tokens) / row[OURS]
                 shares.append(f"the first token runs at {rate / arguments.peak:.0%} of the GEMM peak")
             elif key == "text":
-                rate = ceilings.step_bytes(store.entry_of(ours._spec)) / row[OURS]
+                rate = ceilings.step_bytes(entries.entry_of(internals(ours).spec)) / row[OURS]
                 shares.append(f"decoding reads weights at {rate / arguments.bandwidth:.0%} of the bandwidth")
-    drift = ours._manifest.drift["decoder"]["kl"]
+    drift = internals(ours).manifest.drift["decoder"]["kl"]
     say(f"\nAt int8 the decoder's KL from fp32 on the converter's probe is {drift:.2g}; {'; '.join(shares)}.")
     return table
 

@@ -14,7 +14,7 @@ from typing import Protocol
 import llm_lfm
 from lfm_tasks import Image, Message
 from lfm_tasks.request import build_request
-from llm_lfm.engine import store
+from llm_lfm.engine.store import entries
 from support import llama_cpp
 
 SLOTS = 16
@@ -87,7 +87,7 @@ class LlamaServer:
 
 def gguf_files(model: Path, source: Path, binaries: Path, python: str, kind: str) -> tuple[Path, Path]:
     """The decoder and the vision file. Q8_0 has Q8_0 vision and Q4_0 has f16, as they are published."""
-    folder = store.root() / "benchmark" / f"{model.name}-gguf"
+    folder = entries.root() / "benchmark" / f"{model.name}-gguf"
     folder.mkdir(parents=True, exist_ok=True)
     vision_type = "q8_0" if kind == "Q8_0" else "f16"
     half, decoder, vision = folder / "f16.gguf", folder / f"{kind}.gguf", folder / f"mmproj-{vision_type}.gguf"
@@ -125,7 +125,7 @@ def worker(python: str, kind: str, model: Path, threads: int) -> Iterator[Worker
 
 def genai_export(model: Path, python: str, precision: str) -> Path | None:
     """The decoder, from onnxruntime-genai's own builder. It exports no vision graph, and knows no SmolVLM."""
-    folder = store.root() / "benchmark" / f"{model.name}-genai-{precision}"
+    folder = entries.root() / "benchmark" / f"{model.name}-genai-{precision}"
     if not (folder / "genai_config.json").exists():
         command = [python, "-m", "onnxruntime_genai.models.builder", "-i", model, "-o", folder, "-c", folder / "work"]
         command += ["-p", precision, "-e", "cpu", "--extra_options", "exclude_embeds=false", "hf_token=false"]

@@ -20,6 +20,7 @@ import llm_lfm
 from lfm_tasks import Image, Message
 from lfm_tasks.request import build_request
 from llm_lfm.engine.sampling import log_softmax
+from support import internals
 
 LABELS = ["cat", "a red dog", "a red dog and a cat"]
 
@@ -50,10 +51,8 @@ def placement(model: Path, device: str) -> Counter:
         with mock.patch.object(onnxruntime, "SessionOptions", profiled):
             engine = llm_lfm.load(model, device=device, cache_mib=1)
         engine.generate(ask(0, max_tokens=3))
-        sessions = (engine._parts.decoder._session, engine._parts.vision.open()._session)
-        events = [
-            event for session in sessions for event in json.loads(Path(session._session.end_profiling()).read_text())
-        ]
+        sessions = internals(engine).onnx_sessions()
+        events = [event for session in sessions for event in json.loads(Path(session.end_profiling()).read_text())]
     nodes = [event["args"] for event in events if event["cat"] == "Node" and "provider" in event["args"]]
     return Counter("copies" if node["op_name"].startswith("Memcpy") else node["provider"] for node in nodes)
 

@@ -6,13 +6,15 @@ python benchmarks/drift.py PICTURE... [--model smolvlm]
 import argparse
 from pathlib import Path
 
+import bench  # noqa: F401 (it puts the tests' support package on the path)
 import numpy as np
 
 import llm_lfm
 from lfm_tasks import Image, Message, Request, Sampling
-from llm_lfm.engine import images
-from llm_lfm.engine.decoder.base import Feed
+from llm_lfm.engine.graphs.decoder.base import StepInput
+from llm_lfm.engine.prompt import images
 from llm_lfm.engine.sampling import log_softmax
+from support import internals
 
 ANSWER_TOKENS = 48
 
@@ -24,27 +26,29 @@ def request_for(path: Path) -> Request:
     )
 
 
-def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str, skim: bool) -> np.ndarray:
+def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str, top_logits_only: bool) -> np.ndarray:
     """The distribution before each token of `answer`."""
-    parts = engine._parts
-    prompt, family = parts.language.prompts.build(request), parts.language.family
-    tokens = np.array([*prompt.tokens, *engine.tokenize(parts.language.template.lead + answer)[:-1]])
+    parts = internals(engine)
+    prompt, family = parts.processor.prompts.build(request), parts.processor.family
+    tokens = np.array([*prompt.tokens, *engine.tokenize(parts.processor.template.lead + answer)[:-1]])
     embeddings = parts.decoder.embed(tokens)
-    [view] = images.render(prompt.pictures[0], family.optics)
-    embeddings[tokens == family.image_token_id] = parts.vision.encode(images.patches(view, family.optics))
+    [view] = images.render(prompt.pictures[0], family.patch_config)
+    embeddings[tokens == family.image_token_id] = parts.vision.encode(images.patches(view, family.patch_config))
     state = parts.decoder.new_state(len(tokens))
-    [reading] = parts.decoder.step([Feed(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)), skim=skim)])
+    [reading] = parts.decoder.step(
+        [StepInput(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)), top_logits_only=top_logits_only)]
+    )
     state.release()
     return log_softmax(reading.logits)
 
 
-def measure(model: str, precision: str, pictures: list[Path], skim: bool) -> tuple[float, float, int]:
+def measure(model: str, precision: str, pictures: list[Path], top_logits_only: bool) -> tuple[float, float, int]:
     """Mean KL, the share of positions with the same top token, and the number of positions."""
     exact, fast = (llm_lfm.load(model, precision=name) for name in ("fp32", precision))
     divergences, agreements = [], []
     for request in map(request_for, pictures):
         answer = exact.generate(request).text
-        theirs, ours = (log_probabilities(engine, request, answer, skim) for engine in (exact, fast))
+        theirs, ours = (log_probabilities(engine, request, answer, top_logits_only) for engine in (exact, fast))
         divergences += (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
         agreements += (theirs.argmax(axis=1) == ours.argmax(axis=1)).tolist()
     return float(np.mean(divergences)), float(np.mean(agreements)), len(divergences)
@@ -57,5 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--precision", default="int8")
     parser.add_argument("--skim", action="store_true", help="judge the quick head, unlikely tokens included")
     arguments = parser.parse_args()
-    divergence, agreement, count = measure(arguments.model, arguments.precision, arguments.pictures, arguments.skim)
+    divergence, agreement, count = measure(
+        arguments.model, arguments.precision, arguments.pictures, arguments.top_logits_only
+    )
     print(f"mean KL {divergence:.4f}, same top token {agreement:.1%}, over {count} tokens")

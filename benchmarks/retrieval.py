@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import llm_lfm
-from lfm_tasks.jobs.labels import read_cases
+from lfm_tasks.evaluation.labels import read_cases
 
 if __name__ == "__main__":
     cases = read_cases(Path(sys.argv[1]))

@@ -17,6 +17,7 @@ import llm_lfm
 from lfm_tasks import Image, Message, TaskWarning
 from lfm_tasks.presets import ImageAnalysis
 from lfm_tasks.request import build_request
+from support import internals
 
 NOTE = (
     "Repeat this note, changing Monday to Friday: The delivery of twelve oak chairs and three tables is planned for "
@@ -41,7 +42,7 @@ def python_milliseconds(engine: llm_lfm.OnnxEngine, request) -> float:
 def drafting(engine: llm_lfm.OnnxEngine, requests: list) -> str:
     plain, drafted = [], []
     for request in requests:
-        with mock.patch.object(type(engine._parts.decoder), "spare_tokens", 0):
+        with mock.patch.object(type(internals(engine).decoder), "spare_tokens", 0):
             plain.append(engine.generate(request))
         drafted.append(engine.generate(request))
     assert [result.text for result in plain] == [result.text for result in drafted]

@@ -1,8 +1,8 @@
 """Local vision models for LangChain."""
 
-from .bridge import LangChainEngine, task_runnable
 from .chat_model import ChatLFM
 from .embeddings import LFMImageEmbeddings
+from .langchain_engine import LangChainEngine, task_runnable
 from .tools import look_tools
 from .translate import image_block
 

@@ -17,7 +17,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 
 from lfm_tasks import Request, RequestError, Result
-from lfm_tasks.answer import answer_drafts, answer_stream
+from lfm_tasks.answer import answer_partials, answer_stream
 from lfm_tasks.background import in_thread, stopping_when
 from lfm_tasks.errors import warn
 from lfm_tasks.limits import FETCH_SECONDS, MAX_FILE_BYTES
@@ -25,15 +25,15 @@ from lfm_tasks.options import OPTIONS, pydantic_fields, refuse_unknown
 from lfm_tasks.request import build_request
 from llm_lfm import roster
 from llm_lfm.engine import loading
-from llm_lfm.engine.outline import outline_of
+from llm_lfm.engine.model_info import model_info
 from llm_lfm.engine.preparing import prepare
-from llm_lfm.engine.sources import overrides
+from llm_lfm.engine.store.sources import overrides
 
 from .batching import FullBatches
-from .errors import ModelTimeout, translated
+from .errors import ModelTimeout, langchain_errors
 from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, traceable
-from .tools import choice_of, once_each, tools_of
-from .translate import Access, Reader, response_metadata, usage_metadata
+from .tools import choice_of, tools_of, unique_tools
+from .translate import Access, MessageReader, response_metadata, usage_metadata
 
 METHODS = ("json_schema", "function_calling", "json_mode")
 
@@ -108,9 +108,9 @@ class ChatLFM(FullBatches, _WithOptions):
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
         # A name can come to mean other weights, and cached answers must not outlive them.
-        with translated(loading=True):
+        with langchain_errors(loading=True):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
-            loading.refuse_hopeless(form.grammar if form else None)
+            loading.check_grammar(form.grammar if form else None)
             revision = prepare(spec)[1].revision
         return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}{overrides(spec)}"
 
@@ -118,14 +118,14 @@ class ChatLFM(FullBatches, _WithOptions):
         return super()._get_ls_params(stop, **kwargs) | LangSmithParams(ls_provider="lfm")
 
     def _resolve_model_profile(self) -> ModelProfile:
-        context_tokens, sees = outline_of(self.model)
+        context_tokens, has_vision = model_info(self.model)
         profile = ModelProfile(
             text_inputs=True,
-            image_inputs=sees,
-            image_url_inputs=sees and self.allow_urls,
-            image_tool_message=sees,
-            pdf_inputs=sees,
-            pdf_tool_message=sees,
+            image_inputs=has_vision,
+            image_url_inputs=has_vision and self.allow_urls,
+            image_tool_message=has_vision,
+            pdf_inputs=has_vision,
+            pdf_tool_message=has_vision,
             text_outputs=True,
             structured_output=True,
             tool_calling=True,
@@ -140,8 +140,8 @@ class ChatLFM(FullBatches, _WithOptions):
         self, tools: Sequence[Any], *, tool_choice: Any = None, strict: bool | None = None, **options: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
         """Every call, strict or not, is held to its tool by grammar. Options and `response_format` go to each call."""
-        with translated():
-            bound = {"tools": once_each(tools), **options}
+        with langchain_errors():
+            bound = {"tools": unique_tools(tools), **options}
             bound |= {} if tool_choice is None else {"tool_choice": choice_of(tool_choice)}
             self._request(
                 [HumanMessage("")], answer_format(options.get("response_format")), bound
@@ -162,7 +162,7 @@ class ChatLFM(FullBatches, _WithOptions):
 
         With `partial`, streaming also yields the unfinished answer as plain values, before the valid one.
         """
-        with translated():
+        with langchain_errors():
             if method not in METHODS:
                 raise RequestError(f"method must be one of {', '.join(METHODS)}; got {method!r}.")
             if schema is None and method != "json_mode":
@@ -179,7 +179,7 @@ class ChatLFM(FullBatches, _WithOptions):
         return self._engine({}).tokenize(text)
 
     def get_num_tokens_from_messages(self, messages: list[BaseMessage], tools: Sequence[Any] | None = None) -> int:
-        with translated():
+        with langchain_errors():
             return len(messages) and self._engine({}).count_tokens(
                 self._request(messages, None, {"tools": tools or ()})
             )
@@ -237,7 +237,7 @@ class ChatLFM(FullBatches, _WithOptions):
     def _chunks(
         self, messages: list[BaseMessage], stop: list[str] | None, kwargs: Mapping[str, Any]
     ) -> Generator[ChatGenerationChunk, None, None]:
-        with translated():
+        with langchain_errors():
             form = answer_format(kwargs.get("response_format"))
             request = self._request(messages, form, {**kwargs, "stop": stop} if stop else kwargs)
             engine = self._engine(kwargs, request)
@@ -248,15 +248,15 @@ class ChatLFM(FullBatches, _WithOptions):
             def check(result: Result) -> object:
                 return form and form.parse(result.text)
 
-            on_draft = kwargs.get("on_draft")
-            with (answer_drafts if on_draft else answer_stream)(engine, request, check) as stream:
+            on_partial = kwargs.get("on_partial")
+            with (answer_partials if on_partial else answer_stream)(engine, request, check) as stream:
                 while (text := context.run(next, stream, None)) is not None:
-                    if on_draft:  # A draft may be taken back, so it must not become the message's content.
-                        on_draft(text)
-                    yield ChatGenerationChunk(message=AIMessageChunk(content="" if on_draft else text))
+                    if on_partial:  # A draft may be taken back, so it must not become the message's content.
+                        on_partial(text)
+                    yield ChatGenerationChunk(message=AIMessageChunk(content="" if on_partial else text))
                 result = stream.result
         last = AIMessageChunk(
-            content=result.text if on_draft else "",
+            content=result.text if on_partial else "",
             tool_call_chunks=[
                 tool_call_chunk(name=call.name, args=json.dumps(call.arguments), id=call.id, index=index)
                 for index, call in enumerate(result.tool_calls)
@@ -268,7 +268,7 @@ class ChatLFM(FullBatches, _WithOptions):
         yield ChatGenerationChunk(message=last)
 
     def _request(self, messages: list[BaseMessage], form: AnswerFormat | None, kwargs: Mapping[str, Any]) -> Request:
-        reader = Reader(self._access)
+        reader = MessageReader(self._access)
         turns, options = reader.messages(messages), self._options(kwargs)
         if len(reader.details) > 1:
             raise RequestError(
@@ -280,7 +280,7 @@ class ChatLFM(FullBatches, _WithOptions):
         return build_request(turns, form and form.grammar, **options)
 
     def _options(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        not_options = ("model", "response_format", "ls_structured_output_format", "stream", "on_draft")
+        not_options = ("model", "response_format", "ls_structured_output_format", "stream", "on_partial")
         given = {name: getattr(self, name) for name in OPTIONS} | dict(kwargs)
         return {name: value for name, value in given.items() if value is not None and name not in not_options}
 
@@ -288,7 +288,7 @@ class ChatLFM(FullBatches, _WithOptions):
         return roster.resolve(kwargs.get("model") or self.model, self.precision, self.device)
 
     def _engine(self, kwargs: Mapping[str, Any], request: Request | None = None) -> "OnnxEngine":
-        with translated(loading=True):
+        with langchain_errors(loading=True):
             spec = self._spec(kwargs)
             return (
                 loading.load_for(request, spec, self.threads) if request else loading.load(spec, threads=self.threads)

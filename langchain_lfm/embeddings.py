@@ -11,7 +11,7 @@ from lfm_tasks import Image, RequestError
 from llm_lfm import roster
 from llm_lfm.engine import loading
 
-from .errors import translated
+from .errors import langchain_errors
 
 
 class LFMImageEmbeddings(pydantic.BaseModel, Embeddings):
@@ -26,13 +26,13 @@ class LFMImageEmbeddings(pydantic.BaseModel, Embeddings):
 
     def embed_image(self, uris: Iterable[Any]) -> list[list[float]]:
         """Takes paths, bytes, data URLs or Pillow images from your own code."""
-        with translated():
+        with langchain_errors():
             if isinstance(uris, str | bytes | os.PathLike):
                 raise RequestError("embed_image takes a list of pictures. Put this one in a list.")
             return [self._vector(Image.open(uri)) for uri in uris]
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        with translated():
+        with langchain_errors():
             for text in texts:
                 is_file = self.allow_local_files and os.path.isfile(text)  # noqa: PTH113 (never raises)
                 if isinstance(text, str) and not is_file and not text.startswith("data:"):
@@ -46,6 +46,6 @@ class LFMImageEmbeddings(pydantic.BaseModel, Embeddings):
         return self.embed_documents([text])[0]
 
     def _vector(self, image: Image) -> list[float]:
-        with translated(loading=True):
+        with langchain_errors(loading=True):
             engine = loading.load(self.model, threads=self.threads)
         return list(engine.embed_image(image).tolist())

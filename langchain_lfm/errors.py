@@ -48,7 +48,7 @@ _TWINS = {
 
 
 @contextmanager
-def translated(*, loading: bool = False) -> Iterator[None]:
+def langchain_errors(*, loading: bool = False) -> Iterator[None]:
     try:
         yield
     except lfm_tasks.TaskError as error:

@@ -15,7 +15,7 @@ from langchain_core.utils.function_calling import convert_to_json_schema
 from lfm_tasks import JsonSchema, JsonTask, ParseError, RequestError, Truncated
 
 from .batching import FullBatches
-from .errors import translated
+from .errors import langchain_errors
 
 ANY_OBJECT = {"type": "object"}
 
@@ -65,10 +65,10 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
         if not self._partial:
             yield self.invoke(input, config, **kwargs)
             return
-        drafts = _Drafts()
-        for chunk in self._model.stream(input, config, on_draft=drafts.note, **kwargs):
-            yield from drafts.news(chunk)
-        yield self._parsed(AIMessage(drafts.final))
+        partials = _Partials()
+        for chunk in self._model.stream(input, config, on_partial=partials.note, **kwargs):
+            yield from partials.news(chunk)
+        yield self._parsed(AIMessage(partials.final))
 
     async def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
@@ -76,14 +76,14 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
         if not self._partial:
             yield await self.ainvoke(input, config, **kwargs)
             return
-        drafts = _Drafts()
-        async for chunk in self._model.astream(input, config, on_draft=drafts.note, **kwargs):
-            for value in drafts.news(chunk):
+        partials = _Partials()
+        async for chunk in self._model.astream(input, config, on_partial=partials.note, **kwargs):
+            for value in partials.news(chunk):
                 yield value
-        yield self._parsed(AIMessage(drafts.final))
+        yield self._parsed(AIMessage(partials.final))
 
     def _parsed(self, message: AIMessage) -> Any:
-        with translated():
+        with langchain_errors():
             value = self._form.parse(message.text)
         return {"raw": message, "parsed": value, "parsing_error": None} if self._include_raw else value
 
@@ -98,7 +98,7 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
         }
 
 
-class _Drafts:
+class _Partials:
     """An unfinished answer as plain values. A number shows only once it is whole, since 12 is no part of 1234."""
 
     def __init__(self) -> None:

@@ -10,23 +10,23 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from lfm_tasks import JsonTask, RequestError, Tool
 from lfm_tasks.errors import first_line
 from llm_lfm import roster
-from llm_lfm.look import Sight
+from llm_lfm.picture_tools import PictureTools
 
-from .errors import translated
+from .errors import langchain_errors
 
 
 def look_tools(folder: str | os.PathLike[str], model: str = roster.DEFAULT_MODEL) -> list[BaseTool]:
     """Tools with which any agent can list the pictures in `folder`, and ask our model about them."""
-    with translated():
-        sight = Sight(folder, model)
+    with langchain_errors():
+        tools = PictureTools(folder, model)
 
     def look(path: str, question: str) -> str:
         """Look at a picture or PDF, and answer one simple question about it."""
-        return sight.look(path, question)
+        return tools.look(path, question)
 
     def list_pictures(containing: str = "") -> str:
         """List the paths of the pictures that can be looked at, or of those whose path contains some text."""
-        return sight.pictures(containing)
+        return tools.pictures(containing)
 
     return [StructuredTool.from_function(function) for function in (look, list_pictures)]
 
@@ -45,7 +45,7 @@ def described(tool: Any) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def once_each(tools: Iterable[Any]) -> list[dict[str, Any]]:
+def unique_tools(tools: Iterable[Any]) -> list[dict[str, Any]]:
     """One tool may be given both as a class and as its schema."""
     found: dict[object, dict[str, Any]] = {}
     for given in tools:

@@ -13,10 +13,10 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMe
 from langchain_core.messages.ai import UsageMetadata
 
 from lfm_tasks import Image, ImageError, Message, RequestError, Result, ToolCall, Usage, open_pages
-from lfm_tasks.download import fetch
 from lfm_tasks.errors import warn
 from lfm_tasks.image import decode_base64, read_source
 from lfm_tasks.limits import MAX_IMAGES, check_count
+from lfm_tasks.media.download import fetch
 
 _ROLES = {SystemMessage: "system", HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool"}
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "developer": "system"}
@@ -44,7 +44,7 @@ def image_block(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
     return {"type": "image", "mime_type": kind, "base64": base64.b64encode(data).decode()}
 
 
-class Reader:
+class MessageReader:
     """Reads one request's messages. `details` collects the detail levels that their blocks ask for."""
 
     def __init__(self, access: Access) -> None:

@@ -4,13 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .bridge import LLMEngine
-    from .engine.core import OnnxEngine
     from .engine.loading import load
-    from .toolbox import Look
+    from .engine.onnx_engine import OnnxEngine
+    from .plugin.llm_engine import LLMEngine
+    from .plugin.toolbox import Look
 
 __all__ = ["LLMEngine", "Look", "OnnxEngine", "load"]
-_HOMES = {"Look": ".toolbox", "LLMEngine": ".bridge", "OnnxEngine": ".engine.core", "load": ".engine.loading"}
+_HOMES = {
+    "Look": ".plugin.toolbox",
+    "LLMEngine": ".plugin.llm_engine",
+    "OnnxEngine": ".engine.onnx_engine",
+    "load": ".engine.loading",
+}
 
 
 def __getattr__(name: str) -> Any:

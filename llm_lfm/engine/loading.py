@@ -10,13 +10,13 @@ from lfm_tasks import Grammar, ModelError, Request
 
 from .. import roster
 from ..roster import ModelSpec
-from . import store
-from .cores import usable_cores
-from .exports import with_settings
+from .graphs.cpu_count import usable_cores
 from .preparing import prepare
+from .store import entries
+from .store.exports import with_settings
 
 if TYPE_CHECKING:
-    from .core import OnnxEngine
+    from .onnx_engine import OnnxEngine
 
 DEFAULT_CACHE_MIB = 192
 
@@ -49,7 +49,7 @@ def load(
 def _shared(
     spec: ModelSpec, threads: int | None, cache_mib: int, *, needs_vision: bool, needs_grammar: bool = False
 ) -> "OnnxEngine":
-    key = (replace(spec, device=spec.device or "cpu"), threads, cache_mib, store.root())
+    key = (replace(spec, device=spec.device or "cpu"), threads, cache_mib, entries.root())
     with _locks.setdefault(key, threading.Lock()):
         if key not in _engines:
             _engines[key] = _start(spec, threads or usable_cores(), cache_mib * 2**20, needs_vision, needs_grammar)
@@ -58,7 +58,7 @@ def _shared(
 
 def load_for(request: Request, spec: ModelSpec, threads: int | None = None) -> "OnnxEngine":
     """Load only what this request needs. The rest follows when another needs it."""
-    refuse_hopeless(request.grammar)
+    check_grammar(request.grammar)
     return _shared(
         spec, threads, DEFAULT_CACHE_MIB, needs_vision=bool(request.images), needs_grammar=bool(request.grammar)
     )
@@ -66,12 +66,12 @@ def load_for(request: Request, spec: ModelSpec, threads: int | None = None) -> "
 
 def remember_pictures(engine: "OnnxEngine") -> None:
     """Keep its image features on disk from now on, inside the model's entry, so that they go when it does."""
-    from .shelf import Shelf
+    from .generation.disk_cache import DiskFeatureCache
 
-    engine._parts.cache.shelf = Shelf(store.entry_of(engine._spec) / "pictures", engine.fingerprint)
+    engine._model.cache.shelf = DiskFeatureCache(entries.entry_of(engine._spec) / "pictures", engine.fingerprint)
 
 
-def refuse_hopeless(grammar: Grammar | None) -> None:
+def check_grammar(grammar: Grammar | None) -> None:
     """Raise for a grammar that could never work, so that nobody waits for weights in vain."""
     if grammar is not None:
         from .constraint.source import grammar_source
@@ -81,27 +81,27 @@ def refuse_hopeless(grammar: Grammar | None) -> None:
 
 def _start(spec: ModelSpec, threads: int, cache_bytes: int, needs_vision: bool, needs_grammar: bool) -> "OnnxEngine":
     from .families import family_of
-    from .graphs import Graphs, LazyVision
-    from .runtime import open_device
+    from .graphs.loader import GraphLoader, LazyVision
+    from .graphs.runtime import open_device
 
     device = open_device(spec.device)  # Before any download.
     folder, manifest = prepare(spec)
     spec = with_settings(spec, manifest)
     family = family_of(folder, has_tower="vision" in (manifest.graphs or manifest.schemes) and not spec.text_only)
-    graphs = Graphs(folder, manifest.graphs, family, threads, device)
+    graphs = GraphLoader(folder, manifest.graphs, family, threads, device)
     # Graphs load outside the interpreter's lock, so they start first, and the imports go on meanwhile.
     with ThreadPoolExecutor(2) as pool:
         decoder, vision = pool.submit(graphs.decoder), LazyVision(graphs)
-        opening = pool.submit(vision.open) if needs_vision and family.sees else None
+        opening = pool.submit(vision.open) if needs_vision and family.has_vision else None
 
-        from .cache import Cache
-        from .core import OnnxEngine
-        from .language import Language
-        from .parts import Parts
+        from .generation.loaded_model import LoadedModel
+        from .generation.memory_cache import MemoryCache
+        from .onnx_engine import OnnxEngine
+        from .processor import Processor
 
-        language = Language(folder, spec, family)
+        processor = Processor(folder, spec, family)
         if needs_grammar:
-            language.grammars  # noqa: B018 (built on first use)
+            processor.grammars  # noqa: B018 (built on first use)
         if opening:
             opening.result()
-        return OnnxEngine(spec, Parts(language, vision, decoder.result(), Cache(cache_bytes)), manifest)
+        return OnnxEngine(spec, LoadedModel(processor, vision, decoder.result(), MemoryCache(cache_bytes)), manifest)

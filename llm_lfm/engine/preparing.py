@@ -7,17 +7,17 @@ from pathlib import Path
 from lfm_tasks import ModelError
 
 from ..spec import ModelSpec
-from . import exports, sources, store
-from .settings import SETTINGS_FILES
-from .sources import Choice
-from .store import Manifest
+from .config_files import SETTINGS_FILES
+from .store import entries, exports, sources
+from .store.entries import Manifest
+from .store.sources import ModelFiles
 
 
 def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
     """Make the model ready to load, and return its folder. `refresh` asks the hub for a newer revision."""
     for adapter in spec.lora if refresh else ():
         if not Path(adapter.source).is_absolute():
-            from .hub import adapter_folder
+            from .store.hub import adapter_folder
 
             adapter_folder(adapter.source, refresh=True)
     if spec.is_local:
@@ -29,10 +29,10 @@ def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
         return added in (None, plus + mark) and (downloaded is None or revision == downloaded[0].name)
 
     def build(target: Path) -> Manifest:
-        folder, choice = downloaded or _download(spec)
-        return _build(spec, folder, choice, folder.name + (added or ""), target)
+        folder, chosen = downloaded or _download(spec)
+        return _build(spec, folder, chosen, folder.name + (added or ""), target)
 
-    return store.entry_of(spec), store.ensure(spec, build, is_current)
+    return entries.entry_of(spec), entries.ensure(spec, build, is_current)
 
 
 def check(spec: ModelSpec) -> bool:
@@ -47,64 +47,66 @@ def check(spec: ModelSpec) -> bool:
         return spec.text_only
     if exports.is_export(folder := sources.folder_of(spec)):
         return "vision" not in (manifest := exports.read(spec)).graphs and "vision" not in manifest.schemes
-    choice = sources.choose(spec, sources.list_folder(folder))
-    if choice.kind != "onnx":
+    chosen = sources.choose(spec, sources.list_folder(folder))
+    if chosen.kind != "onnx":
         _refuse_unconvertible(spec)
-    if choice.kind == "gguf":
-        from .convert.gguf_files import check_gguf
+    if chosen.kind == "gguf":
+        from .convert.gguf_checkpoint import check_gguf
 
-        check_gguf(*(folder / name for name in choice.graphs.values()))
-        return "vision" not in choice.graphs
-    return not family_of(folder).sees or (choice.kind == "onnx" and "vision" not in choice.graphs)
+        check_gguf(*(folder / name for name in chosen.graphs.values()))
+        return "vision" not in chosen.graphs
+    return not family_of(folder).has_vision or (chosen.kind == "onnx" and "vision" not in chosen.graphs)
 
 
 def _prepare_local(spec: ModelSpec) -> tuple[Path, Manifest]:
-    folder, entry, added = sources.folder_of(spec), store.entry_of(spec), sources.additions(spec)
+    folder, entry, added = sources.folder_of(spec), entries.entry_of(spec), sources.additions(spec)
     if exports.is_export(Path(spec.source)):
         return folder, exports.read(spec)
-    if (added is None or not Path(spec.source).exists()) and (manifest := store.read_entry(entry, oldest_format=1)):
+    if (added is None or not Path(spec.source).exists()) and (manifest := entries.read_entry(entry, oldest_format=1)):
         return entry, manifest  # A converted model no longer needs its source.
-    choice = sources.choose(spec, sources.list_folder(folder))
-    revision = sources.local_revision(folder, choice.files) + (added or "")
-    if choice.kind == "onnx":
-        return folder, _manifest(spec, folder, choice, revision)
-    return entry, store.ensure(
-        spec, lambda target: _build(spec, folder, choice, revision, target), lambda m: m.revision == revision
+    chosen = sources.choose(spec, sources.list_folder(folder))
+    revision = sources.local_revision(folder, chosen.files) + (added or "")
+    if chosen.kind == "onnx":
+        return folder, _manifest(spec, folder, chosen, revision)
+    return entry, entries.ensure(
+        spec, lambda target: _build(spec, folder, chosen, revision, target), lambda m: m.revision == revision
     )
 
 
-def _download(spec: ModelSpec) -> tuple[Path, Choice]:
-    from .hub import download
+def _download(spec: ModelSpec) -> tuple[Path, ModelFiles]:
+    from .store.hub import download
 
     return download(spec)
 
 
-def _manifest(spec: ModelSpec, folder: Path, choice: Choice, revision: str) -> Manifest:
-    graphs, licence = choice.graphs if choice.kind == "onnx" else {}, sources.licence_of(folder)
-    return Manifest(source=spec.source, revision=revision, precision=choice.precision, licence=licence, graphs=graphs)
+def _manifest(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str) -> Manifest:
+    graphs, licence = chosen.graphs if chosen.kind == "onnx" else {}, sources.licence_of(folder)
+    return Manifest(source=spec.source, revision=revision, precision=chosen.precision, licence=licence, graphs=graphs)
 
 
-def _build(spec: ModelSpec, folder: Path, choice: Choice, revision: str, target: Path) -> Manifest:
-    for name in choice.files:
+def _build(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str, target: Path) -> Manifest:
+    for name in chosen.files:
         if name in SETTINGS_FILES:
             shutil.copyfile(folder / name, target / name)
-        elif choice.kind == "onnx":
+        elif chosen.kind == "onnx":
             _link_or_copy((folder / name).resolve(), target / name)
-    if choice.kind == "onnx":
-        return _manifest(spec, folder, choice, revision)
+    if chosen.kind == "onnx":
+        return _manifest(spec, folder, chosen, revision)
 
     from .convert.model import convert, open_source
 
     _refuse_unconvertible(spec)
-    checkpoint, settings = open_source(spec, folder, choice, target)
-    manifest = _manifest(spec, target, choice, revision)
+    checkpoint, settings = open_source(spec, folder, chosen, target)
+    manifest = _manifest(spec, target, chosen, revision)
     size, licence = (
-        sum((folder / name).stat().st_size for name in choice.files),
+        sum((folder / name).stat().st_size for name in chosen.files),
         sources.describe_licence(manifest.licence),
     )
-    store.say(f"Converting {spec.source} ({size / 2**20:,.0f} MiB) to {choice.precision}, once. Licence: {licence}.")
+    entries.announce(
+        f"Converting {spec.source} ({size / 2**20:,.0f} MiB) to {chosen.precision}, once. Licence: {licence}."
+    )
     schemes, drift = convert(spec, checkpoint, settings, target)
-    store.say(f"{spec.name} is ready: {store.size_of(target) / 2**20:,.0f} MiB in {target.parent}.")
+    entries.announce(f"{spec.name} is ready: {entries.size_of(target) / 2**20:,.0f} MiB in {target.parent}.")
     return replace(manifest, schemes=schemes, drift=drift)
 
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from .image import Image, open_pages
     from .jobs.clerk import Summary
     from .jobs.folder import run_folder
-    from .jobs.outputs import read_results
     from .messages import Message
+    from .outputs.results import read_results
     from .request import Request, Sampling
     from .result import Result, Stream, Usage
     from .running import Outcome, run, run_many
@@ -82,7 +82,7 @@ _HOMES: tuple[str, ...] = (
     "running",
     "classifying",
 )
-_HOMES += ("jobs.outputs", "jobs.folder")
+_HOMES += ("outputs.results", "jobs.folder")
 
 
 def __getattr__(name: str) -> Any:

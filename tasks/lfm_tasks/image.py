@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 from urllib.parse import unquote_to_bytes
 
-from . import pdf
 from .errors import ImageError
 from .limits import MAX_FILE_BYTES, MAX_IMAGES, check_count
+from .media import pdf
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -38,7 +38,7 @@ class Image:
             return source
         import PIL.Image
 
-        from . import pixels
+        from .media import pixels
 
         if isinstance(source, PIL.Image.Image):
             name = name or "The picture"
@@ -58,7 +58,7 @@ class Image:
 
     def to_pil(self, at_least: tuple[int, int] | None = None) -> PIL.Image.Image:
         """Decode to upright sRGB on white. With `at_least`, a large JPEG may come back smaller, but not below it."""
-        from . import pixels
+        from .media import pixels
 
         if isinstance(self._content, bytes):
             return pixels.decode(self._content, self.name, at_least)

@@ -32,12 +32,12 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class TokenChance:
+class TokenLogprob:
     """A token's log-probability before any penalty, temperature or mask, and the likeliest tokens in its place."""
 
     token: bytes
     logprob: float
-    top: tuple["TokenChance", ...] = ()
+    top: tuple["TokenLogprob", ...] = ()
 
     def as_json(self) -> dict[str, Any]:
         """As OpenAI's interface has it."""
@@ -62,7 +62,7 @@ class Result:
     revision: str = ""
     probabilities: Mapping[str, float] = field(default_factory=dict)
     distributions: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    logprobs: tuple[TokenChance, ...] = ()
+    logprobs: tuple[TokenLogprob, ...] = ()
 
 
 class Scores(list[float]):

@@ -24,7 +24,7 @@ from lfm_tasks import (
     classify,
     run,
 )
-from lfm_tasks.answer.labels import blank_picture
+from lfm_tasks.answer.label_scoring import blank_picture
 from lfm_tasks.presets import Classify
 from llm_lfm import LLMEngine, OnnxEngine
 from support import noise

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from lfm_tasks import RequestError, classify
-from lfm_tasks.jobs.evaluate import Tally
-from lfm_tasks.jobs.labels import matches, read_cases
+from lfm_tasks.evaluation.labels import matches, read_cases
+from lfm_tasks.evaluation.metrics import Accuracy
 from llm_lfm import roster
-from llm_lfm.templates import load_task
+from llm_lfm.plugin.templates import load_task
 from support import noise
 from support.cli import llm
 
@@ -167,4 +167,4 @@ def test_what_counts_as_right(answer, label, same):
 
 
 def test_the_interval_is_wilsons():
-    assert Tally(81, 263).interval == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert Accuracy(81, 263).interval == pytest.approx((0.2553, 0.3662), abs=1e-4)

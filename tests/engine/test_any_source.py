@@ -14,11 +14,11 @@ from safetensors.numpy import save_file
 import llm_lfm
 from lfm_tasks import ContextOverflow, ModelError, RequestError
 from llm_lfm import roster
-from llm_lfm.commands import lfm
-from llm_lfm.engine.convert import compensation, nibbles
+from llm_lfm.engine.convert import gptq, int4
 from llm_lfm.engine.preparing import prepare
+from llm_lfm.plugin.commands import lfm
 from llm_lfm.spec import Adapter, ModelSpec
-from support import ask, cli, picture
+from support import ask, cli, internals, picture
 from support.hub import REVISION, hub
 from support.random_models import edit_json, edit_weights, write_lfm, write_text_lfm
 
@@ -108,7 +108,7 @@ def test_compensation_beats_plain_rounding_on_the_inputs_that_it_was_shown():
         chance.normal(size=(32, 128)).astype("f"),
         (chance.normal(size=(900, 128)) @ np.diag(0.95 ** np.arange(128)) @ chance.normal(size=(128, 128))).astype("f"),
     )
-    rounded = (compensation._rounded(weight, inputs.T @ inputs), nibbles.rounded_to_nearest([weight]))
+    rounded = (gptq._rounded(weight, inputs.T @ inputs), int4.rounded_to_nearest([weight]))
     ours, plain = (
         np.linalg.norm(inputs @ (((r.levels - 8.0) * r.scales[..., None]).reshape(32, -1) - weight).T) for r in rounded
     )
@@ -119,7 +119,9 @@ def test_int4_keeps_vision_at_eight_bits_and_follows_the_users_data(tmp_path, ti
     (tmp_path / "prompts.txt").write_text("the cat\r\n\r\nthe red dog\r\n", encoding="utf-16")
     picture().to_pil().save(tmp_path / "a.jpg")
     ours, theirs = load(tiny_folder, precision="int4"), load(tiny_folder, precision="int4", calibration=str(tmp_path))
-    assert ours._manifest.schemes == theirs._manifest.schemes == {"vision": "int8", "decoder": "int4"}
+    assert (
+        internals(ours).manifest.schemes == internals(theirs).manifest.schemes == {"vision": "int8", "decoder": "int4"}
+    )
     exact, *coarse = (model.next_token_logits(REQUEST) for model in (load(tiny_folder, precision="fp32"), ours, theirs))
     assert all(0.01 < np.linalg.norm(logits - exact) / np.linalg.norm(exact) < 0.4 for logits in coarse)
     assert not np.array_equal(*coarse)
@@ -227,7 +229,7 @@ def test_adding_writes_every_kind_of_setting_and_keeps_comments(tmp_path, tiny_f
 
 def test_the_graphs_for_gpus_give_the_same_results_on_the_cpu(tiny_folder):
     half, exact = load(tiny_folder, precision="fp16"), load(tiny_folder, precision="fp32")
-    assert type(half._parts.decoder).__name__ == "PortableDecoder"
+    assert type(internals(half).decoder).__name__ == "PortableDecoder"
     labels = ["cat", "cat and dog", "cat and the dog"]
     np.testing.assert_allclose(half.next_token_logits(REQUEST), exact.next_token_logits(REQUEST), atol=0.03)
     assert half.score(REQUEST, labels) == pytest.approx(exact.score(REQUEST, labels), abs=0.1)

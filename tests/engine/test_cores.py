@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from llm_lfm.engine.cores import usable_cores
+from llm_lfm.engine.graphs.cpu_count import usable_cores
 
 
 @pytest.mark.parametrize(

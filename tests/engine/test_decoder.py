@@ -2,21 +2,24 @@ import numpy as np
 import pytest
 
 import llm_lfm
-from llm_lfm.engine.decoder.base import Feed
+from llm_lfm.engine.graphs.decoder.base import StepInput
+from support import internals
 
 TOKENS = np.random.default_rng(0).integers(501, 800, 40).tolist()
 
 
 @pytest.fixture(params=["int8", "fp32"])
 def decoder(request, tiny_folder):
-    return llm_lfm.load(tiny_folder, precision=request.param)._parts.decoder
+    return internals(llm_lfm.load(tiny_folder, precision=request.param)).decoder
 
 
 def read_all(decoder, tokens, chunk):
     state = decoder.new_state(1)
     try:
         pieces = [tokens[start : start + chunk] for start in range(0, len(tokens), chunk)]
-        return np.concatenate([decoder.step([Feed(state, decoder.embed(p), range(len(p)))])[0].logits for p in pieces])
+        return np.concatenate(
+            [decoder.step([StepInput(state, decoder.embed(p), range(len(p)))])[0].logits for p in pieces]
+        )
     finally:
         state.release()
 
@@ -33,9 +36,9 @@ def test_a_long_text_outgrows_its_buffers_and_keeps_its_results(decoder):
 
 def test_reading_few_positions_changes_neither_them_nor_what_follows(decoder):
     state = decoder.new_state(40)
-    [nothing] = decoder.step([Feed(state, decoder.embed(TOKENS[:15]), [])])
-    [some] = decoder.step([Feed(state, decoder.embed(TOKENS[15:35]), [12, 19], wants_hidden=True)])
-    [last] = decoder.step([Feed(state, decoder.embed(TOKENS[35:36]), [0])])
+    [nothing] = decoder.step([StepInput(state, decoder.embed(TOKENS[:15]), [])])
+    [some] = decoder.step([StepInput(state, decoder.embed(TOKENS[15:35]), [12, 19], wants_hidden=True)])
+    [last] = decoder.step([StepInput(state, decoder.embed(TOKENS[35:36]), [0])])
     state.release()
     assert nothing.logits.shape == (0, 1024)
     assert some.hidden.shape == (2, 64)
@@ -46,9 +49,11 @@ def test_a_row_does_not_depend_on_its_neighbours(decoder):
     texts = [TOKENS[:20], TOKENS[5:9], TOKENS[10:40], TOKENS[3:30]]
     states = [decoder.new_state(40) for _ in texts]
     for state, text, fresh in zip(states, texts, (1, 3, 5, 2), strict=True):
-        decoder.step([Feed(state, decoder.embed(text[:-fresh]), [])])
+        decoder.step([StepInput(state, decoder.embed(text[:-fresh]), [])])
     rows = [0, 1, 3]  # Row 2 sits the step out, and goes after.
-    feeds = [Feed(s, decoder.embed(t[s.length :]), [len(t) - s.length - 1]) for s, t in zip(states, texts, strict=True)]
+    feeds = [
+        StepInput(s, decoder.embed(t[s.length :]), [len(t) - s.length - 1]) for s, t in zip(states, texts, strict=True)
+    ]
     readings = [*decoder.step([feeds[row] for row in rows]), *decoder.step([feeds[2]])]
     for state in states:
         state.release()
@@ -57,11 +62,11 @@ def test_a_row_does_not_depend_on_its_neighbours(decoder):
 
 
 def test_each_branch_of_a_tree_reads_as_it_would_alone(tiny_folder):
-    decoder = llm_lfm.load(tiny_folder, precision="fp32")._parts.decoder
+    decoder = internals(llm_lfm.load(tiny_folder, precision="fp32")).decoder
     state = decoder.new_state(40)
-    decoder.step([Feed(state, decoder.embed(TOKENS[:10]), [])])
+    decoder.step([StepInput(state, decoder.embed(TOKENS[:10]), [])])
     tokens, parents = [600, 601, 602, 603, 604, 605], [-1, 0, 0, -1, 2, 4]
-    [reading] = decoder.step([Feed(state, decoder.embed(tokens), range(6), parents)])
+    [reading] = decoder.step([StepInput(state, decoder.embed(tokens), range(6), parents)])
     assert state.length == 10
     state.release()
     for node, path in {1: [600, 601], 3: [603], 5: [600, 602, 604, 605]}.items():

@@ -9,8 +9,8 @@ import pytest
 import llm_lfm
 from lfm_tasks import Choice, ContextOverflow, ImageError, Lark, Regex, RequestError, TaskError, TaskWarning
 from lfm_tasks.image import Image
-from llm_lfm.engine.decoder.converted import ConvertedDecoder
-from support import ask, picture, record
+from llm_lfm.engine.graphs.decoder.converted import ConvertedDecoder
+from support import ask, internals, picture, record
 from support.random_models import Sizes, edit_json, write_lfm
 
 WILD = {"temperature": 3, "min_p": 0, "max_tokens": 40}
@@ -132,7 +132,7 @@ def test_closing_a_stream_stops_its_work(uncached, steps):
     assert done < 10
     uncached.generate(ask("Hi", max_tokens=1))
     assert [len(call) for call in steps[done:]] == [1]
-    assert not uncached._parts.decoder._pool.states
+    assert not internals(uncached).running_states()
     with pytest.raises(TaskError, match="closed"):
         _ = stream.result
 

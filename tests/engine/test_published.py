@@ -8,11 +8,11 @@ import pytest
 
 import llm_lfm
 from lfm_tasks import JsonTask, ModelError, run, run_folder
-from llm_lfm.engine import sources
-from llm_lfm.engine.decoder.base import Feed
-from llm_lfm.engine.runtime import Session
+from llm_lfm.engine.graphs.decoder.base import StepInput
+from llm_lfm.engine.graphs.runtime import Session
+from llm_lfm.engine.store import sources
 from llm_lfm.spec import ModelSpec
-from support import SHARED_CASES, ask, needs_shared, picture, record
+from support import SHARED_CASES, ask, internals, needs_shared, picture, record
 from support.published_export import LAYOUTS, write_export
 from support.random_models import LFM_450M, Sizes
 
@@ -59,9 +59,9 @@ def test_views_go_one_at_a_time_and_prefill_goes_in_chunks(export_folder, monkey
 
 
 def test_hidden_states_are_refused_by_name(published):
-    decoder = published._parts.decoder
+    decoder = internals(published).decoder
     with pytest.raises(ModelError, match="no hidden states"):
-        decoder.step([Feed(decoder.new_state(1), decoder.embed([600]), [0], wants_hidden=True)])
+        decoder.step([StepInput(decoder.new_state(1), decoder.embed([600]), [0], wants_hidden=True)])
 
 
 def test_a_missing_variant_is_named_with_the_ones_present(export_folder):

@@ -5,8 +5,8 @@ import pytest
 
 import llm_lfm
 from lfm_tasks import ContextOverflow, Message, Request, RequestError, Sampling
-from llm_lfm.engine.shelf import Shelf
-from support import ask, picture
+from llm_lfm.engine.generation.disk_cache import DiskFeatureCache
+from support import ask, internals, picture
 
 GREEDY = {"temperature": 0, "max_tokens": 8}
 
@@ -61,7 +61,7 @@ def test_the_cache_keeps_to_its_budget_and_to_recent_work(tiny_folder):
     small = llm_lfm.load(tiny_folder, cache_mib=1)
     for seed in range(40):
         small.generate(ask(picture(seed=seed), "Hi", **GREEDY))
-        assert small._parts.cache.size_bytes <= 2**20
+        assert internals(small).cache.size_bytes <= 2**20
     assert small.generate(ask(picture(seed=39), "Again", **GREEDY)).usage.cached_tokens > 0
     assert small.generate(ask(picture(seed=0), "Again", **GREEDY)).usage.cached_tokens == 0
 
@@ -73,7 +73,7 @@ def test_scores_are_of_whole_answers_and_do_not_depend_on_each_other(tiny_folder
     assert sum(map(math.exp, scores)) < 1
     for index in (0, 1, 2, 3, 500, 1003):
         assert engine.score(request, [labels[index]]) == pytest.approx([scores[index]], abs=1e-3)
-    logits = engine.next_token_logits(request)[: engine._parts.language.tokenizer.size]
+    logits = engine.next_token_logits(request)[: internals(engine).processor.tokenizer.size]
     assert scores[2] == pytest.approx(logits[7] - np.logaddexp.reduce(logits), abs=1e-4)
 
 
@@ -93,9 +93,12 @@ def test_many_requests_answer_as_single_ones_and_a_bad_one_fails_alone(uncached)
 
 
 def test_features_on_disk_keep_to_their_budget(tmp_path):
-    shelf, features = Shelf(tmp_path / "pictures", "model", budget_bytes=10_000), np.ones((4, 250), np.float32)
+    shelf, features = (
+        DiskFeatureCache(tmp_path / "pictures", "model", budget_bytes=10_000),
+        np.ones((4, 250), np.float32),
+    )
     for key in range(5):
         shelf.put(key, features)
     assert len(list(tmp_path.glob("pictures/*"))) == 2
     assert sum(np.array_equal(shelf.get(key, 4), features) for key in range(5)) == 2
-    assert all(Shelf(tmp_path / "pictures", "another").get(key, 4) is None for key in range(5))
+    assert all(DiskFeatureCache(tmp_path / "pictures", "another").get(key, 4) is None for key in range(5))

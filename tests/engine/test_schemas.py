@@ -11,9 +11,9 @@ import pytest
 from lfm_tasks import JsonSchema, ParseError, Regex, Sampling, TaskWarning, Truncated, UnsupportedGrammar
 from lfm_tasks.grammar import as_grammar
 from llm_lfm.engine.constraint.source import grammar_source
-from llm_lfm.engine.constraint.writer import Constrained
+from llm_lfm.engine.constraint.structured_writer import StructuredWriter
 from llm_lfm.engine.sampling import Sampler
-from support import SHARED_CASES, ask, needs_shared, record
+from support import SHARED_CASES, ask, internals, needs_shared, record
 from support.hub import Quiet, serving
 from support.schemas import random_schema
 
@@ -24,12 +24,12 @@ STRINGS = {"type": "array", "items": {"type": "string"}}
 @pytest.fixture
 def write(engine):
     """Run a writer against `model`, a function from the text so far to the texts that it would like to go on with."""
-    language = engine._parts.language
-    spellings = language.tokenizer.spellings
+    processor = internals(engine).processor
+    spellings = processor.tokenizer.spellings
 
     def write(schema, model, budget=400, close=False):
-        constraint = language.grammars.compile(as_grammar(schema))
-        writer = Constrained(constraint, Sampler(Sampling(), []), budget, close=close)
+        constraint = processor.grammars.compile(as_grammar(schema))
+        writer = StructuredWriter(constraint, Sampler(Sampling(), []), budget, close=close)
         while writer.finish is None:
             wishes = model(b"".join(spellings[token] for token in writer.tokens).decode(errors="replace"))
             logits = np.zeros(len(spellings), np.float32)

@@ -12,32 +12,37 @@ import pytest
 import llm_lfm
 from langchain_lfm import ChatLFM
 from llm_lfm import roster
-from llm_lfm.engine import graphs, images, loading
-from llm_lfm.engine.decoder.base import Feed
-from llm_lfm.engine.decoder.converted import ConvertedDecoder
-from llm_lfm.engine.drafting import Drafter
-from support import ask, picture, record
+from llm_lfm.engine import loading
+from llm_lfm.engine.generation.speculation import PromptLookup
+from llm_lfm.engine.graphs import loader
+from llm_lfm.engine.graphs.decoder.base import StepInput
+from llm_lfm.engine.graphs.decoder.converted import ConvertedDecoder
+from llm_lfm.engine.prompt import images
+from support import ask, internals, picture, record
 
 NOTE = 'Say "the twelve oak chairs come on Monday" three times.'
 
 
 @pytest.mark.parametrize("right", range(4))
 def test_guesses_can_be_taken_back_to_the_last_bit(uncached, right):
-    decoder, tokens = uncached._parts.decoder, np.random.default_rng(1).integers(501, 800, 20).tolist()
+    decoder, tokens = internals(uncached).decoder, np.random.default_rng(1).integers(501, 800, 20).tolist()
     plain, guessing = decoder.new_state(20), decoder.new_state(20)
-    [wanted] = decoder.step([Feed(plain, decoder.embed(tokens), range(20))])
+    [wanted] = decoder.step([StepInput(plain, decoder.embed(tokens), range(20))])
     fed = tokens[: 12 + right] + [700] * (3 - right)
-    [reading] = decoder.step([Feed(guessing, decoder.embed(fed), range(11, 15), guesses=3)])
+    [reading] = decoder.step([StepInput(guessing, decoder.embed(fed), range(11, 15), guesses=3)])
     guessing.rewind([*reading.marks, guessing.mark()][right])
-    [rest] = decoder.step([Feed(guessing, decoder.embed(tokens[12 + right :]), range(8 - right))])
+    [rest] = decoder.step([StepInput(guessing, decoder.embed(tokens[12 + right :]), range(8 - right))])
     plain.release(), guessing.release()
     np.testing.assert_array_equal([*reading.logits[: right + 1], *rest.logits], wanted.logits[11:])
 
 
 def test_the_quick_head_gives_the_likeliest_tokens_their_exact_logits(smolvlm):
-    decoder, tokens = smolvlm._parts.decoder, smolvlm.tokenize(NOTE)
+    decoder, tokens = internals(smolvlm).decoder, smolvlm.tokenize(NOTE)
     states = [decoder.new_state(len(tokens)) for _ in range(2)]
-    feeds = [Feed(state, decoder.embed(tokens), range(len(tokens)), skim=state is states[0]) for state in states]
+    feeds = [
+        StepInput(state, decoder.embed(tokens), range(len(tokens)), top_logits_only=state is states[0])
+        for state in states
+    ]
     quick, exact = (reading.logits for reading in decoder.step(feeds))
     for state in states:
         state.release()
@@ -48,9 +53,9 @@ def test_the_quick_head_gives_the_likeliest_tokens_their_exact_logits(smolvlm):
 
 
 def test_a_longer_match_gives_a_longer_guess():
-    assert Drafter([1, 2, 3, 4, 5, 6, 7, 9, 3]).propose(3) == []
-    assert Drafter([1, 2, 3, 4, 5, 6, 7, 9, 2, 3]).propose(3) == [4]
-    assert Drafter([0, 1, 2, 3, 4, 5, 6, 7, 9, 0, 1, 2, 3]).propose(3) == [4, 5, 6]
+    assert PromptLookup([1, 2, 3, 4, 5, 6, 7, 9, 3]).propose(3) == []
+    assert PromptLookup([1, 2, 3, 4, 5, 6, 7, 9, 2, 3]).propose(3) == [4]
+    assert PromptLookup([0, 1, 2, 3, 4, 5, 6, 7, 9, 0, 1, 2, 3]).propose(3) == [4, 5, 6]
 
 
 def test_drafting_and_the_quick_head_change_no_answer(uncached, smolvlm, monkeypatch):
@@ -74,11 +79,15 @@ def test_drafting_and_the_quick_head_change_no_answer(uncached, smolvlm, monkeyp
 
 def test_the_next_picture_is_decoded_while_the_model_works_and_no_further_one(uncached, monkeypatch):
     rendered, seen = [], []
-    render, encode = images.render, graphs.LazyVision.encode
+    render, encode = images.render, loader.LazyVision.encode
 
     def slow_encode(self, patches):
         deadline = time.monotonic() + 30
-        while not seen and (len(rendered) < 2 or len(uncached._scheduler._waiting) < 5) and time.monotonic() < deadline:
+        while (
+            not seen
+            and (len(rendered) < 2 or len(internals(uncached).waiting_requests) < 5)
+            and time.monotonic() < deadline
+        ):
             time.sleep(0.01)
         seen.append(len(rendered))
         return encode(self, patches)
@@ -86,7 +95,7 @@ def test_the_next_picture_is_decoded_while_the_model_works_and_no_further_one(un
     requests = [ask(picture(seed=seed), max_tokens=4, temperature=0) for seed in range(6)]
     alone = [uncached.generate(request).text for request in requests]
     monkeypatch.setattr(images, "render", lambda *arguments: rendered.append(1) or render(*arguments))
-    monkeypatch.setattr(graphs.LazyVision, "encode", slow_encode)
+    monkeypatch.setattr(loader.LazyVision, "encode", slow_encode)
     assert [result.text for result in uncached.generate_many(requests)] == alone
     assert (seen[0], len(rendered)) == (2, 6)
 
@@ -94,7 +103,7 @@ def test_the_next_picture_is_decoded_while_the_model_works_and_no_further_one(un
 def test_a_text_prompt_loads_no_vision_graph(tiny_folder):
     engine = loading.load_for(ask("Hello"), roster.ModelSpec("text first", str(tiny_folder)))
     engine.generate(ask("Hello", max_tokens=2))
-    assert engine._parts.vision.open.cache_info().currsize == 0
+    assert internals(engine).vision.open.cache_info().currsize == 0
     assert engine.generate(ask(picture(), max_tokens=2)).usage.image_tokens
 
 

@@ -11,8 +11,9 @@ import llm_lfm
 from lfm_tasks import Message, Request, RequestError, Tool, ToolCall, Truncated, UnsupportedGrammar
 from lfm_tasks.answer import answer
 from lfm_tasks.request import build_request
-from llm_lfm.engine import dialects, loop
-from support import ask, picture, record
+from llm_lfm.engine.generation import loop
+from llm_lfm.engine.prompt import tool_formats
+from support import ask, internals, picture, record
 from support.random_models import edit_json, write_lfm
 
 ANYTHING = Tool("files.find", "Finds.", {"properties": {key: {} for key in ("a", "from", "two words", "x=y")}})
@@ -50,24 +51,24 @@ def either(request, engine, without_call_tokens):
 
 
 def prompt_text(engine, request):
-    tokenizer = engine._parts.language.tokenizer
+    tokenizer = internals(engine).processor.tokenizer
     names = {token: f"⟦{name}⟧".encode() for name, token in tokenizer.control.items()}
     return b"".join(
-        names.get(token) or tokenizer.spell(token) for token in engine._prompt(request).tokens.tolist()
+        names.get(token) or tokenizer.spell(token) for token in internals(engine).prompt(request).tokens.tolist()
     ).decode()
 
 
 def written(engine, request, wanted):
     """Run the writer on logits that always prefer to go on with `wanted`, in which ⟦ stands for the opening token."""
-    language = engine._parts.language
-    tokenizer, opening = language.tokenizer, language.tokenizer.control.get(dialects.NATIVE_OPENING)
-    writer = loop.make_writer(language, request, engine._prompt(request), "test")
+    processor = internals(engine).processor
+    tokenizer, opening = processor.tokenizer, processor.tokenizer.control.get(tool_formats.NATIVE_OPENING)
+    writer = loop.make_writer(processor, request, internals(engine).prompt(request), "test")
     while writer.finish is None:
         so_far = b"".join("⟦".encode() if token == opening else tokenizer.spell(token) for token in writer.tokens)
         rest, logits = wanted.encode().removeprefix(so_far), np.zeros(1024, np.float32)
         for token, spelled in enumerate(tokenizer.spellings):
             logits[token] = 30 + len(spelled) if spelled and rest.startswith(spelled) else 0
-        logits[opening if rest.startswith("⟦".encode()) else language.end_tokens[0]] = (
+        logits[opening if rest.startswith("⟦".encode()) else processor.end_tokens[0]] = (
             90 if not rest or rest.startswith("⟦".encode()) else 0
         )
         writer.advance(logits)
@@ -75,8 +76,8 @@ def written(engine, request, wanted):
 
 
 def spelled(engine, calls):
-    is_python = engine._parts.language.prompts.has_call_tokens
-    return ("⟦" if is_python else dialects.JSON_OPENING) + dialects.spelled_calls(calls, is_python=is_python)
+    is_python = internals(engine).processor.prompts.has_call_tokens
+    return ("⟦" if is_python else tool_formats.JSON_OPENING) + tool_formats.spelled_calls(calls, is_python=is_python)
 
 
 @pytest.mark.parametrize("value", AWKWARD, ids=repr)
@@ -200,7 +201,7 @@ def test_a_cut_call_and_a_bad_tool_are_errors(engine):
 def test_log_probabilities_are_those_of_scoring(uncached):
     result = uncached.generate(request := ask("Go.", schema=record(a={"enum": ["cat", "dog"]}), top_logprobs=3))
     assert b"".join(chance.token for chance in result.logprobs).decode() == result.text
-    logits = uncached.next_token_logits(request)[: uncached._parts.language.tokenizer.size]
+    logits = uncached.next_token_logits(request)[: internals(uncached).processor.tokenizer.size]
     best = np.sort(logits - np.logaddexp.reduce(logits))[::-1][:3]
     assert [rival.logprob for rival in result.logprobs[0].top] == pytest.approx(best, abs=1e-4)
     greedy = uncached.generate(ask("Go.", temperature=0, repetition_penalty=1, max_tokens=20, top_logprobs=1))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from lfm_tasks import Sampling
+from llm_lfm.engine.generation.text_writer import TextWriter
 from llm_lfm.engine.repetition import end_of_first_round
 from llm_lfm.engine.sampling import Sampler
-from llm_lfm.engine.writer import FreeText
+from support import internals
 
 CHANCES = np.array([0.05, 0.5, 0.3, 0.15], np.float32)
 
@@ -44,8 +45,8 @@ def test_the_penalty_covers_the_prompt_and_the_answer():
     assert sampler.penalised(np.array([4, -4, 4, 4], np.float32), [2]).tolist() == [2, -8, 2, 4]
 
 
-def write(language, tokens, stop=(), budget=1000):
-    writer, pieces = FreeText(language, Sampler(Sampling(), []), budget, stop, ""), []
+def write(processor, tokens, stop=(), budget=1000):
+    writer, pieces = TextWriter(processor, Sampler(Sampling(), []), budget, stop, ""), []
     for token in [*tokens, 7]:
         if writer.finish is None:
             logits = np.zeros(1024, np.float32)
@@ -55,25 +56,25 @@ def write(language, tokens, stop=(), budget=1000):
 
 
 def test_characters_are_never_split_between_pieces(engine):
-    language = engine._parts.language
-    writer, pieces = write(language, [language.tokenizer.byte_tokens[byte] for byte in "é日本🙂!".encode()])
+    processor = internals(engine).processor
+    writer, pieces = write(processor, [processor.tokenizer.byte_tokens[byte] for byte in "é日本🙂!".encode()])
     assert list(filter(None, pieces)) == list("é日本🙂!")
     assert writer.finish == "stop"
 
 
 def test_control_tokens_stay_out_of_the_text(engine):
-    language = engine._parts.language
-    assert write(language, [396, 10, *language.tokenizer.encode("a python"), 6])[0].text == "a python"
+    processor = internals(engine).processor
+    assert write(processor, [396, 10, *processor.tokenizer.encode("a python"), 6])[0].text == "a python"
 
 
 @pytest.mark.parametrize(("text", "expected"), [("one EN two END three", "one EN two "), ("ends in EN", "ends in EN")])
 def test_text_that_may_become_a_stop_string_is_held_back(engine, text, expected):
-    writer, pieces = write(engine._parts.language, engine.tokenize(text), stop=["END"])
+    writer, pieces = write(internals(engine).processor, engine.tokenize(text), stop=["END"])
     assert "".join(pieces) == writer.text == expected
 
 
 def test_a_looping_model_is_stopped(engine):
-    writer, _ = write(engine._parts.language, engine.tokenize("Well: " + "the cat is red and " * 100))
+    writer, _ = write(internals(engine).processor, engine.tokenize("Well: " + "the cat is red and " * 100))
     assert writer.finish == "repetition"
     assert len(writer.tokens) < 100
 

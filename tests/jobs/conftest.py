@@ -1,6 +1,6 @@
 import pytest
 
-from support import noise
+from support import internals, noise
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def photos(tmp_path, monkeypatch):
 @pytest.fixture
 def counted(engine, monkeypatch):
     """The pictures that the engine was asked about."""
-    asked, build = [], engine._parts.language.prompts.build
+    asked, build = [], internals(engine).processor.prompts.build
     monkeypatch.setattr(
-        engine._parts.language.prompts, "build", lambda r: asked.extend(i.digest for i in r.images) or build(r)
+        internals(engine).processor.prompts, "build", lambda r: asked.extend(i.digest for i in r.images) or build(r)
     )
     return asked

@@ -12,8 +12,8 @@ import sqlite_utils
 from click.testing import CliRunner
 
 from lfm_tasks import OutputError, read_results, run_folder
-from lfm_tasks.jobs.rows import dumps
-from llm_lfm.commands import lfm
+from lfm_tasks.outputs.rows import dumps
+from llm_lfm.plugin.commands import lfm
 from support.jobs import TASK
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!--"

@@ -8,9 +8,9 @@ import pytest
 
 from lfm_tasks import JsonTask, OutputError, Regex, RequestError, TextTask, read_results, run, run_folder
 from lfm_tasks.jobs.inputs import read_list
-from lfm_tasks.jobs.outputs.jsonl import JsonLines
+from lfm_tasks.outputs.jsonl import JsonlOutput
 from lfm_tasks.presets import Classify
-from llm_lfm.engine.graphs import LazyVision
+from llm_lfm.engine.graphs.loader import LazyVision
 from support import noise
 from support.jobs import SCHEMA, TASK, lines, values
 
@@ -243,12 +243,12 @@ def test_renumbered_files_cost_no_inference(engine, photos, counted):
 def test_ctrl_c_just_after_tidying_drops_no_other_row(engine, photos, monkeypatch):
     run_folder(TASK, engine, "photos", out="out.jsonl")
     noise(seed=30).save(lines("out.jsonl")[0]["file"])
-    remove = JsonLines.remove
+    remove = JsonlOutput.remove
 
     def interrupted(*arguments):
         remove(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(JsonLines, "remove", interrupted)
+    monkeypatch.setattr(JsonlOutput, "remove", interrupted)
     assert run_folder(TASK, engine, "photos", out="out.jsonl", watch=True).interrupted
     assert len({row["file"] for row in lines("out.jsonl")}) == len(lines("out.jsonl")) == 6

@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from lfm_tasks import Image
-from llm_lfm.engine import images
-from llm_lfm.engine.decoder.base import Feed
-from support import ask
+from llm_lfm.engine.graphs.decoder.base import StepInput
+from llm_lfm.engine.prompt import images
+from support import ask, internals
 
 
 class Reference:
@@ -56,14 +56,18 @@ class Ours:
 
     def __init__(self, engine):
         self.engine = engine
-        self.parts = engine._parts
+        self.parts = internals(engine)
 
     def prompt(self, pictures, text):
-        return self.parts.language.prompts.build(ask(*map(Image.open, pictures), text, detail="high"))
+        return self.parts.processor.prompts.build(ask(*map(Image.open, pictures), text, detail="high"))
 
     def views(self, prompt):
-        optics = self.parts.language.family.optics
-        return [images.patches(view, optics) for picture in prompt.pictures for view in images.render(picture, optics)]
+        patch_config = self.parts.processor.family.patch_config
+        return [
+            images.patches(view, patch_config)
+            for picture in prompt.pictures
+            for view in images.render(picture, patch_config)
+        ]
 
     def features(self, views):
         return np.concatenate([self.parts.vision.encode(view) for view in views])
@@ -71,12 +75,12 @@ class Ours:
     def forward(self, prompt, features, following):
         decoder = self.parts.decoder
         embeddings = decoder.embed(prompt.tokens)
-        embeddings[prompt.tokens == self.parts.language.family.image_token_id] = features
+        embeddings[prompt.tokens == self.parts.processor.family.image_token_id] = features
         state = decoder.new_state(len(embeddings))
         try:
-            readings = decoder.step([Feed(state, embeddings, [len(embeddings) - 1], wants_hidden=True)])
+            readings = decoder.step([StepInput(state, embeddings, [len(embeddings) - 1], wants_hidden=True)])
             for token in following:
-                readings += decoder.step([Feed(state, decoder.embed([token]), [0], wants_hidden=True)])
+                readings += decoder.step([StepInput(state, decoder.embed([token]), [0], wants_hidden=True)])
         finally:
             state.release()
         return np.concatenate([r.logits for r in readings]), np.concatenate([r.hidden for r in readings])

@@ -14,10 +14,11 @@ import pytest
 import llm_lfm
 from lfm_tasks import Image, ModelError
 from llm_lfm import roster
-from llm_lfm.engine import drawings, hub
+from llm_lfm.engine import drawings
 from llm_lfm.engine.sampling import log_softmax
+from llm_lfm.engine.store import hub
 from llm_lfm.spec import ModelSpec
-from support import ask, llama_cpp
+from support import ask, internals, llama_cpp
 from support.random_models import Sizes, edit_json, write_lfm
 
 pytestmark = pytest.mark.skipif("LLAMA_CPP" not in os.environ, reason="needs llama.cpp's source tree in LLAMA_CPP")
@@ -54,7 +55,7 @@ def test_they_give_the_checkpoints_tokens_and_logits(converted):
     source, files = converted
     ours, checkpoint = from_gguf(files), llm_lfm.load(source, precision="fp32")
     request = ask(Image.open(drawings.busy_scene().resize((1100, 500))), TEXT, max_tiles=2)
-    np.testing.assert_array_equal(ours._prompt(request).tokens, checkpoint._prompt(request).tokens)
+    np.testing.assert_array_equal(internals(ours).prompt(request).tokens, internals(checkpoint).prompt(request).tokens)
     np.testing.assert_allclose(ours.next_token_logits(request), checkpoint.next_token_logits(request), atol=5e-3)
 
 

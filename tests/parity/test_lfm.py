@@ -63,9 +63,9 @@ def test_greedy_answers_and_scores_match(tiny_pair):
     picture, question = noise(512, 512), "What is this?"  # Needs no resizing, so the pixels are equal.
     inputs = reference.inputs([picture], question)
     request = ask(Image.open(picture), question, temperature=0, repetition_penalty=1.3, max_tokens=12)
-    tail = list(range(ours.parts.language.tokenizer.size, 1024))
+    tail = list(range(ours.parts.processor.tokenizer.size, 1024))
     tokens = reference.model.generate(**inputs, max_new_tokens=12, repetition_penalty=1.3, suppress_tokens=tail)
-    spelled = b"".join(map(ours.parts.language.tokenizer.spell, tokens[0, inputs["input_ids"].shape[1] :].tolist()))
+    spelled = b"".join(map(ours.parts.processor.tokenizer.spell, tokens[0, inputs["input_ids"].shape[1] :].tolist()))
     assert ours.engine.generate(request).text == spelled.decode(errors="replace")
     np.testing.assert_allclose(ours.engine.next_token_logits(request), reference.forward(inputs)[0][0], atol=1e-3)
     candidates = ["cat", "cat and dog", "cat and the dog", "red", "the picture is blue " * 50]
@@ -101,7 +101,7 @@ def test_the_real_template_gives_the_same_tokens(tmp_path, pair):
         [Message(role, [p if isinstance(p, str) else Image.open(p) for p in parts]) for role, parts in turns]
     )
     assert (
-        ours.parts.language.prompts.build(mine).tokens.tolist()
+        ours.parts.processor.prompts.build(mine).tokens.tolist()
         == reference.conversation(theirs)["input_ids"][0].tolist()
     )
 

@@ -13,7 +13,7 @@ import transformers
 import llm_lfm
 from lfm_tasks import Image
 from llm_lfm import roster
-from llm_lfm.engine import hub
+from llm_lfm.engine.store import hub
 from llm_lfm.spec import Adapter, ModelSpec
 from support import ask, noise
 from support.random_models import Sizes, write_lfm, write_text_lfm

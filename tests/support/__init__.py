@@ -1,6 +1,7 @@
 """Material that the tests and benchmarks make for themselves."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,20 @@ needs_shared = pytest.mark.skipif(not SHARED_CASES.is_dir(), reason="needs the c
 
 def ask(*parts, schema=None, **options):
     return build_request([Message("user", parts)], schema, **options)
+
+
+def internals(engine):
+    """The only place where tests and benchmarks reach into an engine's private parts."""
+    model = engine._model
+    return SimpleNamespace(
+        **{name: getattr(model, name) for name in ("processor", "vision", "decoder", "cache")},
+        spec=engine._spec,
+        manifest=engine._manifest,
+        prompt=engine._prompt,
+        waiting_requests=engine._scheduler._waiting,
+        running_states=lambda: model.decoder._kv_cache.states,
+        onnx_sessions=lambda: [part._session._session for part in (model.decoder, model.vision.open())],
+    )
 
 
 def noise(width=96, height=64, seed=0):

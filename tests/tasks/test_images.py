@@ -8,8 +8,9 @@ import PIL.Image
 import pytest
 
 from lfm_tasks import Image, ImageError, open_pages
-from llm_lfm.engine import drawings, images
-from support import SHARED_CASES, ask, needs_shared, noise
+from llm_lfm.engine import drawings
+from llm_lfm.engine.prompt import images
+from support import SHARED_CASES, ask, internals, needs_shared, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 
@@ -98,11 +99,11 @@ def test_a_picture_does_not_change_with_its_pillow_source():
 
 def test_a_big_jpeg_decodes_small_and_close_except_at_high_detail(engine):
     data = saved(drawings.busy_scene().resize((4032, 3024)), "JPEG", quality=90)
-    language = engine._parts.language
+    processor = internals(engine).processor
 
     def views(detail):
-        [picture] = language.prompts.build(ask(Image.open(data), "Hi", detail=detail)).pictures
-        return picture.image.to_pil(picture.decoded_size).size, images.render(picture, language.family.optics)
+        [picture] = processor.prompts.build(ask(Image.open(data), "Hi", detail=detail)).pictures
+        return picture.image.to_pil(picture.decoded_size).size, images.render(picture, processor.family.patch_config)
 
     (small, quick), (full, exact) = views("auto"), views("high")
     assert (small, full) == ((2016, 1512), (4032, 3024))

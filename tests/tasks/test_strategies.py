@@ -24,7 +24,7 @@ from lfm_tasks import (
     run,
     run_many,
 )
-from lfm_tasks.answer import readings
+from lfm_tasks.answer import numbers_dates
 from llm_lfm import OnnxEngine
 from llm_lfm.engine import drawings
 from support import noise, record
@@ -195,7 +195,7 @@ def test_run_many_keeps_order_and_fails_row_by_row(engine):
     ],
 )
 def test_numbers_are_read_as_people_write_them(text, number):
-    assert readings.read_number(text) == number
+    assert numbers_dates.read_number(text) == number
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_numbers_are_read_as_people_write_them(text, number):
     ],
 )
 def test_dates_are_read_as_people_write_them(text, dates):
-    assert [date.isoformat() for date in readings.read_dates(text)] == dates
+    assert [date.isoformat() for date in numbers_dates.read_dates(text)] == dates
 
 
 def test_real_weights_classify_shapes_and_find_several_labels(smolvlm):

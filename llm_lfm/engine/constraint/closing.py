@@ -8,9 +8,9 @@ from typing import Any
 
 from lfm_tasks.schema.shapes import Scalar, Values
 
-from ..tokenizer import Tokenizer
+from ..prompt.tokenizer import Tokenizer
 from .calls import AnyCursor
-from .cursor import Fault, Mode
+from .cursor import Mode, Violation
 from .samples import FORMAT_SAMPLES, pattern_sample
 
 PUNCTUATION = [bytes([byte]) for byte in b')}],: 0nft123456789"[{-.']
@@ -18,12 +18,12 @@ LETTERS = [bytes([byte]) for byte in b"0abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMN
 ALL_BYTES = list(
     dict.fromkeys([*LETTERS, *(bytes([byte]) for byte in (*range(32, 92), *range(93, 256), *range(32), 92))])
 )
-MAX_FAULTS = 300
+MAX_VIOLATIONS = 300
 SPARE_BYTES = 128
 STRAY_SHARE = 0.35  # How often a random attempt leaves the shortest path.
 
 
-class Closer:
+class EndingSearch:
     """Works on copies, a byte at a time, asking the matcher what it would take."""
 
     def __init__(self, tokenizer: Tokenizer, matcher: Any, cursor: AnyCursor | None, attempt: int) -> None:
@@ -31,13 +31,13 @@ class Closer:
         self._matcher = matcher.deep_copy()
         self._cursor = cursor
         self._random = random.Random(attempt) if attempt else None
-        self._faults = 0
+        self._violations = 0
         self._used: Counter[bytes] = Counter()
 
     def ending(self, limit_bytes: int) -> bytes | None:
         written = b""
         while not self._is_complete():
-            if len(written) >= limit_bytes or self._faults > MAX_FAULTS or self._is_lost():
+            if len(written) >= limit_bytes or self._violations > MAX_VIOLATIONS or self._is_lost():
                 return None
             if (step := next(filter(self._take, self._proposals()), None)) is None:
                 return None
@@ -48,22 +48,22 @@ class Closer:
         """Whether one string has taken far more filler than its schema asks for."""
         if self._cursor is None or self._used.total() < SPARE_BYTES:
             return False
-        shapes = (shape for slot in self._cursor.slots for shape in slot.shapes if isinstance(shape, Scalar))
+        shapes = (shape for node in self._cursor.nodes for shape in node.shapes if isinstance(shape, Scalar))
         shortest = max((shape.keywords.get("minLength", 0) for shape in shapes), default=0)
         return bool(self._used.total() > SPARE_BYTES + shortest)
 
     def _is_complete(self) -> bool:
         if self._matcher.is_error() or not self._matcher.is_accepting():
             return False
-        return self._cursor is None or not isinstance(self._cursor.finish(), Fault)
+        return self._cursor is None or not isinstance(self._cursor.finish(), Violation)
 
     def _take(self, data: bytes) -> bool:
         tokens = [self._byte_tokens.get(byte) for byte in data]
         if not data or None in tokens or self._matcher.validate_tokens(tokens) < len(tokens):
             return False
         if self._cursor is not None:
-            if isinstance(moved := self._cursor.feed(data), Fault):
-                self._faults += moved.start is not None
+            if isinstance(moved := self._cursor.feed(data), Violation):
+                self._violations += moved.start is not None
                 return False
             if moved.start != self._cursor.start or moved.mode is Mode.BETWEEN:
                 self._used.clear()
@@ -90,13 +90,13 @@ class Closer:
     def _string_endings(self, cursor: AnyCursor) -> list[bytes]:
         """The rest of each string that the schema suggests here, closing quote included."""
         begun = cursor.text[cursor.start :]
-        if cursor.frame and cursor.at_key:
-            objects, seen = cursor.frame.objects, cursor.frame.seen
+        if cursor.container and cursor.at_key:
+            objects, seen = cursor.container.objects, cursor.container.seen
             named = [(key, key in s.required) for s in objects for key in s.properties if key not in seen]
             whole = [key for key, _ in sorted(named, key=lambda item: not item[1])]
             samples = [pattern_sample(pattern) for shape in objects for pattern in shape.patterns]
         else:
-            shapes = [shape for slot in cursor.slots for shape in slot.shapes]
+            shapes = [shape for node in cursor.nodes for shape in node.shapes]
             listed = (value for shape in shapes if isinstance(shape, Values) for value in shape.values)
             whole = sorted((value for value in listed if isinstance(value, str)), key=len)
             strings = [shape for shape in shapes if isinstance(shape, Scalar)]

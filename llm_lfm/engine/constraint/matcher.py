@@ -10,10 +10,10 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from lfm_tasks import Grammar, JsonSchema, UnsupportedGrammar
 
 from ..arrays import Mask
-from ..dialects import Calls
-from ..tokenizer import Tokenizer
+from ..prompt.tokenizer import Tokenizer
+from ..prompt.tool_formats import CallGrammar
 from .calls import AnyCursor, CallCursor, calls_source
-from .closing import Closer
+from .closing import EndingSearch
 from .cursor import Cursor
 from .source import LIMITS, brief, grammar_source, with_lead
 
@@ -24,13 +24,13 @@ CLOSING_ATTEMPTS = 6
 class Constraint:
     """A grammar for one model, shared by requests. `shortest_tokens` is the shortest answer found, or 0."""
 
-    def __init__(self, compiler: "Compiler", grammar: Grammar | Calls, lead: str) -> None:
+    def __init__(self, compiler: "Compiler", grammar: Grammar | CallGrammar, lead: str) -> None:
         self.grammar = grammar
         self.tokenizer = compiler.tokenizer
         self.end_tokens = compiler.end_tokens
         self.lead = lead
-        self.first_cursor: AnyCursor | None = CallCursor(grammar) if isinstance(grammar, Calls) else None
-        source = calls_source(grammar) if isinstance(grammar, Calls) else with_lead(grammar_source(grammar), lead)
+        self.first_cursor: AnyCursor | None = CallCursor(grammar) if isinstance(grammar, CallGrammar) else None
+        source = calls_source(grammar) if isinstance(grammar, CallGrammar) else with_lead(grammar_source(grammar), lead)
         self._start = LLMatcher(compiler.vocabulary, source, log_level=0, limits=LIMITS)
         self.allowed(self.matcher_after([]))
         if isinstance(grammar, JsonSchema):
@@ -63,7 +63,7 @@ class Constraint:
     def ending(self, matcher: Any, cursor: AnyCursor | None, room_tokens: int, attempts: int) -> list[int] | None:
         """At most `room_tokens` tokens that complete a valid answer, if a search finds them."""
         for attempt in range(attempts):
-            filler = Closer(self.tokenizer, matcher, cursor, attempt).ending(
+            filler = EndingSearch(self.tokenizer, matcher, cursor, attempt).ending(
                 min(16 * room_tokens, LONGEST_FILLER_BYTES)
             )
             if filler is not None and len(tokens := self.tokenizer.encode_bytes(filler)) <= room_tokens:
@@ -81,7 +81,7 @@ class Compiler:
         )
         self._compiled = lru_cache(maxsize=64)(lambda grammar, lead: Constraint(self, grammar, lead))
 
-    def compile(self, grammar: Grammar | Calls, *, raw: bool = False) -> Constraint:
+    def compile(self, grammar: Grammar | CallGrammar, *, raw: bool = False) -> Constraint:
         return self._compiled(grammar, "" if raw else self._lead)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from llguidance import LLMatcher, LLParserLimits
 
 from lfm_tasks import Choice, Grammar, JsonSchema, Lark, Regex, UnsupportedGrammar
-from lfm_tasks.schema.shapes import Array, Object, Scalar, Shape, Slot, Values, reachable
+from lfm_tasks.schema.shapes import Array, Node, Object, Scalar, Shape, Values, reachable
 
 # The defaults give up on an object with 500 optional keys.
 LIMITS = LLParserLimits(
@@ -63,14 +63,14 @@ def _json_source(schema: dict[str, Any]) -> dict[str, Any]:
 def _schema_source(grammar: JsonSchema) -> dict[str, Any]:
     from lfm_tasks.schema.reduce import shapes_of
 
-    return slot_source(shapes_of(grammar))
+    return node_source(shapes_of(grammar))
 
 
 def lark_literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
 
 
-def slot_source(root: Slot) -> dict[str, Any]:
+def node_source(root: Node) -> dict[str, Any]:
     if _problem(source := _json_source(_Emitter(careful=False).document(root))):
         source = _json_source(_Emitter(careful=True).document(root))
         if problem := _problem(source):
@@ -83,20 +83,20 @@ class _Emitter:
 
     def __init__(self, *, careful: bool) -> None:
         self._careful = careful
-        self._numbers: dict[Slot, int] = {}
+        self._numbers: dict[Node, int] = {}
 
-    def document(self, root: Slot) -> dict[str, Any]:
-        slots = [slot for slot in reachable(root) if slot.shapes]
-        self._numbers = {slot: number for number, slot in enumerate(slots)}
-        return {"$ref": "#/$defs/0", "$defs": {str(self._numbers[slot]): self._slot(slot) for slot in slots}}
+    def document(self, root: Node) -> dict[str, Any]:
+        nodes = [node for node in reachable(root) if node.shapes]
+        self._numbers = {node: number for number, node in enumerate(nodes)}
+        return {"$ref": "#/$defs/0", "$defs": {str(self._numbers[node]): self._node(node) for node in nodes}}
 
-    def _reference(self, slot: Slot | None) -> dict[str, Any] | bool:
-        return {"$ref": f"#/$defs/{self._numbers[slot]}"} if slot in self._numbers else False
+    def _reference(self, node: Node | None) -> dict[str, Any] | bool:
+        return {"$ref": f"#/$defs/{self._numbers[node]}"} if node in self._numbers else False
 
-    def _slot(self, slot: Slot) -> dict[str, Any]:
+    def _node(self, node: Node) -> dict[str, Any]:
         options, refusals = [], []
-        for shape in slot.shapes:
-            if self._careful and (refusal := _refusal(shape, slot)):
+        for shape in node.shapes:
+            if self._careful and (refusal := _refusal(shape, node)):
                 refusals.append(refusal)
             else:
                 options.append(self._shape(shape))
@@ -117,10 +117,10 @@ class _Emitter:
         while self._careful and patterns and _problem(_json_source(_keys_only(patterns))):
             patterns.pop()  # Patterns that overlap, or cannot be compiled, offer no keys.
         is_map = bool(patterns or shape.other)
-        members = {key: slot for key, slot in shape.properties.items() if slot.shapes or is_map}
+        members = {key: node for key, node in shape.properties.items() if node.shapes or is_map}
         schema = {
             "type": "object",
-            "properties": {key: self._reference(slot) for key, slot in members.items()},
+            "properties": {key: self._reference(node) for key, node in members.items()},
             "required": [key for key in members if key in shape.required],
             "patternProperties": {pattern: self._reference(shape.patterns[pattern]) for pattern in patterns},
             "additionalProperties": self._reference(shape.other),
@@ -148,15 +148,15 @@ def _leaf(shape: Values | Scalar) -> dict[str, Any]:
     return {"type": shape.kind} | shape.keywords | ({"allOf": patterns} if patterns else {})
 
 
-def _refusal(shape: Shape, slot: Slot) -> str | None:
+def _refusal(shape: Shape, node: Node) -> str | None:
     texts = shape.values if isinstance(shape, Values) else list(shape.properties) if isinstance(shape, Object) else []
     if re.search("[\ud800-\udfff]", json.dumps(texts, ensure_ascii=False)):
         keyword = "enum" if isinstance(shape, Values) else "properties"
-        return f"{keyword} at {slot.path} holds a lone surrogate, which no model can write. Remove it."
+        return f"{keyword} at {node.path} holds a lone surrogate, which no model can write. Remove it."
     if not isinstance(shape, Values | Scalar) or not (problem := _problem(_json_source(_leaf(shape)))):
         return None
     for pattern, path in shape.patterns.items() if isinstance(shape, Scalar) else ():
         if alone := _problem(_json_source({"type": "string", "pattern": pattern})):
             return f"pattern {pattern[:200]!r} at {path} cannot be enforced: {alone}. Write it another way."
     keywords = ", ".join(key.replace("allOf", "pattern") for key in _leaf(shape) if key != "type")
-    return f"{keywords} at {slot.path} cannot be enforced: {problem}. Loosen that part."
+    return f"{keywords} at {node.path} cannot be enforced: {problem}. Loosen that part."

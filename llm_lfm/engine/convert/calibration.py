@@ -12,17 +12,18 @@ from lfm_tasks.errors import first_line
 from lfm_tasks.jobs.inputs import PICTURE_ENDINGS
 from lfm_tasks.text_files import read_text
 
-from .. import drawings, images
+from .. import drawings
 from ..arrays import Floats
-from ..cores import usable_cores
-from ..decoder.base import Feed
-from ..decoder.converted import ConvertedDecoder
-from ..graphs import DECODER_FILE, VISION_FILE
-from ..language import Language
-from ..runtime import Session
+from ..graphs.cpu_count import usable_cores
+from ..graphs.decoder.base import StepInput
+from ..graphs.decoder.converted import ConvertedDecoder
+from ..graphs.loader import DECODER_FILE, VISION_FILE
+from ..graphs.runtime import Session
+from ..graphs.vision import ConvertedVision
+from ..processor import Processor
+from ..prompt import images
 from ..sampling import Sampler
-from ..vision import ConvertedVision
-from .drift import TappedSession
+from .drift import RecordingSession
 from .layers import INPUT_PREFIX
 
 PROMPTS = 64
@@ -47,15 +48,15 @@ SUBJECTS = (
     *("a shop receipt", "a bird on a branch", "a kitchen table", "a football match", "a red car", "a sales chart"),
     *("a woman reading", "a flower market", "a laptop screen", "a harbour at night", "a wooden chair"),
 )
-Parts = Sequence[str | Image]
+PromptParts = Sequence[str | Image]
 
 
-def prompts_for(language: Language, source: Path | None) -> list[Parts]:
+def prompts_for(processor: Processor, source: Path | None) -> list[PromptParts]:
     """The user's data comes first. Ours fills up what it leaves, since too few tokens are worse than none."""
-    own = list(islice(_users(source, language.family.sees), PROMPTS)) if source else []
+    own = list(islice(_users(source, processor.family.has_vision), PROMPTS)) if source else []
     if source and not own:
         raise ModelError(f"{source} holds nothing to calibrate on. Give pictures, or a .txt or .jsonl file of prompts.")
-    if language.family.sees:
+    if processor.family.has_vision:
         missing = max(0, PICTURES - sum(len(parts) > 1 for parts in own))
         own += [[Image.open(drawings.scene(seed)), PICTURE_QUESTIONS[seed % 4]] for seed in range(missing)]
     texts = (
@@ -64,13 +65,13 @@ def prompts_for(language: Language, source: Path | None) -> list[Parts]:
     return [*own, *islice(texts, max(0, PROMPTS - len(own)))]
 
 
-def _users(source: Path, sees: bool) -> Iterator[Parts]:
+def _users(source: Path, has_vision: bool) -> Iterator[PromptParts]:
     if not source.exists():
         raise ModelError(f"The calibration data {source} does not exist. Restore it, or remove the setting.")
     questions = cycle(PICTURE_QUESTIONS)
     for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
         try:
-            if path.suffix.lower() in PICTURE_ENDINGS and sees and not path.name.startswith("."):
+            if path.suffix.lower() in PICTURE_ENDINGS and has_vision and not path.name.startswith("."):
                 yield [open_pages(path)[0], next(questions)]
             elif path.suffix.lower() in (".txt", ".jsonl"):
                 for line in filter(str.strip, read_text(path).split("\n")):
@@ -86,16 +87,16 @@ def _users(source: Path, sees: bool) -> Iterator[Parts]:
             ) from None
 
 
-def covariances(language: Language, folder: Path, prompts: Sequence[Parts], scratch: Path) -> dict[str, Floats]:
+def covariances(processor: Processor, folder: Path, prompts: Sequence[PromptParts], scratch: Path) -> dict[str, Floats]:
     """Of each layer's input, from the fp32 decoder in `folder`. They are large, so they are kept in `scratch`."""
-    texts = _answered(language, folder, _embedded(language, folder, prompts))
-    session = TappedSession(folder / DECODER_FILE, INPUT_PREFIX)
-    decoder = ConvertedDecoder(session, language.family, folder)
+    texts = _answered(processor, folder, _embedded(processor, folder, prompts))
+    session = RecordingSession(folder / DECODER_FILE, INPUT_PREFIX)
+    decoder = ConvertedDecoder(session, processor.family, folder)
     sums: dict[str, Floats] = {}
     waiting: dict[str, list[Floats]] = {}
     for number, embeddings in enumerate(texts, 1):
         state = decoder.new_state(len(embeddings))
-        decoder.step([Feed(state, embeddings, range(len(embeddings)))])
+        decoder.step([StepInput(state, embeddings, range(len(embeddings)))])
         state.release()
         for name, rows in session.taps.items():  # Tokens count equally, or a few loud ones would decide.
             waiting.setdefault(name, []).append(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20))
@@ -110,37 +111,41 @@ def covariances(language: Language, folder: Path, prompts: Sequence[Parts], scra
     return sums
 
 
-def _embedded(language: Language, folder: Path, prompts: Sequence[Parts]) -> list[tuple[list[int], Floats | None]]:
-    family, found = language.family, []
-    vision = ConvertedVision(Session(folder / VISION_FILE, usable_cores()), family) if family.sees else None
+def _embedded(
+    processor: Processor, folder: Path, prompts: Sequence[PromptParts]
+) -> list[tuple[list[int], Floats | None]]:
+    family, found = processor.family, []
+    vision = ConvertedVision(Session(folder / VISION_FILE, usable_cores()), family) if family.has_vision else None
     for parts in prompts:
-        prompt, features = language.prompts.build(Request([Message("user", parts)], detail="low")), None
+        prompt, features = processor.prompts.build(Request([Message("user", parts)], detail="low")), None
         if vision and prompt.pictures:
-            features = vision.encode(images.patches(images.render(prompt.pictures[0], family.optics)[0], family.optics))
+            features = vision.encode(
+                images.patches(images.render(prompt.pictures[0], family.patch_config)[0], family.patch_config)
+            )
         found.append((prompt.tokens.tolist()[: LONGEST_PROMPT_TOKENS + prompt.image_tokens], features))
     return found
 
 
-def _answered(language: Language, folder: Path, prompts: Sequence[tuple[list[int], Floats | None]]) -> list[Floats]:
+def _answered(processor: Processor, folder: Path, prompts: Sequence[tuple[list[int], Floats | None]]) -> list[Floats]:
     """Each prompt's embeddings, and those of a sampled answer. It may not end early, so that it has enough tokens."""
-    decoder = ConvertedDecoder(Session(folder / DECODER_FILE, usable_cores()), language.family, folder)
+    decoder = ConvertedDecoder(Session(folder / DECODER_FILE, usable_cores()), processor.family, folder)
     sampler = Sampler(Sampling(temperature=0.8, top_k=50, seed=0), [])
     texts: list[Floats] = []
-    banned = list(language.tokenizer.control.values())
+    banned = list(processor.tokenizer.control.values())
     for start in range(0, len(prompts), decoder.max_batch):
         batch: list[list[Floats]] = []
         for tokens, features in prompts[start : start + decoder.max_batch]:
             batch.append([decoder.embed(tokens)])
             if features is not None:
-                batch[-1][0][np.equal(tokens, language.family.image_token_id)] = features
+                batch[-1][0][np.equal(tokens, processor.family.image_token_id)] = features
         states = [decoder.new_state(len(pieces[0]) + ANSWER_TOKENS) for pieces in batch]
         for _ in range(ANSWER_TOKENS):
-            feeds = [
-                Feed(state, pieces[-1], [len(pieces[-1]) - 1]) for state, pieces in zip(states, batch, strict=True)
+            inputs = [
+                StepInput(state, pieces[-1], [len(pieces[-1]) - 1]) for state, pieces in zip(states, batch, strict=True)
             ]
-            for pieces, reading in zip(batch, decoder.step(feeds), strict=True):
-                reading.logits[0, banned] = -np.inf
-                pieces.append(decoder.embed([sampler.pick(reading.logits[0, : language.tokenizer.size])]))
+            for pieces, output in zip(batch, decoder.step(inputs), strict=True):
+                output.logits[0, banned] = -np.inf
+                pieces.append(decoder.embed([sampler.pick(output.logits[0, : processor.tokenizer.size])]))
         texts += map(np.concatenate, batch)
         for state in states:
             state.release()

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lfm_tasks.errors import ModelError, first_line
 
 from ..arrays import Floats
-from ..settings import read_json, reading
+from ..config_files import config_errors, read_json
 
 INDEX_FILE = "model.safetensors.index.json"
 
@@ -88,7 +88,7 @@ def tensors_in(path: Path) -> dict[str, Tensor]:
 def _weight_files(folder: Path) -> list[Path]:
     if (folder / "model.safetensors").exists() or not (folder / INDEX_FILE).exists():
         return [folder / "model.safetensors"]
-    with reading(folder / INDEX_FILE):
+    with config_errors(folder / INDEX_FILE):
         names = sorted(set(read_json(folder / INDEX_FILE)["weight_map"].values()))
         if outside := [name for name in names if Path(name).name != name or "\\" in name]:
             raise ModelError(f"{folder / INDEX_FILE} points outside its folder, to {outside[0]}. It is not followed.")

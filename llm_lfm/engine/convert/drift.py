@@ -10,18 +10,19 @@ from numpy.typing import NDArray
 
 from lfm_tasks import Image, Message, Request
 
-from .. import drawings, images
+from .. import drawings
 from ..arrays import Floats
-from ..cores import usable_cores
-from ..decoder.base import Decoder, Feed
-from ..decoder.converted import ConvertedDecoder
-from ..decoder.files import Geometry
-from ..decoder.portable import PortableDecoder
-from ..graphs import DECODER_FILE, VISION_FILE
-from ..language import Language
-from ..runtime import Binding, Session
+from ..graphs.cpu_count import usable_cores
+from ..graphs.decoder.base import Decoder, StepInput
+from ..graphs.decoder.converted import ConvertedDecoder
+from ..graphs.decoder.files import DecoderConfig
+from ..graphs.decoder.portable import PortableDecoder
+from ..graphs.loader import DECODER_FILE, VISION_FILE
+from ..graphs.runtime import Binding, Session
+from ..graphs.vision import ConvertedVision
+from ..processor import Processor
+from ..prompt import images
 from ..sampling import log_softmax
-from ..vision import ConvertedVision
 from .layers import TAP_PREFIX
 
 # docs/models.md explains each figure, and gives SmolVLM's.
@@ -38,14 +39,14 @@ ANSWER = (
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class ProbeResult:
     """A part's result on the probe: image features, or logits. One row per token."""
 
     part: str
     rows: Floats
-    loudness: dict[str, Floats]
+    channel_rms: dict[str, Floats]
 
-    def drift_from(self, exact: "Output") -> dict[str, float]:
+    def drift_from(self, exact: "ProbeResult") -> dict[str, float]:
         ours, theirs = self.rows, exact.rows
         if self.part == "decoder":
             ours, theirs = log_softmax(ours), log_softmax(theirs)
@@ -57,7 +58,7 @@ class Output:
         return {"error": float(errors.mean())} | extra
 
 
-class TappedSession(Session):
+class RecordingSession(Session):
     """Also reads a graph's taps, if it has any. It keeps no state, so it is good for a single step."""
 
     def __init__(self, path: Path, prefix: str = TAP_PREFIX) -> None:
@@ -82,29 +83,29 @@ class TappedSession(Session):
         return run
 
 
-class Probe:
-    def __init__(self, language: Language) -> None:
-        self._family = language.family
-        self._vocabulary = language.tokenizer.size
+class DriftProbe:
+    def __init__(self, processor: Processor) -> None:
+        self._family = processor.family
+        self._vocabulary = processor.tokenizer.size
         parts: list[str | Image] = (
-            [Image.open(drawings.busy_scene()), QUESTION] if self._family.sees else [TEXT_QUESTION]
+            [Image.open(drawings.busy_scene()), QUESTION] if self._family.has_vision else [TEXT_QUESTION]
         )
         request = Request([Message("user", parts)], detail="low")
-        self._prompt = language.prompts.build(request)
-        self._answer = language.tokenizer.encode(language.template.lead + ANSWER)[:96]
+        self._prompt = processor.prompts.build(request)
+        self._answer = processor.tokenizer.encode(processor.template.lead + ANSWER)[:96]
         self._features: Floats | None = None
 
-    def run(self, part: str, folder: Path) -> Output:
+    def run(self, part: str, folder: Path) -> ProbeResult:
         """The first vision result is what every decoder is then shown, so each part is judged alone."""
-        session = TappedSession(folder / (DECODER_FILE if part == "decoder" else VISION_FILE))
+        session = RecordingSession(folder / (DECODER_FILE if part == "decoder" else VISION_FILE))
         if part == "decoder":
-            kind = PortableDecoder if Geometry.read(folder).is_portable else ConvertedDecoder
-            return Output(part, self._logits(kind(session, self._family, folder)), session.taps)
-        [pixels] = images.render(self._prompt.pictures[0], self._family.optics)
+            kind = PortableDecoder if DecoderConfig.read(folder).is_portable else ConvertedDecoder
+            return ProbeResult(part, self._logits(kind(session, self._family, folder)), session.taps)
+        [pixels] = images.render(self._prompt.pictures[0], self._family.patch_config)
         vision = ConvertedVision(session, self._family)
-        features = vision.encode(images.patches(pixels, self._family.optics))
+        features = vision.encode(images.patches(pixels, self._family.patch_config))
         self._features = features if self._features is None else self._features
-        return Output(part, features, session.taps)
+        return ProbeResult(part, features, session.taps)
 
     def _logits(self, decoder: Decoder[Any]) -> Floats:
         tokens = [*self._prompt.tokens.tolist(), *self._answer]
@@ -112,8 +113,8 @@ class Probe:
         if self._features is not None:
             embeddings[np.equal(tokens, self._family.image_token_id)] = self._features
         read = range(len(self._prompt.tokens) - 1, len(tokens))
-        [reading] = decoder.step([Feed(decoder.new_state(len(tokens)), embeddings, read)])
-        return reading.logits[:, : self._vocabulary]
+        [output] = decoder.step([StepInput(decoder.new_state(len(tokens)), embeddings, read)])
+        return output.logits[:, : self._vocabulary]
 
 
 def excess(part: str, drift: dict[str, float], *, is_coarse: bool) -> str | None:

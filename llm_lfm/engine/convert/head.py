@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from ..arrays import Floats
 from .graph import Graph, Value
-from .nibbles import rounded_to_nearest
+from .int4 import rounded_to_nearest
 from .quantize import INT8_STEP, Int8Weight, int8_product, levels_of, rotated, rotated_weight
 
 SHORTLIST = 128
@@ -17,14 +17,14 @@ def exact_and_skimmed(graph: Graph, x: Value, weights: Sequence[Floats]) -> list
     """The int8 head for the rows that `exact` lists, and the quick one for those that `skimmed` lists."""
     x, weight = rotated(graph, x, weights[0].shape[1]), Int8Weight.of(weights[0])
     exact, skimmed = (graph.rows(x, graph.input(name, np.int64, f"{name}_rows")) for name in ("exact", "skimmed"))
-    return [int8_product(graph, *levels_of(graph, exact), weight), _skim(graph, skimmed, weights[0], weight)]
+    return [int8_product(graph, *levels_of(graph, exact), weight), _top_logits_only(graph, skimmed, weights[0], weight)]
 
 
 def skimmed_only(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
-    return [_skim(graph, rotated(graph, x, weights[0].shape[1]), weights[0], Int8Weight.of(weights[0]))]
+    return [_top_logits_only(graph, rotated(graph, x, weights[0].shape[1]), weights[0], Int8Weight.of(weights[0]))]
 
 
-def _skim(graph: Graph, x: Value, original: Floats, weight: Int8Weight) -> Value:
+def _top_logits_only(graph: Graph, x: Value, original: Floats, weight: Int8Weight) -> Value:
     """Rank all tokens at 4 bits, then give the best of them the int8 head's own values, to the last bit."""
     mean = original.mean(axis=0, keepdims=True)  # Rows have much in common, which need not be rounded.
     slices = (rotated_weight(original[start : start + 256] - mean) for start in range(0, len(original), 256))

@@ -13,10 +13,10 @@ from ..arrays import Floats
 from .checkpoint import Checkpoint
 from .graph import Graph, Value
 from .quantize import balancing_divisors
-from .schemes import HEAD, SCHEMES, Rules, Scheme
+from .schemes import HEAD, SCHEMES, LayerRules, Scheme
 
 if TYPE_CHECKING:
-    from .decoder_frame import DecoderFrame
+    from .decoder_graph import DecoderGraph
 
 # A value that is not built yet, because its reader may want each channel divided by something first.
 # Its own weights absorb that, so it costs nothing at run time.
@@ -26,22 +26,22 @@ TAP_PREFIX, INPUT_PREFIX = "tap:", "input:"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class GraphOptions:
     """How to write one graph. With no `scheme`, every layer is fp32, whatever the rules say.
 
-    `loudness` holds the typical size of each input channel, by layer.
+    `channel_rms` holds the typical size of each input channel, by layer.
     `taps` makes the graph output that, or the inputs themselves.
     """
 
     scheme: str | None = None
-    frame: "type[DecoderFrame] | None" = None
-    loudness: Mapping[str, Floats] = field(default_factory=dict)
+    frame: "type[DecoderGraph] | None" = None
+    channel_rms: Mapping[str, Floats] = field(default_factory=dict)
     covariances: Mapping[str, Floats] = field(default_factory=dict)
     taps: Sequence[str] = ()
 
 
 class Layers:
-    def __init__(self, graph: Graph, checkpoint: Checkpoint, part: str, rules: Rules, plan: Plan) -> None:
+    def __init__(self, graph: Graph, checkpoint: Checkpoint, part: str, rules: LayerRules, plan: GraphOptions) -> None:
         self.graph = graph
         self.checkpoint = checkpoint
         self.plan = plan
@@ -76,12 +76,12 @@ class Layers:
                 offset[-len(divisors) :] /= divisors
         schemes, balance = [self._scheme(HEAD if is_head else name) for name in outputs], np.ones(width, np.float32)
         if callable(x):
-            if first in self.plan.loudness and any(scheme.is_whole for scheme in schemes):
-                balance = balancing_divisors(self.plan.loudness[first], weight)
+            if first in self.plan.channel_rms and any(scheme.is_whole for scheme in schemes):
+                balance = balancing_divisors(self.plan.channel_rms[first], weight)
             weight *= balance
             x = x(balance)
             if TAP_PREFIX in self.plan.taps:
-                graph.output(TAP_PREFIX + first, _loudness(graph, x), width)
+                graph.output(TAP_PREFIX + first, _channel_rms(graph, x), width)
             if INPUT_PREFIX in self.plan.taps and not is_head:
                 graph.output(INPUT_PREFIX + first, x, f"{first}_tokens", width)
         cuts, results = [] if fused else sizes[:-1].tolist(), []
@@ -142,7 +142,7 @@ def as_it_is(x: Scalable) -> Value:
     return x(np.ones(1, np.float32))
 
 
-def _loudness(graph: Graph, x: Value) -> Value:
+def _channel_rms(graph: Graph, x: Value) -> Value:
     """Each channel's root mean square. Tokens count equally, since each gets its own scale."""
     squares = graph.op("LpNormalization", x, axis=1)
     return graph.op("Sqrt", graph.op("ReduceMean", graph.mul(squares, squares), graph.integers([0]), keepdims=0))

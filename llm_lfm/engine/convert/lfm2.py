@@ -8,7 +8,7 @@ from lfm_tasks import ModelError
 
 from ..arrays import Floats
 from . import siglip
-from .decoder_frame import DecoderFrame, frame_for
+from .decoder_graph import DecoderGraph, frame_for
 from .graph import Value
 from .layers import Layers, Scalable, as_it_is
 
@@ -64,7 +64,7 @@ def _attention_flags(text: Mapping[str, Any]) -> list[bool]:
     return [listed is None or index in listed for index in range(text["num_hidden_layers"])]
 
 
-def _attention(layers: Layers, frame: DecoderFrame, x: Scalable, residual: Value, prefix: str, epsilon: float) -> Value:
+def _attention(layers: Layers, frame: DecoderGraph, x: Scalable, residual: Value, prefix: str, epsilon: float) -> Value:
     graph, widths = layers.graph, frame.projections(prefix)
     query, key, value = layers.linears(x, frame.width, widths)
 
@@ -79,7 +79,7 @@ def _attention(layers: Layers, frame: DecoderFrame, x: Scalable, residual: Value
     return graph.add(residual, layers.linear(mixed, frame.heads * frame.head_size, f"{prefix}.out_proj", frame.width))
 
 
-def _short_convolution(layers: Layers, frame: DecoderFrame, x: Scalable, prefix: str, text: Mapping[str, Any]) -> Value:
+def _short_convolution(layers: Layers, frame: DecoderGraph, x: Scalable, prefix: str, text: Mapping[str, Any]) -> Value:
     graph, width, bias = layers.graph, frame.width, text.get("conv_bias", False)
     projected = layers.linear(x, width, f"{prefix}.in_proj", 3 * width, bias=bias)
     gate_in, gate_out, value = graph.split(projected, width, width, width)

@@ -7,7 +7,7 @@ from typing import Any
 from lfm_tasks import ModelError
 
 from . import siglip
-from .decoder_frame import frame_for
+from .decoder_graph import frame_for
 from .layers import Layers
 
 TEXT = "model.text_model"

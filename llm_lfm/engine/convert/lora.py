@@ -11,8 +11,8 @@ import numpy as np
 from lfm_tasks import ModelError
 
 from ..arrays import Floats
-from ..hub import ADAPTER_FILES
-from ..settings import read_json, reading
+from ..config_files import config_errors, read_json
+from ..store.hub import ADAPTER_FILES
 from .checkpoint import Checkpoint, Tensor, tensors_in
 
 CONFIG_FILE, WEIGHTS_FILE = ADAPTER_FILES
@@ -72,7 +72,7 @@ def merge(checkpoint: Checkpoint, folder: Path, weight: float) -> None:
             is_matrix and (up.shape[0], down.shape[1]) == base.shape and up.shape[1] == down.shape[0], path, name, base
         )
         if part == "A.weight":
-            with reading(folder / CONFIG_FILE):
+            with config_errors(folder / CONFIG_FILE):
                 scale = weight * _scale(config, module, down.shape[0])
             checkpoint.tensors[target] = Tensor(base.shape, partial(_updated, base, up, down, scale, path))
 

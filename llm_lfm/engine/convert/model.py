@@ -9,20 +9,20 @@ from typing import Any
 from lfm_tasks import ModelError
 
 from ...spec import ModelSpec
-from ..graphs import DECODER_FILE, VISION_FILE
-from ..hub import adapter_folder
-from ..language import Language
-from ..settings import read_json, reading
-from ..sources import Choice
-from ..store import say
+from ..config_files import config_errors, read_json
+from ..graphs.loader import DECODER_FILE, VISION_FILE
+from ..processor import Processor
+from ..store.entries import announce
+from ..store.hub import adapter_folder
+from ..store.sources import ModelFiles
 from . import calibration, lfm2, llama, lora
 from .checkpoint import Checkpoint, open_safetensors
-from .decoder_frame import DecoderFrame
-from .drift import Probe, excess
+from .decoder_graph import DecoderGraph
+from .drift import DriftProbe, excess
 from .graph import Graph
-from .layers import INPUT_PREFIX, TAP_PREFIX, Layers, Plan
-from .portable_frame import PortableFrame
-from .schemes import SCHEMES, Rules
+from .layers import INPUT_PREFIX, TAP_PREFIX, GraphOptions, Layers
+from .portable_graph import PortableGraph
+from .schemes import SCHEMES, LayerRules
 
 Builder = Callable[[Layers, Mapping[str, Any], Path], None]
 BUILDERS: dict[str, dict[str, Builder]] = {
@@ -33,12 +33,12 @@ FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
 Drifts = dict[str, dict[str, float]]
 
 
-def open_source(spec: ModelSpec, folder: Path, choice: Choice, target: Path) -> tuple[Checkpoint, Path]:
+def open_source(spec: ModelSpec, folder: Path, chosen: ModelFiles, target: Path) -> tuple[Checkpoint, Path]:
     """The weights with their adapters merged, and the folder of their settings."""
-    if choice.kind == "gguf":
-        from .gguf_files import open_gguf
+    if chosen.kind == "gguf":
+        from .gguf_checkpoint import open_gguf
 
-        checkpoint, folder = open_gguf(target, *(folder / name for name in choice.graphs.values())), target
+        checkpoint, folder = open_gguf(target, *(folder / name for name in chosen.graphs.values())), target
         if not spec.tokenizer and not (target / "tokenizer.json").exists():
             raise ModelError(
                 f"{checkpoint.origin} has a kind of tokenizer that is not known. Give its own, with --tokenizer."
@@ -53,45 +53,47 @@ def open_source(spec: ModelSpec, folder: Path, choice: Choice, target: Path) -> 
 
 def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Path) -> tuple[dict[str, str], Drifts]:
     """Write the graphs into `target`. Returns each part's scheme, and its drift from fp32."""
-    language, config, rules = Language(settings, spec), read_json(settings / "config.json"), Rules(spec.layers)
-    precision, builders = spec.wanted_precision, BUILDERS[language.family.architecture]
-    parts = ["vision", "decoder"] if language.family.sees else ["decoder"]
-    frame = PortableFrame if precision == "fp16" or not spec.on_cpu else DecoderFrame
+    processor, config, rules = Processor(settings, spec), read_json(settings / "config.json"), LayerRules(spec.layers)
+    precision, builders = spec.wanted_precision, BUILDERS[processor.family.architecture]
+    parts = ["vision", "decoder"] if processor.family.has_vision else ["decoder"]
+    frame = PortableGraph if precision == "fp16" or not spec.on_cpu else DecoderGraph
     needs_data = "int4" in (precision, *spec.layers.values())
     prompts = (
-        calibration.prompts_for(language, Path(spec.calibration) if spec.calibration else None) if needs_data else []
+        calibration.prompts_for(processor, Path(spec.calibration) if spec.calibration else None) if needs_data else []
     )
 
-    def write(part: str, plan: Plan) -> None:
-        with Graph(target / FILES[part]) as graph, reading(settings / "config.json"):
+    def write(part: str, plan: GraphOptions) -> None:
+        with Graph(target / FILES[part]) as graph, config_errors(settings / "config.json"):
             builders[part](Layers(graph, checkpoint, part, rules, plan), config, target)
 
-    say("  writing fp32 graphs")
+    announce("  writing fp32 graphs")
     is_exact = precision == "fp32" and not spec.layers
     taps = () if is_exact else (TAP_PREFIX, *[INPUT_PREFIX] * needs_data)
     for part in parts:
-        write(part, Plan(frame=frame) if is_exact else Plan(taps=taps if part == "decoder" else taps[:1]))
+        write(
+            part, GraphOptions(frame=frame) if is_exact else GraphOptions(taps=taps if part == "decoder" else taps[:1])
+        )
     checkpoint.require_all_used()
     rules.require_all_matched()
     schemes: dict[str, str] = dict.fromkeys(parts, precision)
     drifts: Drifts = {}
-    probe = Probe(language)
+    probe = DriftProbe(processor)
     with tempfile.TemporaryDirectory(dir=target, ignore_cleanup_errors=True) as scratch:
         for part in () if is_exact else parts:
-            say(f"  quantising the {part} part and comparing it with fp32")
+            announce(f"  quantising the {part} part and comparing it with fp32")
             exact = probe.run(part, target)
             scheme = "int8" if (part, precision) == ("vision", "int4") else precision
-            plan = Plan(frame=frame, loudness=exact.loudness)
+            plan = GraphOptions(frame=frame, channel_rms=exact.channel_rms)
             if part == "decoder" and needs_data:
-                say(f"  calibrating on {len(prompts)} prompts, which takes a few minutes")
-                plan = replace(plan, covariances=calibration.covariances(language, target, prompts, Path(scratch)))
+                announce(f"  calibrating on {len(prompts)} prompts, which takes a few minutes")
+                plan = replace(plan, covariances=calibration.covariances(processor, target, prompts, Path(scratch)))
             while True:
                 write(part, replace(plan, scheme=scheme))
                 schemes[part], drifts[part] = scheme, probe.run(part, target).drift_from(exact)
                 problem = excess(part, drifts[part], is_coarse=part == "decoder" and needs_data)
                 if not problem or not (safer := SCHEMES[scheme].safer):
                     break
-                say(
+                announce(
                     f"  the {part} part drifts from fp32 as {scheme} ({problem}), "
                     f"so it gets {safer}: slower, more exact"
                 )

@@ -87,14 +87,14 @@ def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Va
     return results
 
 
-def balancing_divisors(loudness: Floats, weight: Floats) -> Floats:
+def balancing_divisors(channel_rms: Floats, weight: Floats) -> Floats:
     """Divide the input's channels by these and multiply the weight's, and neither side has outliers left to round.
 
     Rounding errors grow with the product of both sides' norms, and these divisors make that product smallest.
     """
     strength = np.sqrt(np.einsum("oi,oi->i", weight, weight))
-    loudness = np.maximum(loudness, QUIET_SHARE * np.median(loudness) + TINY)
-    divisors = np.sqrt(loudness.astype(np.float64) / (strength + TINY))
+    channel_rms = np.maximum(channel_rms, QUIET_SHARE * np.median(channel_rms) + TINY)
+    divisors = np.sqrt(channel_rms.astype(np.float64) / (strength + TINY))
     return np.asarray(np.clip(divisors / np.median(divisors), 1 / MAX_DIVISOR, MAX_DIVISOR), np.float32)
 
 

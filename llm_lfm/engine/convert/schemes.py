@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from lfm_tasks import ModelError
 
-from . import compensation, head, quantize
+from . import gptq, head, quantize
 from .graph import Value
 from .quantize import Linear
 
@@ -25,7 +25,7 @@ class Scheme:
 
 
 SCHEMES = {
-    "int4": Scheme(compensation.compensated_int4, head.skimmed_only, "int8", is_calibrated=True),
+    "int4": Scheme(gptq.compensated_int4, head.skimmed_only, "int8", is_calibrated=True),
     "int8": Scheme(quantize.rotated_int8, head.exact_and_skimmed, "int8-blocks", cheap_tokens=4),
     "int8-blocks": Scheme(quantize.blockwise_int8, quantize.blockwise_int8, "fp32"),
     "fp16": Scheme(quantize.half_precision, quantize.half_precision, "fp32", is_whole=False),
@@ -33,7 +33,7 @@ SCHEMES = {
 }
 
 
-class Rules:
+class LayerRules:
     """The roster's `layers`. The last rule that fits a layer decides."""
 
     def __init__(self, rules: Mapping[str, str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lfm_tasks.errors import ModelError
 
-from ..settings import image_settings, read_config, reading
+from ..config_files import config_errors, image_settings, read_config
 from .base import Family
 from .lfm2_vl import Lfm2Vl
 from .smolvlm import SmolVlm
@@ -38,5 +38,5 @@ def family_of(folder: Path, *, has_tower: bool = True) -> Family:
             f"{folder} holds a model of type {kind!r}. LFM2 and LFM2.5 (with or without VL), SmolVLM and SmolLM2 are "
             f"supported; the nearest built-in one is {near}."
         )
-    with reading(folder / "config.json"):
+    with config_errors(folder / "config.json"):
         return (FAMILIES[kind] if has_tower else TextOnly)(config, image_settings(folder))

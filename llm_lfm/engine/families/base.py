@@ -22,7 +22,7 @@ Layout = list[str | View]  # A picture's place in the prompt: control tokens and
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Optics:
+class PatchConfig:
     """How pixels reach the vision graph. One token covers `merge` x `merge` patches."""
 
     patch: int
@@ -32,7 +32,7 @@ class Optics:
     std: tuple[float, ...]
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any], *, patch: int, merge: int, resample: int) -> "Optics":
+    def from_settings(cls, settings: Mapping[str, Any], *, patch: int, merge: int, resample: int) -> "PatchConfig":
         return cls(
             patch=int(patch),
             merge=int(merge),
@@ -56,8 +56,8 @@ class Optics:
 
 class Family(Protocol):
     architecture: str  # Of its decoder.
-    sees: bool
-    optics: Optics
+    has_vision: bool
+    patch_config: PatchConfig
     image_token_id: int
     width: int
     vocabulary_size: int

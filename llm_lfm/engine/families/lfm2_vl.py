@@ -7,7 +7,7 @@ from typing import Any
 
 from lfm_tasks import Request, Sampling
 
-from .base import Layout, Optics, Size, View, count_tokens, head_size_of
+from .base import Layout, PatchConfig, Size, View, count_tokens, head_size_of
 
 TRAINED_CONTEXT_TOKENS = 32_768  # The configs say 128,000, but the model cards promise this.
 MAX_VIEW_TOKENS = 1024  # The reference has no bound, and a hairline picture would need gigabytes.
@@ -16,12 +16,12 @@ BILINEAR = 2
 
 class Lfm2Vl:
     architecture = "lfm2"
-    sees = True
+    has_vision = True
 
     def __init__(self, config: Mapping[str, Any], processor: Mapping[str, Any]) -> None:
         settings = {**config, **processor}
         text = config["text_config"]
-        self.optics = Optics.from_settings(
+        self.patch_config = PatchConfig.from_settings(
             processor,
             patch=config["vision_config"].get("patch_size", 16),
             merge=config.get("downsample_factor", 2),
@@ -60,20 +60,20 @@ class Lfm2Vl:
         return marked if self._markers else [item for item in layout if isinstance(item, View)]
 
     def _is_large(self, size: Size) -> bool:
-        side = self.optics.token_side
-        width, height = (max(self.optics.patch, round(length / side) * side) for length in size)
+        side = self.patch_config.token_side
+        width, height = (max(self.patch_config.patch, round(length / side) * side) for length in size)
         return width * height > self._max_tokens * side**2 * self._tolerance
 
     def _tiled(self, size: Size, most: int) -> Layout:
         columns, rows = self._grid(size, most)
         canvas = (columns * self._tile_side, rows * self._tile_side)
         if columns * rows == 1:
-            return [self.optics.whole(canvas)]
+            return [self.patch_config.whole(canvas)]
         layout: Layout = []
         for row in range(rows):
             for column in range(columns):
                 marker = f"<|img_row_{row + 1}_col_{column + 1}|>"
-                layout += [marker, self.optics.tile((canvas,), row, column, self._tile_side)]
+                layout += [marker, self.patch_config.tile((canvas,), row, column, self._tile_side)]
         return [*layout, "<|img_thumbnail|>", self._fitted(size, MAX_VIEW_TOKENS)] if self._thumbnail else layout
 
     def _grid(self, size: Size, most: int) -> Size:
@@ -86,7 +86,7 @@ class Lfm2Vl:
         return best
 
     def _fitted(self, size: Size, allowed: int) -> View:
-        side = self.optics.token_side
+        side = self.patch_config.token_side
         most = min(self._max_tokens, allowed)
         fewest = min(self._min_tokens, most)
         area = size[0] * size[1]
@@ -103,7 +103,7 @@ class Lfm2Vl:
                 if columns >= rows
                 else (min(columns, allowed), max(1, allowed // columns))
             )
-        return self.optics.whole((columns * side, rows * side))
+        return self.patch_config.whole((columns * side, rows * side))
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Any
 
 from lfm_tasks import Request, RequestError, Sampling
 
-from .base import Layout, Optics, Size, count_tokens, head_size_of
+from .base import Layout, PatchConfig, Size, count_tokens, head_size_of
 
 LANCZOS = 1
 SQUEEZE_TILES = 0.25
@@ -15,11 +15,11 @@ FENCE = "<fake_token_around_image>"
 
 class SmolVlm:
     architecture = "llama"
-    sees = True
+    has_vision = True
 
     def __init__(self, config: Mapping[str, Any], processor: Mapping[str, Any]) -> None:
         text, vision = config["text_config"], config["vision_config"]
-        self.optics = Optics.from_settings(
+        self.patch_config = PatchConfig.from_settings(
             processor, patch=vision["patch_size"], merge=config.get("scale_factor", 2), resample=LANCZOS
         )
         self.image_token_id = int(config["image_token_id"])
@@ -46,7 +46,7 @@ class SmolVlm:
             if tiles <= (request.max_tiles or tiles) and count_tokens(tiled) <= (request.max_image_tokens or math.inf):
                 return tiled
             longest -= side
-        view = self.optics.whole(*([_scaled(size, self._longest)] if reference else []), (side, side))
+        view = self.patch_config.whole(*([_scaled(size, self._longest)] if reference else []), (side, side))
         if view.tokens > (request.max_image_tokens or view.tokens):
             raise RequestError(f"This model needs {view.tokens} tokens for a picture. Raise max_image_tokens.")
         return [f"{FENCE}<global-img>", view, FENCE]
@@ -71,10 +71,10 @@ class SmolVlm:
             for column in range(columns):
                 layout += [
                     f"{FENCE}<row_{row + 1}_col_{column + 1}>",
-                    self.optics.tile(resizes, row, column, self._side),
+                    self.patch_config.tile(resizes, row, column, self._side),
                 ]
             layout.append("\n")
-        return [*layout, f"\n{FENCE}<global-img>", self.optics.whole(*resizes, (self._side, self._side)), FENCE]
+        return [*layout, f"\n{FENCE}<global-img>", self.patch_config.whole(*resizes, (self._side, self._side)), FENCE]
 
 
 def _scaled(size: Size, longest: int) -> Size:

@@ -5,14 +5,14 @@ from typing import Any
 
 from lfm_tasks import Request, Sampling
 
-from .base import Layout, Optics, Size, head_size_of
+from .base import Layout, PatchConfig, Size, head_size_of
 from .lfm2_vl import TRAINED_CONTEXT_TOKENS
 
 
 class TextOnly:
-    sees = False
+    has_vision = False
     image_token_id = -1
-    optics = Optics(patch=1, merge=1, resample=0, mean=(), std=())
+    patch_config = PatchConfig(patch=1, merge=1, resample=0, mean=(), std=())
     strategy = "auto"
     boxes: str | None = None
 

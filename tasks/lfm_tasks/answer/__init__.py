@@ -59,7 +59,7 @@ def answer_stream(engine: Engine, request: Request, check: Check | None = None) 
     return Stream(at_once())
 
 
-def answer_drafts(engine: Engine, request: Request, check: Check | None = None) -> Stream:
+def answer_partials(engine: Engine, request: Request, check: Check | None = None) -> Stream:
     """Each piece is a structured answer's whole text so far, which may yet be taken back. Only the result is valid."""
     assert hasattr(engine, "drafts")
     if request.strategy == "fields" or request.may_call:

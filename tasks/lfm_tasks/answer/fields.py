@@ -14,22 +14,22 @@ from ..grammar import Choice, JsonSchema
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
 from ..schema.reduce import shapes_of
-from ..schema.shapes import Object, Slot, Values, closed_values, shapes_besides_null
+from ..schema.shapes import Node, Object, Values, closed_values, shapes_besides_null
 from ..schema.validation import validator_for
-from .questions import ABSENT, UNASKED, Field, Finding, Interview
+from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
 from .single_pass import ask_until_valid
 from .wording import describe, with_words
 
 MAX_FIELDS = 64  # With more, one pass is far quicker.
 
-Findings = dict[tuple[str, ...], Finding]
+FieldAnswers = dict[tuple[str, ...], FieldAnswer]
 
 
 def is_one_choice(grammar: JsonSchema | Choice) -> bool:
-    slot = _root(grammar)
-    while (record := _record(slot)) and len(slot.shapes) == 1 and len(record.properties) == len(record.required) == 1:
-        [slot] = record.properties.values()
-    return closed_values(slot) is not None
+    node = _root(grammar)
+    while (record := _record(node)) and len(node.shapes) == 1 and len(record.properties) == len(record.required) == 1:
+        [node] = record.properties.values()
+    return closed_values(node) is not None
 
 
 def ask_by_fields(engine: Engine, request: Request, *, strict: bool) -> Result | None:
@@ -38,83 +38,83 @@ def ask_by_fields(engine: Engine, request: Request, *, strict: bool) -> Result |
     assert isinstance(grammar, JsonSchema | Choice)
     root = Field((), _root(grammar), optional=False)
     fields = list(islice(_leaves(root, set()), MAX_FIELDS + 1))
-    interview = Interview(engine, request, strict=strict, is_alone=len(fields) == 1)
-    if len(fields) > MAX_FIELDS or not any(map(interview.can_ask, fields)):
+    questioner = FieldQuestioner(engine, request, strict=strict, is_alone=len(fields) == 1)
+    if len(fields) > MAX_FIELDS or not any(map(questioner.can_ask, fields)):
         return None
     if _too_long(engine, request, "".join(f'"{field.path[-1]}": 0, ' for field in fields[1:])):
         return None
     try:
-        findings = _findings(engine, interview, root)
-        if any(finding.value is UNASKED for finding in findings.values()):
+        answers = _answers(engine, questioner, root)
+        if any(answer.value is UNASKED for answer in answers.values()):
             assert isinstance(grammar, JsonSchema)
-            result = _completed(engine, request, grammar, findings, strict)
+            result = _completed(engine, request, grammar, answers, strict)
         else:
-            result = _written(engine, request, _assembled(root, findings))
+            result = _written(engine, request, _assembled(root, answers))
     except Truncated:
         if request.on_length == "error":
             raise
         return None
     if result is None:
         return None
-    named = {".".join(path) or WHOLE_ANSWER: finding for path, finding in findings.items()}
-    known = {name: finding.probability for name, finding in named.items() if finding.probability is not None}
+    named = {".".join(path) or WHOLE_ANSWER: answer for path, answer in answers.items()}
+    known = {name: answer.probability for name, answer in named.items() if answer.probability is not None}
     return replace(
         result,
-        usage=sum(interview.usages, result.usage),
+        usage=sum(questioner.usages, result.usage),
         probabilities={name: p for name in named if (p := known.get(name, result.probabilities.get(name))) is not None},
-        distributions={name: finding.distribution for name, finding in named.items() if finding.distribution},
+        distributions={name: answer.distribution for name, answer in named.items() if answer.distribution},
     )
 
 
-def _root(grammar: JsonSchema | Choice) -> Slot:
+def _root(grammar: JsonSchema | Choice) -> Node:
     if isinstance(grammar, JsonSchema):
         return shapes_of(grammar)
-    return Slot("#", lambda value: True, [Values(list(grammar.options))])
+    return Node("#", lambda value: True, [Values(list(grammar.options))])
 
 
-def _record(slot: Slot) -> Object | None:
+def _record(node: Node) -> Object | None:
     """The slot's shape, if that is one object with named fields, perhaps beside null."""
-    shapes = shapes_besides_null(slot)
+    shapes = shapes_besides_null(node)
     if len(shapes) == 1 and isinstance(shape := shapes[0], Object) and shape.properties:
         return None if shape.other or shape.patterns else shape
     return None
 
 
-def _members(field: Field, inside: set[Slot]) -> list[Field]:
-    if field.slot in inside or not (record := _record(field.slot)):
+def _members(field: Field, inside: set[Node]) -> list[Field]:
+    if field.node in inside or not (record := _record(field.node)):
         return []
     members = record.properties.items()
-    return [Field((*field.path, key), slot, key not in record.required) for key, slot in members if slot.shapes]
+    return [Field((*field.path, key), node, key not in record.required) for key, node in members if node.shapes]
 
 
-def _leaves(field: Field, inside: set[Slot]) -> Iterator[Field]:
+def _leaves(field: Field, inside: set[Node]) -> Iterator[Field]:
     members = _members(field, inside)
     if not members:
         yield field
     for member in members:
-        yield from _leaves(member, inside | {field.slot})
+        yield from _leaves(member, inside | {field.node})
 
 
-def _findings(engine: Engine, interview: Interview, root: Field) -> Findings:
+def _answers(engine: Engine, questioner: FieldQuestioner, root: Field) -> FieldAnswers:
     """Level by level, since an object that is absent has no fields to ask about."""
-    findings: Findings = {}
-    level: list[tuple[Field, set[Slot]]] = [(root, set())]
+    answers: FieldAnswers = {}
+    level: list[tuple[Field, set[Node]]] = [(root, set())]
 
-    def ask(item: tuple[Field, set[Slot]]) -> Finding | None:
-        return interview.absence(item[0]) if _members(*item) else interview.ask(item[0])
+    def ask(item: tuple[Field, set[Node]]) -> FieldAnswer | None:
+        return questioner.absence(item[0]) if _members(*item) else questioner.ask(item[0])
 
     while level:
-        answers = list(map_in_threads(ask, level, min(len(level), traits_of(engine).concurrency)))
-        findings |= {field.path: finding for (field, _), finding in zip(level, answers, strict=True) if finding}
-        present = [item for item, finding in zip(level, answers, strict=True) if finding is None]
-        level = [(member, inside | {field.slot}) for field, inside in present for member in _members(field, inside)]
-    return findings
+        replies = list(map_in_threads(ask, level, min(len(level), traits_of(engine).concurrency)))
+        answers |= {field.path: answer for (field, _), answer in zip(level, replies, strict=True) if answer}
+        present = [item for item, answer in zip(level, replies, strict=True) if answer is None]
+        level = [(member, inside | {field.node}) for field, inside in present for member in _members(field, inside)]
+    return answers
 
 
-def _assembled(field: Field, findings: Findings) -> Any:
-    if field.path in findings:
-        return findings[field.path].value
-    values = {member.path[-1]: _assembled(member, findings) for member in _members(field, set())}
+def _assembled(field: Field, answers: FieldAnswers) -> Any:
+    if field.path in answers:
+        return answers[field.path].value
+    values = {member.path[-1]: _assembled(member, answers) for member in _members(field, set())}
     return {key: value for key, value in values.items() if value is not ABSENT}
 
 
@@ -133,20 +133,20 @@ def _written(engine: Engine, request: Request, value: Any) -> Result:
 
 
 def _completed(
-    engine: Engine, request: Request, grammar: JsonSchema, findings: Findings, strict: bool
+    engine: Engine, request: Request, grammar: JsonSchema, answers: FieldAnswers, strict: bool
 ) -> Result | None:
     """Ask for the rest in one pass, with the answers so far pinned. Pinned text is forced, so it costs little."""
     if any(reference in grammar.text for reference in ('"#"', '"$id"', '"$dynamicRef"')):
         return None  # The pins would also bind every nested copy of the root.
     pins: dict[str, Any] = {}
-    for path, finding in findings.items():
+    for path, answer in answers.items():
         parent = pins
         for key in path[:-1]:
             parent.setdefault("required", []).extend({key} - set(parent["required"]))
             parent = parent.setdefault("properties", {}).setdefault(key, {"type": "object"})
-        if finding.value is not UNASKED:
-            parent.setdefault("properties", {})[path[-1]] = finding.value is not ABSENT and {"const": finding.value}
-            parent.setdefault("required", []).extend(path[-1:] if finding.value is not ABSENT else ())
+        if answer.value is not UNASKED:
+            parent.setdefault("properties", {})[path[-1]] = answer.value is not ABSENT and {"const": answer.value}
+            parent.setdefault("required", []).extend(path[-1:] if answer.value is not ABSENT else ())
     schema = grammar.schema
     rules = [*schema.get("allOf", ()), *([{"$ref": schema.pop("$ref")}] if "$ref" in schema else []), pins]
     pinned = with_words(request, describe(shapes_of(grammar)), grammar=JsonSchema(schema | {"allOf": rules}))

@@ -12,8 +12,8 @@ from ..errors import Truncated
 from ..grammar import Choice, Regex
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
-from ..schema.shapes import Array, Scalar, Shape, Slot, Values, closed_values, shapes_besides_null
-from . import labels, readings
+from ..schema.shapes import Array, Node, Scalar, Shape, Values, closed_values, shapes_besides_null
+from . import label_scoring, numbers_dates
 from .single_pass import ask_until_valid
 from .wording import in_words, label, listing, note, with_words
 
@@ -34,7 +34,7 @@ AUXILIARY = re.compile(r"(is|are|was|were|can|does|do|should|will) ")
 @dataclass(frozen=True, slots=True)
 class Field:
     path: tuple[str, ...]
-    slot: Slot
+    node: Node
     optional: bool
 
     @property
@@ -44,33 +44,33 @@ class Field:
     @property
     def subject(self) -> str:
         """The name with its description."""
-        return f"{self.name} ({note(self.slot)})" if self.slot.description else self.name
+        return f"{self.name} ({note(self.node)})" if self.node.description else self.name
 
     @property
     def own_question(self) -> str | None:
         """The description, if the user wrote it as a question."""
-        return note(self.slot) if note(self.slot).endswith("?") else None
+        return note(self.node) if note(self.node).endswith("?") else None
 
     @property
     def is_nullable(self) -> bool:
-        return any(isinstance(shape, Values) and None in shape.values for shape in self.slot.shapes)
+        return any(isinstance(shape, Values) and None in shape.values for shape in self.node.shapes)
 
     @property
     def shapes(self) -> list[Shape]:
-        shapes = shapes_besides_null(self.slot)
+        shapes = shapes_besides_null(self.node)
         numbers: list[Shape] = [shape for shape in shapes if isinstance(shape, Scalar) and shape.kind != "string"]
         # "A number, or a string" is how pydantic spells a Decimal.
         return numbers[-1:] if numbers and all(isinstance(shape, Scalar) for shape in shapes) else shapes
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class FieldAnswer:
     value: Any
     probability: float | None = None
     distribution: Mapping[str, float] = with_default(default_factory=dict)
 
 
-class Interview:
+class FieldQuestioner:
     """Asks about the fields of one request, from any number of threads. `is_alone` means that there is just one."""
 
     def __init__(self, engine: Engine, request: Request, *, strict: bool, is_alone: bool) -> None:
@@ -85,17 +85,17 @@ class Interview:
     def can_ask(self, field: Field) -> bool:
         return self._method(field) is not None
 
-    def ask(self, field: Field) -> Finding:
+    def ask(self, field: Field) -> FieldAnswer:
         if gone := self.absence(field):
             return gone
         method = self._method(field)
-        finding = method(field) if method else None
-        if not finding or not field.slot.accepts(finding.value):
-            return Finding(UNASKED)
-        is_unscored = finding.distribution and not self._scorer  # A label that was picked says nothing of the others.
-        return Finding(finding.value) if is_unscored else finding
+        answer = method(field) if method else None
+        if not answer or not field.node.accepts(answer.value):
+            return FieldAnswer(UNASKED)
+        is_unscored = answer.distribution and not self._scorer  # A label that was picked says nothing of the others.
+        return FieldAnswer(answer.value) if is_unscored else answer
 
-    def absence(self, field: Field) -> Finding | None:
+    def absence(self, field: Field) -> FieldAnswer | None:
         """A small model always names a value if asked for one, so it is first asked whether there is any."""
         may_lack = field.optional or field.is_nullable
         is_judged = all(isinstance(shape, Values | Array) for shape in field.shapes) and not field.is_nullable
@@ -103,10 +103,10 @@ class Interview:
             return None
         source = "the image show" if self._request.images else "the text give"
         present = self._yes(f"Does {source} the {field.subject}?", calibrated=False)
-        return Finding(None if field.is_nullable else ABSENT, 1 - present) if present < ABSENCE_THRESHOLD else None
+        return FieldAnswer(None if field.is_nullable else ABSENT, 1 - present) if present < ABSENCE_THRESHOLD else None
 
-    def _method(self, field: Field) -> Callable[[Field], Finding | None] | None:
-        if closed_values(field.slot) is not None:
+    def _method(self, field: Field) -> Callable[[Field], FieldAnswer | None] | None:
+        if closed_values(field.node) is not None:
             return self._choice
         if len(field.shapes) != 1:
             return None
@@ -122,14 +122,14 @@ class Interview:
         is_plain = all(isinstance(s, Scalar) and s.kind == "string" and not s.patterns for s in shape.items.shapes)
         return self._list if is_plain else None
 
-    def _choice(self, field: Field) -> Finding | None:
-        values = closed_values(field.slot) or []
+    def _choice(self, field: Field) -> FieldAnswer | None:
+        values = closed_values(field.node) or []
         values = [value for value in values if value is not None] or values
         if len(values) == 1:
-            return Finding(values[0], 1.0)
+            return FieldAnswer(values[0], 1.0)
         if all(isinstance(value, bool) for value in values):
             chance = self._yes(self._yes_no_question(field))
-            return Finding(chance > 0.5, max(chance, 1 - chance), {"true": chance, "false": 1 - chance})
+            return FieldAnswer(chance > 0.5, max(chance, 1 - chance), {"true": chance, "false": 1 - chance})
         names = list(map(label, values))
         spoken = [re.sub(r"(?<=\w)_(?=\w)", " ", name) for name in names]
         spoken = spoken if len(set(spoken)) == len(spoken) else names
@@ -140,13 +140,13 @@ class Interview:
         if listed := listing(spoken):
             # Any one wording favours some labels, and any one order some places. Two of each even that out.
             questions = [f"{asked} Answer with one of: {listed}."]
-            opening = f"{asked} " if field.slot.description or not self._is_alone else ""
+            opening = f"{asked} " if field.node.description or not self._is_alone else ""
             questions += [f"{opening}Which category fits best: {listing(spoken[::-1])}? {BRIEF}"]
         chances = self._weigh(questions, spoken)
         best = chances.index(max(chances))
-        return Finding(values[best], chances[best], dict(zip(names, chances, strict=True)))
+        return FieldAnswer(values[best], chances[best], dict(zip(names, chances, strict=True)))
 
-    def _several(self, field: Field) -> Finding:
+    def _several(self, field: Field) -> FieldAnswer:
         [shape] = field.shapes
         assert isinstance(shape, Array)
         values = closed_values(shape.items) or []
@@ -155,23 +155,27 @@ class Interview:
         ranked = sorted(range(len(values)), key=lambda index: -chances[index])
         kept = ranked[: max(shape.min_items, sum(chance > 0.5 for chance in chances))][: shape.max_items]
         sureness = math.prod(chance if index in kept else 1 - chance for index, chance in enumerate(chances))
-        return Finding([values[index] for index in kept], sureness, dict(zip(map(label, values), chances, strict=True)))
+        return FieldAnswer(
+            [values[index] for index in kept], sureness, dict(zip(map(label, values), chances, strict=True))
+        )
 
-    def _number(self, field: Field) -> Finding | None:
+    def _number(self, field: Field) -> FieldAnswer | None:
         [shape] = field.shapes
         is_whole = isinstance(shape, Scalar) and shape.kind == "integer"
-        text, chance = self._short_answer(field, readings.INTEGER_ANSWER if is_whole else readings.NUMBER_ANSWER)
-        number = readings.read_number(text)
-        return None if number is None else Finding(number, chance)
+        text, chance = self._short_answer(
+            field, numbers_dates.INTEGER_ANSWER if is_whole else numbers_dates.NUMBER_ANSWER
+        )
+        number = numbers_dates.read_number(text)
+        return None if number is None else FieldAnswer(number, chance)
 
-    def _date(self, field: Field) -> Finding | None:
-        text, chance = self._short_answer(field, readings.DATE_ANSWER)
-        if not (dates := readings.read_dates(text)):
+    def _date(self, field: Field) -> FieldAnswer | None:
+        text, chance = self._short_answer(field, numbers_dates.DATE_ANSWER)
+        if not (dates := numbers_dates.read_dates(text)):
             return None
         is_month_first = re.search(r"(?i:month.first|mm/dd)|\bUS\b", field.subject + self._request.messages[-1].text)
-        return Finding(dates[-1 if is_month_first else 0].isoformat(), chance and chance / len(dates))
+        return FieldAnswer(dates[-1 if is_month_first else 0].isoformat(), chance and chance / len(dates))
 
-    def _text(self, field: Field) -> Finding:
+    def _text(self, field: Field) -> FieldAnswer:
         [shape] = field.shapes
         longest = shape.keywords.get("maxLength") if isinstance(shape, Scalar) else None
         if PROSE.search(field.subject.lower()) or PROSE.search(field.name):
@@ -179,14 +183,14 @@ class Interview:
             is_short = longest <= 200 if longest else not LONG_PROSE.search(field.subject.lower())
             length = " Use one short sentence." if is_short else ""
             result = self._generate(question + length, rf"\S(?s:.){{0,{longest - 1 if longest else ''}}}")
-            return Finding(result.text.strip(), result.probabilities.get(WHOLE_ANSWER))
+            return FieldAnswer(result.text.strip(), result.probabilities.get(WHOLE_ANSWER))
         text, chance = self._short_answer(field, rf"\S[^\n]{{0,{longest or ''}}}")
         text = re.sub(rf"(?i)^{re.escape(field.name)}: +(?=\S)", "", text)
         if field.name.split()[-1:] == ["date"]:  # Asked for a date, a model also copies the time beside it.
-            text = readings.find_date(text) or text
-        return Finding(text[:longest], chance)
+            text = numbers_dates.find_date(text) or text
+        return FieldAnswer(text[:longest], chance)
 
-    def _list(self, field: Field) -> Finding | None:
+    def _list(self, field: Field) -> FieldAnswer | None:
         [shape] = field.shapes
         assert isinstance(shape, Array)
         question = field.own_question or f"List the {field.subject}."
@@ -203,7 +207,7 @@ class Interview:
         distinct: dict[str, str] = {}
         for item in filter(None, items):
             distinct.setdefault(item.casefold(), item)
-        return Finding(list(distinct.values()), chance)
+        return FieldAnswer(list(distinct.values()), chance)
 
     def _what(self, field: Field) -> str:
         if count := re.fullmatch(r"(?:num|n|number of|count of|how many) (.+)|(.+) count", field.name):
@@ -213,8 +217,8 @@ class Interview:
     def _yes_no_question(self, field: Field) -> str:
         if field.own_question or self._is_the_question:
             return field.own_question or ""
-        if field.slot.description or not self._request.images:
-            return f"Is this true: {note(field.slot) or field.name}?"
+        if field.node.description or not self._request.images:
+            return f"Is this true: {note(field.node) or field.name}?"
         if opening := re.match(r"(has|have|contains?|shows?|includes?) ", field.name):
             return f"Does the image show {field.name[opening.end() :]}?"
         if opening := AUXILIARY.match(field.name):
@@ -233,9 +237,11 @@ class Interview:
             return texts[0], results[0].probabilities.get(WHOLE_ANSWER)
         shares = [0.0] * len(texts)
         for question, lead in ways:
-            scores, usage = labels.log_chances(self._scorer, self._asking(question), [lead + text for text in texts])
+            scores, usage = label_scoring.log_chances(
+                self._scorer, self._asking(question), [lead + text for text in texts]
+            )
             # The lead's own chance is the same for each text, and is no part of how sure the model is.
-            offset = labels.log_sum(scores) if lead else 0
+            offset = label_scoring.log_sum(scores) if lead else 0
             shares = [share + (score - offset) / len(ways) for share, score in zip(shares, scores, strict=True)]
             self.usages.append(usage)
         return texts[shares.index(max(shares))], math.exp(max(shares))
@@ -247,7 +253,9 @@ class Interview:
         if self._scorer is None:
             picked = self._run(replace(self._asking(questions[0]), grammar=Choice(options))).text
             return [float(option == picked) for option in options]
-        chances, usage = labels.weigh(self._scorer, list(map(self._asking, questions)), options, calibrated=calibrated)
+        chances, usage = label_scoring.weigh(
+            self._scorer, list(map(self._asking, questions)), options, calibrated=calibrated
+        )
         self.usages.append(usage)
         return chances
 

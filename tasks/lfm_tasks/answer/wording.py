@@ -9,7 +9,7 @@ from typing import Any
 from ..limits import MAX_GRAMMAR_CHARACTERS
 from ..messages import Message
 from ..request import Request
-from ..schema.shapes import Array, Object, Scalar, Shape, Slot, Values
+from ..schema.shapes import Array, Node, Object, Scalar, Shape, Values
 
 MAX_LISTED_VALUES = 60  # A longer list only buries the question; the grammar or the scoring still holds to it.
 MAX_LISTED_CHARACTERS = 1500
@@ -35,8 +35,8 @@ def in_words(name: str) -> str:
     return re.sub(r"[_\s-]+", " ", re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])", " ", name)).strip().lower() or name
 
 
-def note(slot: Slot) -> str:
-    return " ".join(slot.description.split())[:MAX_DESCRIPTION_CHARACTERS].rstrip(".")
+def note(node: Node) -> str:
+    return " ".join(node.description.split())[:MAX_DESCRIPTION_CHARACTERS].rstrip(".")
 
 
 def label(value: Any) -> str:
@@ -49,7 +49,7 @@ def listing(labels: Sequence[str], *, exhaustive: bool = False) -> str:
     return ("; " if any("," in text for text in labels) else ", ").join(labels)
 
 
-def describe(root: Slot, *, exhaustive: bool = False) -> str:
+def describe(root: Node, *, exhaustive: bool = False) -> str:
     """`exhaustive` is for a model that has only these words to go by, and no grammar."""
     words = _Words(exhaustive)
     opening = f"Answer in JSON, with {words.kind(root, {root})}{f' ({note(root)})' if root.description else ''}"
@@ -65,9 +65,9 @@ class _Words:
     def __init__(self, exhaustive: bool) -> None:
         self._exhaustive = exhaustive
 
-    def fields(self, slot: Slot, indent: str, inside: set[Slot]) -> Iterator[str]:
+    def fields(self, node: Node, indent: str, inside: set[Node]) -> Iterator[str]:
         said: set[str] = set()
-        for shape in slot.shapes:
+        for shape in node.shapes:
             if isinstance(shape, Array) and shape.items not in inside:
                 yield from self.fields(shape.items, indent, inside | {shape.items})
             for key, member in shape.properties.items() if isinstance(shape, Object) else ():
@@ -80,12 +80,12 @@ class _Words:
                     if member not in inside:
                         yield from self.fields(member, indent + "  ", inside | {member})
 
-    def kind(self, slot: Slot, inside: set[Slot]) -> str:
-        if slot.path == "#" and slot.description == "" and len(slot.shapes) > 4:
+    def kind(self, node: Node, inside: set[Node]) -> str:
+        if node.path == "#" and node.description == "" and len(node.shapes) > 4:
             return "any value"
-        return " or ".join(dict.fromkeys(self._shape(shape, inside) for shape in slot.shapes))
+        return " or ".join(dict.fromkeys(self._shape(shape, inside) for shape in node.shapes))
 
-    def _shape(self, shape: Shape, inside: set[Slot]) -> str:
+    def _shape(self, shape: Shape, inside: set[Node]) -> str:
         if isinstance(shape, Values):
             labels = list(map(label, shape.values))
             if not (listed := listing(labels, exhaustive=self._exhaustive)):

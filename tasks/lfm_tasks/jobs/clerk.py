@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 
-from .. import pdf
 from ..errors import ImageError, warn
 from ..image import Image, read_source
+from ..media import pdf
+from ..outputs.index import ResultIndex, RowState
+from ..outputs.rows import ALIKE, FORMAT, Answer, Row, answer_of, failure
 from . import frames
-from .dispatch import Dispatcher, Receiver
-from .inputs import Entry, path_of
-from .ledger import Ledger, Stamp
-from .rows import ALIKE, FORMAT, Answer, Row, answer_of, failure
-from .work import Identity, Order
+from .dispatcher import Dispatcher, Receiver
+from .inputs import InputFile, path_of
+from .worker import JobInfo, WorkItem
 
 MAX_PAGES = 10_000
 SHOWN_ERRORS = 5
@@ -54,7 +54,7 @@ class Policy:
 class _Subject:
     """One picture of a file."""
 
-    entry: Entry
+    entry: InputFile
     sha256: str | None = None
     page: int | None = None
     pages: int | None = None
@@ -70,36 +70,34 @@ class _Frame:
 class Clerk:
     def __init__(
         self,
-        ledger: Ledger,
+        index: ResultIndex,
         dispatcher: Dispatcher,
-        identity: Identity,
+        info: JobInfo,
         policy: Policy,
         summary: Summary,
         notify: Callable[[Row | None], None],
     ) -> None:
-        self._ledger = ledger
+        self._index = index
         self._dispatcher = dispatcher
-        self._identity = identity
+        self._info = info
         self._policy = policy
         self._notify = notify
-        self._jobs = {
-            task: (job, job + ALIKE) if policy.skip_similar else (job,) for task, job in identity.jobs.items()
-        }
+        self._jobs = {task: (job, job + ALIKE) if policy.skip_similar else (job,) for task, job in info.jobs.items()}
         self._frame: _Frame | None = None
         self.summary = summary
 
-    def is_up_to_date(self, entry: Entry) -> bool:
+    def is_up_to_date(self, entry: InputFile) -> bool:
         """Judged by size and time alone, without opening the file."""
-        stamps = self._ledger.stamps(entry.uri)
-        return all(self._is_whole(entry, [stamp for stamp in stamps if stamp.task == task]) for task in self._jobs)
+        states = self._index.states(entry.uri)
+        return all(self._is_whole(entry, [state for state in states if state.task == task]) for task in self._jobs)
 
-    def clear(self, entry: Entry) -> None:
+    def clear(self, entry: InputFile) -> None:
         """This is no picture, so an error that was noted for its path has been mended."""
-        for stamp in self._ledger.stamps(entry.uri):
-            if stamp.failed:
-                self._ledger.forget(entry.uri, stamp.task, stamp.page)
+        for state in self._index.states(entry.uri):
+            if state.failed:
+                self._index.forget(entry.uri, state.task, state.page)
 
-    def handle(self, entry: Entry, *, is_patient: bool = False) -> bool:
+    def handle(self, entry: InputFile, *, is_patient: bool = False) -> bool:
         """With `is_patient`, a file that cannot be opened is left for later, and False is returned."""
         sha256 = None
         try:
@@ -113,7 +111,7 @@ class Clerk:
                 return False
             self._forget_others(entry, {0}, sha256)
             # A drive that is unplugged for a moment must not cost the answers that its files already have.
-            answered = {stamp.task for stamp in self._ledger.stamps(entry.uri) if not stamp.failed and not sha256}
+            answered = {state.task for state in self._index.states(entry.uri) if not state.failed and not sha256}
             for task, [job, *_] in self._jobs.items():
                 if task not in answered:
                     self._write(_Subject(entry, sha256), task, job, None, failure(f"ImageError: {error}"))
@@ -143,7 +141,7 @@ class Clerk:
             receivers[subject.sha256, subject.page, job] = self._receiver(subject, task, job, None, owed)
         if tasks:
             waiting = self.summary.total_files - self.summary.done_files + more_pages
-            self._dispatcher.order(Order(image, tuple(tasks)), subject.entry.file, receivers, size_bytes, waiting)
+            self._dispatcher.order(WorkItem(image, tuple(tasks)), subject.entry.file, receivers, size_bytes, waiting)
 
     def _reuse(self, subject: _Subject, source: _Subject, task: str, mark: str, owed: list[int]) -> bool:
         """Give the subject the answer for the source's content, if there is one or will be."""
@@ -153,13 +151,13 @@ class Clerk:
             self._dispatcher.join(key, self._receiver(subject, task, job + mark, origin, owed))
             return True
         old_failures = not self._policy.retry_failed
-        row = self._ledger.answered(entry.uri, source.sha256, source.page, self._jobs[task], old_failures=old_failures)
+        row = self._index.answered(entry.uri, source.sha256, source.page, self._jobs[task], old_failures=old_failures)
         if row is None:
             return False
         if (row["uri"], row["page"], row["sha256"]) != (entry.uri, subject.page, subject.sha256):
             self._write(subject, task, job + mark if mark else row["job"], row["file"], answer_of(row))
         elif (row["size"], row["mtime_ns"]) != (entry.size, entry.mtime_ns):  # Touched, but not changed.
-            self._ledger.add(row | {"size": entry.size, "mtime_ns": entry.mtime_ns})
+            self._index.add(row | {"size": entry.size, "mtime_ns": entry.mtime_ns})
         return True
 
     def _look_alike(self, subject: _Subject, image: Image) -> _Subject | None:
@@ -202,8 +200,8 @@ class Clerk:
             page=subject.page,
             task=task,
             **answer,
-            model=self._identity.model,
-            revision=self._identity.revision,
+            model=self._info.model,
+            revision=self._info.revision,
             copy_of=copy_of,
             width=subject.size[0],
             height=subject.size[1],
@@ -216,35 +214,35 @@ class Clerk:
         )
         if copy_of:
             row["seconds"], row["usage"] = 0.0, {}
-        summary.replaced += self._ledger.add(row)
+        summary.replaced += self._index.add(row)
         if row["error"]:
             summary.failed += 1
         else:
             summary.copied, summary.answered = summary.copied + bool(copy_of), summary.answered + (not copy_of)
-        for uri in self._ledger.namesakes(row):
+        for uri in self._index.namesakes(row):
             if not path_of(uri).exists():
-                self._ledger.forget(uri, task, subject.page or 0)
+                self._index.forget(uri, task, subject.page or 0)
         self._notify(row)
 
-    def _is_whole(self, entry: Entry, stamps: list[Stamp]) -> bool:
-        for stamp in stamps:
-            is_owed_a_retry = stamp.failed and not stamp.is_new and (self._policy.retry_failed or not stamp.sha256)
-            is_wanted = not stamp.page or stamp.page in (self._policy.pages or [stamp.page])
-            if (stamp.size, stamp.mtime_ns) != (entry.size, entry.mtime_ns) and is_wanted:
+    def _is_whole(self, entry: InputFile, states: list[RowState]) -> bool:
+        for state in states:
+            is_owed_a_retry = state.failed and not state.is_new and (self._policy.retry_failed or not state.sha256)
+            is_wanted = not state.page or state.page in (self._policy.pages or [state.page])
+            if (state.size, state.mtime_ns) != (entry.size, entry.mtime_ns) and is_wanted:
                 return False
-            if is_wanted and (is_owed_a_retry or stamp.job not in self._jobs[stamp.task]):
+            if is_wanted and (is_owed_a_retry or state.job not in self._jobs[state.task]):
                 return False
-        if not stamps or any(not stamp.pages for stamp in stamps):
-            return len(stamps) == 1 or any(stamp.failed and stamp.is_new for stamp in stamps)
-        pages = range(1, (stamps[0].pages or 0) + 1)
-        return {stamp.page for stamp in stamps} >= {page for page in pages if page in (self._policy.pages or pages)}
+        if not states or any(not state.pages for state in states):
+            return len(states) == 1 or any(state.failed and state.is_new for state in states)
+        pages = range(1, (states[0].pages or 0) + 1)
+        return {state.page for state in states} >= {page for page in pages if page in (self._policy.pages or pages)}
 
-    def _forget_others(self, entry: Entry, pages: set[int], sha256: str | None) -> None:
+    def _forget_others(self, entry: InputFile, pages: set[int], sha256: str | None) -> None:
         """Drop the rows of pages that the file no longer has, or had once. An unreadable file keeps them."""
-        for stamp in self._ledger.stamps(entry.uri) if sha256 else ():
-            is_ours, is_old = stamp.task in self._jobs, stamp.sha256 != sha256
-            if (stamp.page not in pages or (stamp.page and is_old)) if is_ours else stamp.failed and is_old:
-                self._ledger.forget(entry.uri, stamp.task, stamp.page)
+        for state in self._index.states(entry.uri) if sha256 else ():
+            is_ours, is_old = state.task in self._jobs, state.sha256 != sha256
+            if (state.page not in pages or (state.page and is_old)) if is_ours else state.failed and is_old:
+                self._index.forget(entry.uri, state.task, state.page)
 
 
 def _opened(data: bytes) -> dict[int | None, Image]:

@@ -8,17 +8,17 @@ from typing import Any
 from ..engine import Engine
 from ..errors import ModelError, RequestError, first_line
 from ..options import OPTIONS, refuse_unknown
+from ..outputs.base import output_errors
+from ..outputs.index import ResultIndex
+from ..outputs.results import output_for
+from ..outputs.rows import Row
 from ..task import Task, is_task
-from . import crews
+from . import executors
 from .clerk import Clerk, Policy, Summary
-from .dispatch import Dispatcher
-from .inputs import Finder, require_found
-from .ledger import Ledger
-from .outputs import output_for
-from .outputs.base import writing
-from .rounds import Rounds
-from .rows import Row
-from .work import Brief
+from .dispatcher import Dispatcher
+from .inputs import InputFinder, require_found
+from .scanner import FolderScanner
+from .worker import JobSpec
 
 Location = str | os.PathLike[str]
 
@@ -61,9 +61,9 @@ def run_folder(
     if out is None and on_row is None:
         raise RequestError("The rows would go nowhere. Give out, or on_row.")
     require_found(source for source in sources if not (watch and any(mark in source for mark in "*?[")))
-    brief, started = Brief.of(_named(tasks), engine, options), time.monotonic()
+    spec, started = JobSpec.of(_named(tasks), engine, options), time.monotonic()
     output = None if out is None else output_for(out)
-    finder, listed = Finder(recursive=recursive), list(listed) if watch else listed
+    finder, listed = InputFinder(recursive=recursive), list(listed) if watch else listed
 
     summary = Summary()
 
@@ -74,33 +74,33 @@ def run_folder(
             on_progress(summary)
 
     try:
-        with writing(output.path if output else "the results"), Ledger(output) as ledger:
+        with output_errors(output.path if output else "the results"), ResultIndex(output) as index:
             try:
-                crew = _crew(brief, concurrency, workers, cluster)
+                executor = _executor(spec, concurrency, workers, cluster)
             except OSError as error:
                 raise ModelError(f"Cannot start the engine: {first_line(error)}") from error
-            dispatcher = Dispatcher(crew)
-            clerk = Clerk(ledger, dispatcher, crew.identity, Policy(retry_failed, skip_similar, pages), summary, notify)
-            rounds = Rounds(ledger, clerk, dispatcher, lambda: finder.entries(sources, listed), limit, notify)
+            dispatcher = Dispatcher(executor)
+            clerk = Clerk(index, dispatcher, executor.info, Policy(retry_failed, skip_similar, pages), summary, notify)
+            scanner = FolderScanner(index, clerk, dispatcher, lambda: finder.entries(sources, listed), limit, notify)
             try:
-                rounds.watch() if watch else rounds.once()
+                scanner.watch() if watch else scanner.once()
             except KeyboardInterrupt:
                 summary.interrupted = True
             finally:
                 dispatcher.salvage()
-                crew.close()
+                executor.close()
                 dispatcher.salvage()  # A hosted model's requests cannot be stopped, but are paid for.
-            rounds.count_errors()
+            scanner.count_errors()
     except KeyboardInterrupt:
         summary.interrupted = True
     summary.seconds = time.monotonic() - started
     return summary
 
 
-def _crew(brief: Brief, concurrency: int | None, workers: int | None, cluster: str | None) -> crews.Crew:
+def _executor(spec: JobSpec, concurrency: int | None, workers: int | None, cluster: str | None) -> executors.Executor:
     if cluster:
-        return crews.Cluster(brief, concurrency, cluster)
-    return crews.Processes(brief, concurrency, workers) if workers else crews.Threads(brief, concurrency)
+        return executors.Cluster(spec, concurrency, cluster)
+    return executors.Processes(spec, concurrency, workers) if workers else executors.Threads(spec, concurrency)
 
 
 def _named(tasks: Any) -> dict[str, Task[Any]]:

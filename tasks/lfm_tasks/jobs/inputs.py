@@ -23,7 +23,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.~-]+")  # Quoting would not change it, an
 Folder = tuple[int, int]  # Device and inode.
 
 
-class Entry(NamedTuple):
+class InputFile(NamedTuple):
     """`path` is as the user would write it. A `problem` is something that could not be read."""
 
     kind: Literal["picture", "problem", "folder", "other"]
@@ -57,12 +57,12 @@ def require_found(sources: Iterable[str]) -> None:
             raise RequestError(f"{source} {what}. Give a picture, a PDF, a folder or a pattern.")
 
 
-class Finder:
+class InputFinder:
     def __init__(self, *, recursive: bool) -> None:
         self._recursive = recursive
         self._followed: set[Folder] = set()
 
-    def entries(self, sources: Iterable[str], listed: Iterable[str]) -> Iterator[Entry]:
+    def entries(self, sources: Iterable[str], listed: Iterable[str]) -> Iterator[InputFile]:
         """A `listed` path is never a pattern, and one that is missing is a problem."""
         self._followed.clear()
         for source in sources:
@@ -71,24 +71,24 @@ class Finder:
         for path in listed:
             yield from self._visit(path, uri_of(path), (), is_named=True)
 
-    def _visit(self, path: str, uri: str, above: tuple[Folder, ...], *, is_named: bool) -> Iterator[Entry]:
+    def _visit(self, path: str, uri: str, above: tuple[Folder, ...], *, is_named: bool) -> Iterator[InputFile]:
         looks_right = path[path.rfind(".") :].lower() in PICTURE_ENDINGS and not uri.rpartition("/")[2].startswith("._")
         try:
             facts = os.stat(path)
         except (OSError, ValueError) as error:
             is_wanted = looks_right or is_named or isinstance(error, PermissionError)
-            yield _problem(path, uri, "file", error) if is_wanted else Entry("other", path, uri)
+            yield _problem(path, uri, "file", error) if is_wanted else InputFile("other", path, uri)
             return
         if not stat.S_ISDIR(facts.st_mode):
             is_picture = stat.S_ISREG(facts.st_mode) and (looks_right or _starts_like_a_picture(path))
-            yield Entry("picture" if is_picture else "other", path, uri, facts.st_size, facts.st_mtime_ns)
+            yield InputFile("picture" if is_picture else "other", path, uri, facts.st_size, facts.st_mtime_ns)
         elif (is_named or self._recursive) and self._may_enter(path, folder := (facts.st_dev, facts.st_ino), above):
             try:
                 names = sorted(os.listdir(path))
             except OSError as error:
                 yield _problem(path, uri, "folder", error)
                 return
-            yield Entry("folder", path, uri)
+            yield InputFile("folder", path, uri)
             uri = uri_of(path)  # It differs behind a link.
             home, base, above = os.path.join(path, ""), uri.rstrip("/"), (*above, folder)
             for name in names:
@@ -156,5 +156,7 @@ def _starts_like_a_picture(path: str) -> bool:
     return False
 
 
-def _problem(path: str, uri: str, what: str, error: Exception) -> Entry:
-    return Entry("problem", path, uri, problem=f"Cannot read the {what}: {getattr(error, 'strerror', None) or error}.")
+def _problem(path: str, uri: str, what: str, error: Exception) -> InputFile:
+    return InputFile(
+        "problem", path, uri, problem=f"Cannot read the {what}: {getattr(error, 'strerror', None) or error}."
+    )

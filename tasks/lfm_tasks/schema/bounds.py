@@ -4,20 +4,20 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from .branches import Part
+from .branches import Subschema
 from .formats import known_format
 from .shapes import Scalar
 
 LARGEST_EXACT = 2**53 - 1  # Beyond this, a bound does not survive being read as a double.
 
 
-def count_range(parts: list[Part], low_key: str, high_key: str) -> tuple[int, int | None]:
+def count_range(parts: list[Subschema], low_key: str, high_key: str) -> tuple[int, int | None]:
     lows = [int(part.schema[low_key]) for part in parts if low_key in part.schema]
     highs = [int(part.schema[high_key]) for part in parts if high_key in part.schema]
     return max(lows, default=0), min(highs, default=None)
 
 
-def string_shape(parts: list[Part]) -> Scalar | None:
+def string_shape(parts: list[Subschema]) -> Scalar | None:
     shortest, longest = count_range(parts, "minLength", "maxLength")
     if longest is not None and longest < shortest:
         return None
@@ -29,7 +29,7 @@ def string_shape(parts: list[Part]) -> Scalar | None:
     return Scalar("string", keywords, {part.schema["pattern"]: part.path for part in parts if "pattern" in part.schema})
 
 
-def number_shape(parts: list[Part], kind: str) -> Scalar | None:
+def number_shape(parts: list[Subschema], kind: str) -> Scalar | None:
     low, low_open = _tightest(parts, "minimum", "exclusiveMinimum", 1)
     high, high_open = _tightest(parts, "maximum", "exclusiveMaximum", -1)
     keywords: dict[str, Any] = {}
@@ -51,7 +51,7 @@ def number_shape(parts: list[Part], kind: str) -> Scalar | None:
     return Scalar(kind, keywords)
 
 
-def _tightest(parts: list[Part], closed: str, exclusive: str, sign: int) -> tuple[Any, bool]:
+def _tightest(parts: list[Subschema], closed: str, exclusive: str, sign: int) -> tuple[Any, bool]:
     found = []
     for part in parts:
         flag_or_bound = part.schema.get(exclusive)  # Draft 4 has a flag here.

@@ -31,7 +31,7 @@ _OPPOSITES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Subschema:
     """A subschema, with its place in the document and the means to follow its references."""
 
     schema: Any
@@ -40,7 +40,7 @@ class Part:
     through: tuple[int, ...] = ()  # The references followed since the last step into a member or item.
 
 
-Options = list[list[Part]]
+Options = list[list[Subschema]]
 
 
 class Branches:
@@ -48,16 +48,16 @@ class Branches:
         self._specification = validator.specification
         self._ignores_ref_siblings = validator.specification.name.startswith("draft-0")
         self._steps = 0
-        self._options: dict[int, tuple[Part, list[Options]]] = {}
+        self._options: dict[int, tuple[Subschema, list[Options]]] = {}
 
-    def child(self, part: Part, *keys: str | int) -> Part:
+    def child(self, part: Subschema, *keys: str | int) -> Subschema:
         schema = part.schema
         for key in keys:
             schema = schema[key]
         resolver = part.resolver
         if isinstance(schema, dict):
             resolver = resolver.in_subresource(self._specification.create_resource(schema))
-        return Part(schema, resolver, "/".join([part.path, *map(str, keys)]))
+        return Subschema(schema, resolver, "/".join([part.path, *map(str, keys)]))
 
     def spend(self, steps: int, path: str) -> None:
         self._steps += steps
@@ -66,8 +66,8 @@ class Branches:
                 f"The schema has too many combinations of anyOf, oneOf, if and allOf at {path}. Simplify it."
             )
 
-    def alternatives(self, parts: list[Part]) -> Iterator[list[Part]]:
-        waiting: list[tuple[list[Part | Options], list[Part]]] = [(list(parts), [])]
+    def alternatives(self, parts: list[Subschema]) -> Iterator[list[Subschema]]:
+        waiting: list[tuple[list[Subschema | Options], list[Subschema]]] = [(list(parts), [])]
         while waiting:
             todo, done = waiting.pop()
             self.spend(1 + (len(todo) + len(done)) // 16, parts[0].path if parts else "#")
@@ -79,26 +79,26 @@ class Branches:
                 waiting.append(self._absorb(head, todo[1:], done))
 
     def _absorb(
-        self, part: Part, rest: list[Part | Options], done: list[Part]
-    ) -> tuple[list[Part | Options], list[Part]]:
+        self, part: Subschema, rest: list[Subschema | Options], done: list[Subschema]
+    ) -> tuple[list[Subschema | Options], list[Subschema]]:
         if id(part.schema) in part.through:
             raise UnsupportedGrammar(f"$ref at {part.path} refers to itself without end. Put it inside a property.")
         if not isinstance(part.schema, dict) or any(other.schema is part.schema for other in done):
             return rest, done
         if "$ref" in part.schema and self._ignores_ref_siblings:
-            note = Part({"description": part.schema.get("description")}, part.resolver, part.path)
+            note = Subschema({"description": part.schema.get("description")}, part.resolver, part.path)
             return [self._follow(part, "$ref"), *rest], [*done, note]
         through = (*part.through, id(part.schema))
         if id(part.schema) not in self._options:
             # Kept, so that the schemas made up here have one identity and recursive types come to an end.
             self._options[id(part.schema)] = (part, list(self._applicators(part)))
         choices = [
-            [[Part(item.schema, item.resolver, item.path, through) for item in option] for option in options]
+            [[Subschema(item.schema, item.resolver, item.path, through) for item in option] for option in options]
             for options in self._options[id(part.schema)][1]
         ]
         return [*choices, *rest], [*done, part]
 
-    def _follow(self, part: Part, keyword: str) -> Part:
+    def _follow(self, part: Subschema, keyword: str) -> Subschema:
         reference = part.schema[keyword]
         try:
             found = part.resolver.lookup(reference)
@@ -106,9 +106,9 @@ class Branches:
             raise unresolvable(reference, part.path) from None
         if not isinstance(found.contents, dict | bool):
             raise unresolvable(reference, part.path)
-        return Part(found.contents, found.resolver, reference, (*part.through, id(part.schema)))
+        return Subschema(found.contents, found.resolver, reference, (*part.through, id(part.schema)))
 
-    def _applicators(self, part: Part) -> Iterator[Options]:
+    def _applicators(self, part: Subschema) -> Iterator[Options]:
         schema = part.schema
         for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
             if keyword in schema:
@@ -129,7 +129,7 @@ class Branches:
             yield [[condition, *then], *([*option, *otherwise] for option in self._negations(condition))]
         yield from self._dependencies(part)
 
-    def _exclusive(self, part: Part) -> Options:
+    def _exclusive(self, part: Subschema) -> Options:
         """Keep each branch of a oneOf clear of the others by leaving out the keys that only they require."""
         branches = [self.child(part, "oneOf", index) for index in range(len(part.schema["oneOf"]))]
         plain = [branch.schema if isinstance(branch.schema, dict) else {} for branch in branches]
@@ -139,7 +139,7 @@ class Branches:
             for branch, schema in zip(branches, plain, strict=True)
         ]
 
-    def _dependencies(self, part: Part) -> Iterator[Options]:
+    def _dependencies(self, part: Subschema) -> Iterator[Options]:
         keywords = [name for name in ("dependencies", "dependentRequired", "dependentSchemas") if name in part.schema]
         found = [(keyword, key) for keyword in keywords for key in part.schema[keyword]]
         for count, (keyword, key) in enumerate(found):
@@ -150,7 +150,7 @@ class Branches:
             else:
                 yield [[met]]
 
-    def _negations(self, part: Part) -> Options:
+    def _negations(self, part: Subschema) -> Options:
         """Ways to break a schema. Where none can be spelled out, an empty way leaves the matter to validation."""
         if not isinstance(part.schema, dict):
             return [] if part.schema else [[]]
@@ -182,5 +182,5 @@ class Branches:
         return [[_made_up(way, part)] for way in ways]
 
 
-def _made_up(schema: dict[str, Any], origin: Part) -> Part:
-    return Part(schema, origin.resolver, origin.path)
+def _made_up(schema: dict[str, Any], origin: Subschema) -> Subschema:
+    return Subschema(schema, origin.resolver, origin.path)

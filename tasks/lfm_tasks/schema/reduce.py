@@ -9,10 +9,10 @@ from typing import Any
 from ..errors import UnsupportedGrammar, warn
 from ..grammar import JsonSchema
 from .bounds import count_range, number_shape, string_shape
-from .branches import NOTES, OMIT, TYPES, Branches, Part
+from .branches import NOTES, OMIT, TYPES, Branches, Subschema
 from .pruning import prune
-from .shapes import Array, Object, Shape, Slot, Values
-from .validation import Validator, identity, search, validator_for
+from .shapes import Array, Node, Object, Shape, Values
+from .validation import Validator, json_key, search, validator_for
 
 MAX_KEY_COMBINATIONS = 64
 MAX_FULL_CHECKS = 200
@@ -28,7 +28,7 @@ _SPELLINGS = {keyword.lower(): keyword for keyword in [*_TYPE_OF_KEYWORD, "anyOf
 
 
 @lru_cache(maxsize=64)
-def shapes_of(grammar: JsonSchema) -> Slot:
+def shapes_of(grammar: JsonSchema) -> Node:
     """Raises `UnsupportedGrammar`, with the keyword and its path, if no answer could fit. Do not change the result."""
     try:
         return _Reducer(validator_for(grammar)).run()
@@ -40,51 +40,51 @@ class _Reducer:
     def __init__(self, validator: Validator) -> None:
         self._validator = validator
         self._branches = Branches(validator)
-        self._slots: dict[tuple[int, ...], Slot] = {}
-        self._waiting: list[tuple[Slot, list[Part]]] = []
+        self._nodes: dict[tuple[int, ...], Node] = {}
+        self._waiting: list[tuple[Node, list[Subschema]]] = []
         self._checks = 0
         self._misspelt: dict[str, str] = {}
 
-    def run(self) -> Slot:
-        root = self._slot([Part(self._validator.schema, self._validator.resolver, "#")])
-        for slot, parts in self._waiting:  # Grows as it is read.
-            self._fill(slot, parts)
+    def run(self) -> Node:
+        root = self._node([Subschema(self._validator.schema, self._validator.resolver, "#")])
+        for node, parts in self._waiting:  # Grows as it is read.
+            self._fill(node, parts)
         prune(root)
         for message in self._misspelt.values():
             warn(message)
         return root
 
-    def _slot(self, parts: list[Part]) -> Slot:
+    def _node(self, parts: list[Subschema]) -> Node:
         parts = list({id(part.schema): part for part in parts if part.schema is not True}.values())
         key = tuple(id(part.schema) for part in parts)
         self._branches.spend(1, parts[0].path if parts else "#")
-        if key not in self._slots:
-            self._slots[key] = Slot(parts[0].path if parts else "#", lambda value: self._accepts(parts, value))
-            self._waiting.append((self._slots[key], parts))
-        return self._slots[key]
+        if key not in self._nodes:
+            self._nodes[key] = Node(parts[0].path if parts else "#", lambda value: self._accepts(parts, value))
+            self._waiting.append((self._nodes[key], parts))
+        return self._nodes[key]
 
-    def _accepts(self, parts: list[Part], value: Any) -> bool:
+    def _accepts(self, parts: list[Subschema], value: Any) -> bool:
         return all(self._validator.accepts(value, part.schema, part.resolver) for part in parts)
 
-    def _fill(self, slot: Slot, parts: list[Part]) -> None:
+    def _fill(self, node: Node, parts: list[Subschema]) -> None:
         listed: dict[Any, Any] = {}
         self._checks = 0
         for alternative in self._branches.alternatives(parts):
             self._notice_misspellings(alternative)
             descriptions = (part.schema.get("description") for part in alternative)
-            slot.description = slot.description or next((text for text in descriptions if isinstance(text, str)), "")
+            node.description = node.description or next((text for text in descriptions if isinstance(text, str)), "")
             for shape in self._shapes(alternative, parts):
                 if isinstance(shape, Values):
-                    listed |= {identity(value): value for value in shape.values}
+                    listed |= {json_key(value): value for value in shape.values}
                 else:
-                    slot.shapes.append(shape)
+                    node.shapes.append(shape)
         if listed:
-            slot.shapes.append(Values(list(listed.values())))
-        if not slot.shapes:
+            node.shapes.append(Values(list(listed.values())))
+        if not node.shapes:
             said = (key for part in parts if isinstance(part.schema, dict) for key in part.schema)
-            slot.keywords = ", ".join(dict.fromkeys(key for key in said if key not in NOTES))
+            node.keywords = ", ".join(dict.fromkeys(key for key in said if key not in NOTES))
 
-    def _shapes(self, parts: list[Part], whole: list[Part]) -> Iterator[Shape]:
+    def _shapes(self, parts: list[Subschema], whole: list[Subschema]) -> Iterator[Shape]:
         for part in parts:
             if "const" in part.schema or "enum" in part.schema:
                 values = [part.schema["const"]] if "const" in part.schema else part.schema["enum"]
@@ -103,17 +103,19 @@ class _Reducer:
             if shape:
                 yield shape
 
-    def _fitting(self, values: list[Any], owner: Part, parts: list[Part], whole: list[Part]) -> list[Any]:
+    def _fitting(
+        self, values: list[Any], owner: Subschema, parts: list[Subschema], whole: list[Subschema]
+    ) -> list[Any]:
         self._checks += len(values)
         if self._checks > MAX_FULL_CHECKS:
             # Checking each of many values against the list or union that it comes from takes quadratic time.
             whole = [_without(part, *_UNIONS, *(["enum"] if part is owner else [])) for part in parts]
         return [value for value in values if self._accepts(whole, value)]
 
-    def _array(self, parts: list[Part]) -> Array | None:
+    def _array(self, parts: list[Subschema]) -> Array | None:
         child = self._branches.child
-        fixed: list[list[Part]] = []
-        rest: list[list[Part]] = []
+        fixed: list[list[Subschema]] = []
+        rest: list[list[Subschema]] = []
         for part in parts:
             tuple_form = isinstance(part.schema.get("items"), list)
             head, tail = ("items", "additionalItems") if tuple_form else ("prefixItems", "items")
@@ -135,9 +137,9 @@ class _Reducer:
         if most is not None and most < fewest:
             return None
         unique = any(part.schema.get("uniqueItems") is True for part in parts)
-        return Array([self._slot(item) for item in prefix], self._slot(items), fewest, most, unique)
+        return Array([self._node(item) for item in prefix], self._node(items), fewest, most, unique)
 
-    def _objects(self, parts: list[Part]) -> Iterator[Object]:
+    def _objects(self, parts: list[Subschema]) -> Iterator[Object]:
         child = self._branches.child
         required = dict.fromkeys(key for part in parts for key in part.schema.get("required", ()))
         declared = dict.fromkeys(key for part in parts for key in part.schema.get("properties", ()))
@@ -146,12 +148,12 @@ class _Reducer:
         rules = [rule for alternative in self._branches.alternatives(naming) for rule in alternative]
         listed = [key for rule in rules for key in rule.schema.get("enum", ()) if isinstance(key, str)]
         properties = {
-            key: self._slot([member for part in parts for member in self._members(part, key)])
+            key: self._node([member for part in parts for member in self._members(part, key)])
             for key in [*declared, *required, *listed]
             if key in required or (key not in omitted and self._accepts(naming, key))
         }
         patterns = {
-            pattern: self._slot([child(part, "patternProperties", pattern)])
+            pattern: self._node([child(part, "patternProperties", pattern)])
             for part in parts
             for pattern in part.schema.get("patternProperties", ())
         }
@@ -161,7 +163,7 @@ class _Reducer:
         wanted = any(extra.schema not in (True, {}) for extra in extras) or not (properties or patterns)
         needed = fewest > len(properties) and not patterns
         barred = listed or any(extra.schema is False for extra in extras)
-        other = self._slot(extras) if (wanted or needed) and not barred else None
+        other = self._node(extras) if (wanted or needed) and not barred else None
         if other and (pattern := next((rule.schema["pattern"] for rule in rules if "pattern" in rule.schema), None)):
             patterns, other = patterns or {pattern: other}, None
         is_map = other is not None or bool(patterns)
@@ -169,14 +171,14 @@ class _Reducer:
             shape = Object(properties, set(required), patterns, other, fewest, most)
             yield from [shape] if is_map and not declared else _counted(shape, is_map)
 
-    def _members(self, part: Part, key: str) -> list[Part]:
+    def _members(self, part: Subschema, key: str) -> list[Subschema]:
         child = self._branches.child
         found = [child(part, "properties", key)] if key in part.schema.get("properties", ()) else []
         matching = [pattern for pattern in part.schema.get("patternProperties", ()) if search(pattern, key)]
         found += [child(part, "patternProperties", pattern) for pattern in matching]
         return found or ([child(part, "additionalProperties")] if "additionalProperties" in part.schema else [])
 
-    def _notice_misspellings(self, parts: list[Part]) -> None:
+    def _notice_misspellings(self, parts: list[Subschema]) -> None:
         for part in parts:
             for keyword in part.schema:
                 meant = _SPELLINGS.get(keyword.lower().replace("_", "").replace("-", ""), keyword)
@@ -185,11 +187,11 @@ class _Reducer:
                     self._misspelt.setdefault(keyword, message)
 
 
-def _without(part: Part, *keywords: str) -> Part:
+def _without(part: Subschema, *keywords: str) -> Subschema:
     return replace(part, schema={key: value for key, value in part.schema.items() if key not in keywords})
 
 
-def _kinds(parts: list[Part]) -> list[str]:
+def _kinds(parts: list[Subschema]) -> list[str]:
     allowed = {*TYPES, "integer"}
     for part in parts:
         if (named := part.schema.get("type")) is not None:
@@ -213,5 +215,5 @@ def _counted(shape: Object, is_map: bool) -> Iterator[Object]:
             yield replace(shape, required=shape.required | set(keys), min_members=0)
     elif fewest <= most:
         for keys in islice(combinations(optional, most), MAX_KEY_COMBINATIONS):
-            kept = {key: slot for key, slot in shape.properties.items() if key in shape.required or key in keys}
+            kept = {key: node for key, node in shape.properties.items() if key in shape.required or key in keys}
             yield Object(kept, shape.required | set(keys[:fewest]), {}, None)

@@ -13,7 +13,7 @@ from .validation import search
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
+class Node:
     """A place in the answer. It takes a value of any of `shapes`; with none, it must stay empty."""
 
     path: str
@@ -41,13 +41,13 @@ class Scalar:
 
 @dataclass(eq=False, slots=True)
 class Array:
-    prefix: list[Slot]
-    items: Slot
+    prefix: list[Node]
+    items: Node
     min_items: int
     max_items: int | None
     unique: bool
 
-    def item(self, index: int) -> Slot:
+    def item(self, index: int) -> Node:
         return self.prefix[index] if index < len(self.prefix) else self.items
 
 
@@ -55,23 +55,23 @@ class Array:
 class Object:
     """Named members, in order. A map also takes keys that match `patterns`, or any key if there is an `other`."""
 
-    properties: dict[str, Slot]
+    properties: dict[str, Node]
     required: set[str]
-    patterns: dict[str, Slot]
-    other: Slot | None
+    patterns: dict[str, Node]
+    other: Node | None
     min_members: int = 0
     max_members: int | None = None
 
-    def member(self, key: str) -> Slot | None:
+    def member(self, key: str) -> Node | None:
         if key in self.properties:
             return self.properties[key]
-        return next((slot for pattern, slot in self.patterns.items() if search(pattern, key)), self.other)
+        return next((node for pattern, node in self.patterns.items() if search(pattern, key)), self.other)
 
 
 Shape = Values | Scalar | Array | Object
 
 
-def children(shape: Shape) -> list[Slot]:
+def children(shape: Shape) -> list[Node]:
     if isinstance(shape, Array):
         return [*shape.prefix, shape.items]
     if isinstance(shape, Object):
@@ -79,24 +79,24 @@ def children(shape: Shape) -> list[Slot]:
     return []
 
 
-def reachable(root: Slot) -> Iterator[Slot]:
+def reachable(root: Node) -> Iterator[Node]:
     seen, waiting = {root}, [root]
-    for slot in waiting:
-        yield slot
-        for shape in slot.shapes:
+    for node in waiting:
+        yield node
+        for shape in node.shapes:
             fresh = [child for child in dict.fromkeys(children(shape)) if child not in seen]
             seen.update(fresh)
             waiting.extend(fresh)
 
 
-def shapes_besides_null(slot: Slot) -> list[Shape]:
-    return [shape for shape in slot.shapes if not (isinstance(shape, Values) and shape.values == [None])]
+def shapes_besides_null(node: Node) -> list[Shape]:
+    return [shape for shape in node.shapes if not (isinstance(shape, Values) and shape.values == [None])]
 
 
-def closed_values(slot: Slot, most: int = 0) -> list[Any] | None:
+def closed_values(node: Node, most: int = 0) -> list[Any] | None:
     """Every value that the slot takes, if they are listed. Integer ranges count up to a length of `most`."""
     values: list[Any] = []
-    for shape in slot.shapes:
+    for shape in node.shapes:
         if isinstance(shape, Values):
             values += shape.values
             continue
@@ -105,5 +105,5 @@ def closed_values(slot: Slot, most: int = 0) -> list[Any] | None:
         low, high = shape.keywords.get("minimum"), shape.keywords.get("maximum")
         if low is None or high is None or high - low >= most:
             return None
-        values += filter(slot.accepts, range(low, high + 1))
+        values += filter(node.accepts, range(low, high + 1))
     return values

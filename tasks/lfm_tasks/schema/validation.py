@@ -162,16 +162,16 @@ def _additional_properties(validator: Any, part: Any, value: Any, schema: Any) -
 
 def _unique_items(validator: Any, unique: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
     # The stock rule compares every pair of objects.
-    if unique and isinstance(value, list) and len({identity(item) for item in value}) < len(value):
+    if unique and isinstance(value, list) and len({json_key(item) for item in value}) < len(value):
         yield jsonschema.ValidationError("the list has repeated items")
 
 
-def identity(value: Any) -> Any:
+def json_key(value: Any) -> Any:
     """A hashable stand-in that is equal where JSON values are: 1 is 1.0, and is not true."""
     if isinstance(value, dict):
-        return frozenset((key, identity(item)) for key, item in value.items())
+        return frozenset((key, json_key(item)) for key, item in value.items())
     if isinstance(value, list):
-        return tuple(map(identity, value))
+        return tuple(map(json_key, value))
     return (bool, value) if isinstance(value, bool) else value
 
 

@@ -1,0 +1,164 @@
+"""Read llama.cpp's GGUF files as a checkpoint, and write the settings that they hold in transformers' form."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfm_tasks.errors import ModelError, first_line
+
+from ..config_files import config_errors
+from . import gguf_config
+from .checkpoint import Checkpoint, Tensor
+
+_ATTENTION = {f"attn_{letter}": f"self_attn.{letter}_proj" for letter in "qkv"}
+_TEXT_LAYERS = {
+    "lfm2": _ATTENTION
+    | {"attn_norm": "operator_norm", "ffn_norm": "ffn_norm", "attn_output": "self_attn.out_proj"}
+    | {"ffn_gate": "feed_forward.w1", "ffn_up": "feed_forward.w3", "ffn_down": "feed_forward.w2"}
+    | {"attn_q_norm": "self_attn.q_layernorm", "attn_k_norm": "self_attn.k_layernorm"}
+    | {f"shortconv.{name}": f"conv.{name}" for name in ("in_proj", "conv", "out_proj")},
+    "llama": _ATTENTION
+    | {"attn_norm": "input_layernorm", "ffn_norm": "post_attention_layernorm", "attn_output": "self_attn.o_proj"}
+    | {f"ffn_{name}": f"mlp.{name}_proj" for name in ("gate", "up", "down")},
+}
+_FINAL_NORMS = {"lfm2": "embedding_norm", "llama": "norm"}
+_VISION_LAYERS = _ATTENTION | {"attn_out": "self_attn.out_proj", "ln1": "layer_norm1", "ln2": "layer_norm2"}
+_VISION_ENDS = {
+    "v.patch_embd": "embeddings.patch_embedding",
+    "v.position_embd": "embeddings.position_embedding",
+    "v.post_ln": "post_layernorm",
+}
+_PROJECTORS = {
+    "mm.1": "model.multi_modal_projector.linear_1",
+    "mm.2": "model.multi_modal_projector.linear_2",
+    "mm.input_norm": "model.multi_modal_projector.layer_norm",
+    "mm.model.fc": "model.connector.modality_projection.proj",
+}
+# For each architecture: its projector's type, and where its decoder and its tower sit in a vision model.
+_PAIRS = {
+    "lfm2": ("lfm2", "model.language_model", "model.vision_tower"),
+    "llama": ("idefics3", "model.text_model", "model.vision_model"),
+}
+
+
+class GgufFile:
+    def __init__(self, path: Path) -> None:
+        try:
+            import gguf
+        except ImportError:
+            raise ModelError(f"{path} is a GGUF file, which needs an extra: pip install 'llm-lfm[gguf]'") from None
+        self.path = path
+        try:
+            self._reader = gguf.GGUFReader(path)
+        except Exception as error:  # It trusts the sizes that it reads, and fails in many ways.
+            raise ModelError(
+                f"{path} is damaged, incomplete or not GGUF ({first_line(error, 100)}). Fetch it again."
+            ) from None
+        self.tensors = {
+            tensor.name: Tensor(tuple(map(int, tensor.shape[::-1])), partial(self._read, tensor))
+            for tensor in self._reader.tensors
+        }
+        if self.get("split.count", 1) > 1:
+            raise ModelError(f"{path} is one part of several. Join them with llama-gguf-split --merge.")
+
+    def get(self, key: str, default: Any = None) -> Any:
+        field = self._reader.fields.get(key)
+        return default if field is None else field.contents()
+
+    def __getitem__(self, key: str) -> Any:
+        if (value := self.get(key)) is None:
+            raise ModelError(f"{self.path} lacks the setting {key}. Convert it again with a recent llama.cpp.")
+        return value
+
+    def _read(self, tensor: Any) -> NDArray[Any]:
+        import gguf
+
+        if tensor.tensor_type.name in ("F32", "F16"):
+            return np.array(tensor.data)
+        try:
+            return np.asarray(gguf.dequantize(tensor.data, tensor.tensor_type), np.float32)
+        except NotImplementedError:
+            raise ModelError(
+                f"{tensor.name} in {self.path} is {tensor.tensor_type.name}. Use a Q8_0 or F16 file."
+            ) from None
+
+
+def check_gguf(text_path: Path, vision_path: Path | None = None) -> tuple[GgufFile, GgufFile | None]:
+    text, vision = GgufFile(text_path), GgufFile(vision_path) if vision_path else None
+    if (architecture := text["general.architecture"]) == "clip":
+        raise ModelError(f"{text_path} holds only a vision tower. Give the model's main file, and this as --mmproj.")
+    if architecture not in _PAIRS:
+        raise ModelError(
+            f"{text_path} holds a model of type {architecture!r}. lfm2 and llama (SmolLM2, SmolVLM) are supported."
+        )
+    if vision and (
+        vision.get("clip.projector_type") != _PAIRS[architecture][0]
+        or vision.get("clip.vision.projection_dim") != text[f"{architecture}.embedding_length"]
+    ):
+        raise ModelError(f"{vision_path} is not the mmproj file of {text_path.name}. Use the one published with it.")
+    return text, vision
+
+
+def open_gguf(settings: Path, text_path: Path, vision_path: Path | None = None) -> Checkpoint:
+    """Also writes the configuration, tokenizer and chat template into `settings`."""
+    text, vision = check_gguf(text_path, vision_path)
+    architecture = text["general.architecture"]
+    _, prefix, tower = _PAIRS[architecture]
+    with config_errors(text_path):
+        tensors = _text_tensors(text, architecture, prefix if vision else "model")
+        tensors |= _vision_tensors(vision, tower) if vision else {}
+        for name, content in gguf_config.files(text, vision).items():
+            if not (settings / name).exists():
+                (settings / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
+    return Checkpoint(text_path, tensors)
+
+
+def _text_tensors(file: GgufFile, architecture: str, prefix: str) -> dict[str, Tensor]:
+    norm = f"{prefix}.{_FINAL_NORMS[architecture]}"
+    ends = {"token_embd": f"{prefix}.embed_tokens", "output": "lm_head", "output_norm": norm, "token_embd_norm": norm}
+    tensors = {}
+    for name, tensor in file.tensors.items():
+        module, _, kind = name.rpartition(".")
+        if not (found := re.fullmatch(r"blk\.(\d+)\.(.+)", module)):
+            tensors[f"{ends.get(module, module)}.{kind}"] = tensor
+            continue
+        if found[2] == "shortconv.conv" and kind == "weight":
+            tensor = _changed(tensor, (tensor.shape[0], 1, tensor.shape[-1]), lambda values: values)
+        elif architecture == "llama" and found[2] in ("attn_q", "attn_k"):
+            heads = file["llama.attention.head_count"]
+            heads = heads if found[2] == "attn_q" else file.get("llama.attention.head_count_kv", heads)
+            tensor = _changed(tensor, tensor.shape, partial(_unpaired, heads))
+        tensors[f"{prefix}.layers.{found[1]}.{_TEXT_LAYERS[architecture].get(found[2], found[2])}.{kind}"] = tensor
+    return tensors
+
+
+def _vision_tensors(file: GgufFile, tower: str) -> dict[str, Tensor]:
+    # Older converters wrote these two names the other way round.
+    is_swapped = file.tensors["v.blk.0.ffn_up.weight"].shape[1] != file["clip.vision.embedding_length"]
+    layers = _VISION_LAYERS | dict(
+        zip(("ffn_up", "ffn_down"), ("mlp.fc1", "mlp.fc2")[:: -1 if is_swapped else 1], strict=True)
+    )
+    ends = {name: f"{tower}.{ours}" for name, ours in _VISION_ENDS.items()} | _PROJECTORS
+    tensors = {}
+    for name, tensor in file.tensors.items():
+        module, _, kind = name.rpartition(".")
+        if not (found := re.fullmatch(r"v\.blk\.(\d+)\.(.+)", module)):
+            tensors[f"{ends.get(module, module)}.{kind}"] = tensor
+        elif int(found[1]) < file["clip.vision.block_count"]:
+            tensors[f"{tower}.encoder.layers.{found[1]}.{layers.get(found[2], found[2])}.{kind}"] = tensor
+    return tensors
+
+
+def _changed(tensor: Tensor, shape: tuple[int, ...], change: Callable[[NDArray[Any]], NDArray[Any]]) -> Tensor:
+    return Tensor(shape, lambda: change(tensor.read()).reshape(shape))
+
+
+def _unpaired(heads: int, weight: NDArray[Any]) -> NDArray[Any]:
+    """llama.cpp puts each rotary pair side by side, and we keep them half a head apart."""
+    return weight.reshape(heads, len(weight) // heads // 2, 2, -1).swapaxes(1, 2)

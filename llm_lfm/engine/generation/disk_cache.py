@@ -1,0 +1,56 @@
+"""Image features on disk, so that a new process need not encode a picture again."""
+
+import hashlib
+import os
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ..arrays import Floats
+
+BUDGET_BYTES = 64 * 2**20
+CHECKSUM_BYTES = 4
+
+
+class DiskFeatureCache:
+    """Only ever a shortcut: a file that is missing, damaged or cannot be written just means encoding again."""
+
+    def __init__(self, folder: Path, model: str, budget_bytes: int = BUDGET_BYTES) -> None:
+        self._folder = folder
+        self._model = model
+        self._budget_bytes = budget_bytes
+
+    def get(self, key: object, tokens: int) -> Floats | None:
+        path = self._path(key)
+        with suppress(OSError, ValueError):
+            data = path.read_bytes()
+            if data[CHECKSUM_BYTES:] and data[:CHECKSUM_BYTES] == _checksum(data[CHECKSUM_BYTES:]):
+                os.utime(path)
+                return np.frombuffer(data, np.float32, offset=CHECKSUM_BYTES).reshape(tokens, -1)
+        return None
+
+    def put(self, key: object, features: Floats) -> None:
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                file.write(_checksum(data := features.tobytes()) + data)
+            Path(file.name).replace(self._path(key))
+            self._trim()
+
+    def _path(self, key: object) -> Path:
+        return self._folder / hashlib.sha256(repr((self._model, key)).encode()).hexdigest()
+
+    def _trim(self) -> None:
+        room = self._budget_bytes
+        for stat, path in sorted(
+            ((path.stat(), path) for path in self._folder.iterdir()), key=lambda f: -f[0].st_mtime
+        ):
+            if (room := room - stat.st_size) < 0:
+                path.unlink(missing_ok=True)
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(CHECKSUM_BYTES)

@@ -1,0 +1,127 @@
+"""The one generation loop."""
+
+import time
+from dataclasses import replace
+
+from lfm_tasks import Request, Result, Sampling
+from lfm_tasks.errors import ContextOverflow, warn
+from lfm_tasks.result import TokenLogprob
+
+from ..processor import Processor
+from ..prompt.builder import Prompt
+from ..sampling import Sampler
+from . import scoring
+from .loaded_model import LoadedModel
+from .prefill import Prefill
+from .scheduler import Steps
+from .speculation import SpeculativeDecoder
+from .text_writer import TextWriter, Writer
+
+DEFAULT_MAX_TOKENS = 1024
+TYPICAL_ANSWER_TOKENS = 128  # Room reserved up front; the buffers grow if an answer is longer.
+
+
+def generate(
+    model: LoadedModel, prefill: Prefill, writer: Writer, request: Request, *, drafts: bool = False
+) -> Steps[Result]:
+    """With `drafts`, each piece of text is the whole answer so far."""
+    prompt, given_characters = prefill.prompt, 0
+    state = model.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)
+    try:
+        logits = yield from prefill.run(state)
+        started, backtracks, prompt_end = time.perf_counter(), 0, state.mark()
+        text_tokens = prompt.tokens[prompt.tokens != model.processor.family.image_token_id].tolist()
+        speculation = SpeculativeDecoder(
+            model.decoder, state, text_tokens, logits, top_logits_only=writer.top_logits_only
+        )
+        while writer.finish is None:
+            if backtracks != writer.backtracks:
+                speculation.restart()
+                backtracks = writer.backtracks
+            if text := writer.advance((yield from speculation.logits_after(writer.tokens))):
+                given_characters += len(text)
+                yield text
+            elif drafts and hasattr(writer, "draft"):
+                yield writer.draft()
+        if isinstance(writer, TextWriter):
+            speculation.settle()
+            prefill.keep_answer(writer.tokens)
+        seconds = time.perf_counter() - started
+        chances: tuple[TokenLogprob, ...] = ()
+        if request.wants_logprobs:
+            state.rewind(prompt_end)
+            chances = yield from scoring.token_logprobs(model, state, logits, writer.tokens, request.top_logprobs)
+        if rest := writer.text[given_characters:]:
+            yield rest
+    finally:
+        state.release()
+    usage = replace(
+        prefill.usage,
+        completion_tokens=len(writer.tokens),
+        forced_tokens=writer.forced_tokens,
+        drafted_tokens=speculation.drafted_tokens,
+        decode_seconds=seconds,
+    )
+    return Result(
+        text=writer.text,
+        finish=writer.finish,
+        closed=writer.closed,
+        tool_calls=writer.tool_calls,
+        usage=usage,
+        probabilities=writer.probabilities,
+        logprobs=chances,
+    )
+
+
+def make_writer(processor: Processor, request: Request, prompt: Prompt, name: str) -> Writer:
+    """Everything that can be refused without running the model is refused here."""
+    if request.strategy in ("whole", "fields"):
+        warn(f"An engine answers in a single pass, so strategy {request.strategy} has no effect. Use lfm_tasks.run.")
+    room = require_room(processor, prompt, request.sampling.max_tokens or 1, name)
+    budget = request.sampling.max_tokens or min(room, DEFAULT_MAX_TOKENS)
+    sampler = Sampler(_settled(processor, request), prompt.tokens)
+    answer = None if request.must_call else _answer_writer(processor, request, prompt, name, sampler, budget)
+    if answer and not request.may_call:
+        return answer
+
+    from .tool_writer import ToolWriter
+
+    return ToolWriter(processor, request, answer, sampler, Sampler(request.sampling, prompt.tokens), budget)
+
+
+def _answer_writer(
+    processor: Processor, request: Request, prompt: Prompt, name: str, sampler: Sampler, budget: int
+) -> Writer:
+    if request.grammar is None:
+        lead = "" if request.raw else processor.template.lead
+        return TextWriter(processor, sampler, budget, request.sampling.stop, lead)
+
+    from ..constraint.structured_writer import StructuredWriter
+
+    constraint, asked = processor.grammars.compile(request.grammar, raw=request.raw), request.sampling.max_tokens
+    room = require_room(processor, prompt, asked or constraint.shortest_tokens, name)
+    budget = asked or min(room, DEFAULT_MAX_TOKENS + 4 * constraint.shortest_tokens)
+    return StructuredWriter(constraint, sampler, budget, close=request.on_length == "close")
+
+
+def require_room(processor: Processor, prompt: Prompt, answer_tokens: int, name: str) -> int:
+    """Return how many tokens fit after the prompt."""
+    limit, length = processor.family.context_tokens, len(prompt.tokens)
+    if length + answer_tokens <= limit:
+        return limit - length
+    fixes = ["lower max_tokens"] if length < limit and answer_tokens > 1 else []
+    fixes += ["send fewer pictures", "lower detail or max_tiles"] if prompt.pictures else []
+    raise ContextOverflow(
+        f"The request needs {length + answer_tokens:,} tokens ({length - prompt.image_tokens:,} of text, "
+        f"{prompt.image_tokens:,} of pictures, {answer_tokens:,} for the answer) and {name} holds {limit:,}. "
+        f"To fit, {', '.join([*fixes, 'or shorten the text'] if fixes else ['shorten the text'])}."
+    )
+
+
+def _settled(processor: Processor, request: Request) -> Sampling:
+    given = request.sampling.given()
+    sampling = replace(processor.free_text_sampling if request.grammar is None else Sampling(), **given)
+    idle = [name for name in ("top_p", "top_k", "min_p") if name in given]
+    if idle and not sampling.temperature:
+        warn(f"This answer is greedy, so {' and '.join(idle)} will have no effect. Set temperature above 0.")
+    return sampling

@@ -1,0 +1,111 @@
+"""Image features and decoder states, kept by content under one byte budget."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..arrays import Floats
+from ..families.base import View
+from ..graphs.decoder.base import Span
+from ..prompt.builder import Picture, Prompt
+from .disk_cache import DiskFeatureCache
+
+ENTRY_OVERHEAD_BYTES = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Prefix:
+    """The state after some tokens, stored as what it adds to a shorter prefix."""
+
+    key: bytes
+    parent: "Prefix | None"
+    span: Span
+    logits: Floats | None
+
+    def chain(self) -> list["Prefix"]:
+        links = [self]
+        while links[-1].parent:
+            links.append(links[-1].parent)
+        return links[::-1]
+
+
+class MemoryCache:
+    """Drops what was used least recently. Only the scheduler's current driver may call it."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._budget_bytes = budget_bytes
+        self._entries: OrderedDict[object, tuple[Prefix | Floats, int]] = OrderedDict()
+        self.size_bytes = 0
+        self.shelf: DiskFeatureCache | None = None
+
+    def features(self, picture: Picture, view: View) -> Floats | None:
+        found = self._use((picture.cache_key, view))
+        if found is None and self.shelf:
+            return self.shelf.get((picture.cache_key, view), view.tokens)
+        return None if isinstance(found, Prefix) else found
+
+    def knows(self, picture: Picture) -> bool:
+        """A hint, which any thread may ask for."""
+        return (picture.cache_key, picture.views[0]) in self._entries
+
+    def keep_features(self, picture: Picture, view: View, features: Floats) -> None:
+        self._add((picture.cache_key, view), features, features.nbytes)
+        self._trim()
+        if self.shelf:
+            self.shelf.put((picture.cache_key, view), features)
+
+    def prefix(self, key: bytes) -> Prefix | None:
+        found = self._use(key)
+        if not isinstance(found, Prefix):
+            return None
+        self._refresh(found)
+        return found
+
+    def clear(self) -> None:
+        self._entries.clear()
+        self.size_bytes = 0
+
+    def has_room(self, size_bytes: int) -> bool:
+        return size_bytes < self._budget_bytes
+
+    def keep_prefix(self, prefix: Prefix) -> None:
+        self._refresh(prefix)
+        self._trim()
+
+    def _refresh(self, prefix: Prefix) -> None:
+        # Parents count as used after their children, so none is dropped while a child still holds on to it.
+        for link in reversed(prefix.chain()):
+            self._add(link.key, link, link.span.size_bytes + (0 if link.logits is None else link.logits.nbytes))
+
+    def _use(self, key: object) -> Prefix | Floats | None:
+        if key not in self._entries:
+            return None
+        self._entries.move_to_end(key)
+        return self._entries[key][0]
+
+    def _add(self, key: object, value: Prefix | Floats, size_bytes: int) -> None:
+        self.size_bytes -= self._entries.pop(key, (None, 0))[1]
+        self._entries[key] = (value, size_bytes + ENTRY_OVERHEAD_BYTES)
+        self.size_bytes += size_bytes + ENTRY_OVERHEAD_BYTES
+
+    def _trim(self) -> None:
+        while self.size_bytes > self._budget_bytes:
+            # Features are small and slow to make, so prefixes go first until features fill half of the budget.
+            prefixes = {key: size for key, (value, size) in self._entries.items() if isinstance(value, Prefix)}
+            victim = next(iter(prefixes if 2 * sum(prefixes.values()) > self._budget_bytes else self._entries))
+            self.size_bytes -= self._entries.pop(victim)[1]
+
+
+def prefix_keys(prompt: Prompt, lengths: Iterable[int]) -> dict[int, bytes]:
+    """For each length, a hash of the tokens up to there and of the pictures that start among them."""
+    text, pictures = hashlib.sha256(), hashlib.sha256()
+    waiting = list(reversed(prompt.pictures))
+    keys, done = {}, 0
+    for length in sorted(set(lengths)):
+        text.update(prompt.tokens[done:length].tobytes())
+        while waiting and waiting[-1].starts[0] < length:
+            picture = waiting.pop()
+            pictures.update(repr((picture.cache_key, picture.views)).encode())
+        keys[length], done = text.digest() + pictures.digest(), length
+    return keys

@@ -1,0 +1,138 @@
+"""Read the model's opinion without generating."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfm_tasks import Usage
+from lfm_tasks.result import TokenLogprob
+
+from ..arrays import Floats
+from ..graphs.decoder.base import State, StepInput
+from ..sampling import log_softmax
+from .loaded_model import LoadedModel
+from .prefill import Prefill
+from .scheduler import Steps
+
+TREE_TOKENS = 128  # Each costs a row of logits.
+
+
+@dataclass(slots=True)
+class Tree:
+    """Candidates that are scored in one pass, with their common beginnings fed once."""
+
+    tokens: list[int] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
+    nodes: dict[tuple[int, int], int] = field(default_factory=dict)
+    paths: dict[int, list[int]] = field(default_factory=dict)  # For each candidate, the node of all but its last token.
+
+    def add(self, number: int, candidate: Sequence[int]) -> None:
+        path = [-1]
+        for token in candidate[:-1]:
+            if (path[-1], token) not in self.nodes:
+                self.nodes[path[-1], token] = len(self.tokens)
+                self.tokens.append(token)
+                self.parents.append(path[-1])
+            path.append(self.nodes[path[-1], token])
+        self.paths[number] = path[1:]
+
+
+def first_logits(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
+    state = model.decoder.new_state(len(prefill.prompt.tokens))
+    try:
+        return (yield from prefill.run(state)).copy()
+    finally:
+        state.release()
+
+
+def score(
+    model: LoadedModel, prefill: Prefill, candidates: Sequence[Sequence[int]]
+) -> Steps[tuple[list[float], Usage]]:
+    """The log-probability of each token sequence, teacher-forced."""
+    decoder, vocabulary = model.decoder, model.processor.tokenizer.size
+    state = decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)
+    try:
+        first = (yield from prefill.run(state))[None, :vocabulary]
+        totals = first[0, [candidate[0] for candidate in candidates]].astype(np.float64) - _normalisers(first)[0]
+        prompt_end = state.mark()
+        for tree in _trees(candidates):
+            output = yield StepInput(
+                state, decoder.embed(tree.tokens), range(len(tree.tokens)), tree.parents, alone=True
+            )
+            logits = output.logits[:, :vocabulary]
+            normalisers = _normalisers(logits)
+            for number, path in tree.paths.items():
+                totals[number] += (logits[path, candidates[number][1:]] - normalisers[path]).sum(dtype=np.float64)
+        for number, candidate in enumerate(candidates):
+            if len(candidate) > TREE_TOKENS:
+                for start in range(0, len(candidate) - 1, TREE_TOKENS):
+                    fed, following = candidate[:-1][start:][:TREE_TOKENS], candidate[start + 1 :][:TREE_TOKENS]
+                    output = yield StepInput(state, decoder.embed(fed), range(len(fed)), alone=True)
+                    logits = output.logits[:, :vocabulary]
+                    totals[number] += (logits[range(len(fed)), following] - _normalisers(logits)).sum(dtype=np.float64)
+                state.rewind(prompt_end)
+        return totals.tolist(), prefill.usage
+    finally:
+        state.release()
+
+
+def token_logprobs(
+    model: LoadedModel, state: State, first: Floats, tokens: Sequence[int], rivals: int
+) -> Steps[tuple[TokenLogprob, ...]]:
+    """Read a finished answer again, since forced tokens got no logits, and skimmed ones only some."""
+    tokenizer = model.processor.tokenizer
+    chances: list[TokenLogprob] = []
+    names = {token: name.encode() for name, token in tokenizer.control.items()}
+
+    def chance(token: int, row: Floats, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
+        return TokenLogprob(names.get(token) or tokenizer.spell(token), float(row[token]), top)
+
+    rows = first[None]
+    while len(chances) < len(tokens):
+        for row in log_softmax(rows[:, : tokenizer.size]):
+            best = sorted(np.argpartition(-row, rivals)[:rivals].tolist(), key=lambda token: -row[token])
+            chances.append(chance(tokens[len(chances)], row, tuple(chance(token, row) for token in best)))
+        if fed := tokens[len(chances) - 1 : -1][:TREE_TOKENS]:
+            rows = (yield StepInput(state, model.decoder.embed(fed), range(len(fed)), alone=True)).logits
+    return tuple(chances)
+
+
+def mean_hidden_state(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
+    length, total = len(prefill.prompt.tokens), np.zeros(model.processor.family.width, np.float64)
+    state = model.decoder.new_state(length)
+    try:
+        for start in range(0, length, TREE_TOKENS):
+            embeddings = yield from prefill.embed(start, min(length, start + TREE_TOKENS))
+            output = yield StepInput(state, embeddings, range(len(embeddings)), alone=True, wants_hidden=True)
+            total += output.hidden.sum(axis=0)
+    finally:
+        state.release()
+    return _unit(total)
+
+
+def mean_image_features(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
+    yield None  # It needs no decoder, only its turn.
+    return _unit(prefill.features(prefill.prompt.pictures[0], 0).mean(axis=0, dtype=np.float64))
+
+
+def _unit(vector: NDArray[np.float64]) -> Floats:
+    return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-30), np.float32)
+
+
+def _trees(candidates: Sequence[Sequence[int]]) -> Iterator[Tree]:
+    tree = Tree()
+    for number in sorted(range(len(candidates)), key=lambda number: tuple(candidates[number])):
+        if 1 < len(candidates[number]) <= TREE_TOKENS:
+            if len(tree.tokens) + len(candidates[number]) > TREE_TOKENS:
+                yield tree
+                tree = Tree()
+            tree.add(number, candidates[number])
+    if tree.tokens:
+        yield tree
+
+
+def _normalisers(logits: Floats) -> Floats:
+    """The log of each row's summed exponentials, a row at a time so that it stays in the CPU's cache."""
+    return np.array([(peak := row.max()) + np.log(np.exp(row - peak).sum()) for row in logits], np.float32)

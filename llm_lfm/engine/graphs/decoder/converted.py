@@ -1,0 +1,201 @@
+"""The decoder graph that our converter writes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...arrays import Floats, Integers
+from ...families.base import Family
+from ..runtime import Binding, Session, TensorSpec
+from .base import RewindPoint, StepInput, StepOutput
+from .files import DecoderConfig, Embeddings
+from .indices import MIN_QUERIES, InputShape, StepIndices, step_indices, tree_bias
+from .kv_cache import KvCache, SlotState
+
+ROUTINE_TOKENS = 8
+LENGTH_STEP = 64  # The length that attention is told rises in such steps, so that one call serves for many tokens.
+KEPT_CALLS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """The graph's inputs and outputs for one shape of step. They are written in place."""
+
+    slots: range
+    indices: StepIndices
+    logit_starts: list[int]
+    inputs: dict[str, NDArray[Any]]
+    hidden: Floats
+    recurrent: Floats
+    run: Binding
+
+
+class ConvertedDecoder:
+    chunk_tokens = 320
+    max_batch = 16
+
+    def __init__(self, session: Session, family: Family, folder: Path) -> None:
+        self._session = session
+        self._family = family
+        config = DecoderConfig.read(folder)
+        self._memory, self._tail_reach = config.convolution_memory, config.tail_reach
+        self._frequencies = np.array(config.rotary_frequencies, np.float32)
+        self._rotary = np.zeros((2, 0, len(self._frequencies)), np.float32)
+        self._embeddings = Embeddings(folder, family)
+        heads, head_size = config.key_value_heads, 2 * len(self._frequencies)
+        self._buffer_names = [(f"past.{n}", f"present.{n}") for n in range(2 * config.attention_layers)]
+        blank = np.zeros((config.convolution_layers, self._memory, family.width), np.float32)
+        self._kv_cache = KvCache(len(self._buffer_names), heads, head_size, blank)
+        self._head_is_sound = False
+        self._convolutions = len(blank)
+        self._cheap_tokens: int = config.cheap_tokens
+        self.bytes_per_token = len(self._buffer_names) * heads * head_size * 4
+        self._skims = "skimmed_logits" in session.outputs
+        self._outputs = [
+            "logits",
+            *(["skimmed_logits"] if self._skims else []),
+            "hidden",
+            *(["next_recurrent"] if self._memory else []),
+        ]
+        self._check_signature(TensorSpec("float32", (None, heads, None, head_size)))
+
+    @property
+    def spare_tokens(self) -> int:
+        return self._cheap_tokens // max(len(self._kv_cache.states), 1) - 1
+
+    def embed(self, tokens: Integers | Sequence[int]) -> Floats:
+        return self._embeddings.rows(tokens)
+
+    def new_state(self, expected_tokens: int) -> SlotState:
+        return self._kv_cache.take(expected_tokens)
+
+    def step(self, batch: Sequence[StepInput[SlotState]]) -> list[StepOutput]:
+        call = self._call(batch)
+        inputs, states = call.inputs, self._kv_cache.states
+        for row, slot in enumerate(call.slots):
+            past = states[slot].length if slot in states else 0
+            np.add(call.indices.depths[row], past, out=inputs["positions"][row])
+            inputs["last_positions"][row] = max(past + call.indices.queries[row] - 1, 0)
+        np.concatenate([item.embeddings for item in batch], out=inputs["embeddings"])
+        if self._memory:
+            np.concatenate([item.state.recurrent for item in batch], axis=1, out=inputs["recurrent"])
+        logits = np.empty((len(call.hidden), self._family.vocabulary_size), np.float32)
+        heads = [logits[: len(inputs["exact"])], logits[len(inputs["exact"]) :]] if self._skims else [logits]
+        call.run(inputs, [*heads, call.hidden, *([call.recurrent] if self._memory else [])])
+        # Logits are slow to scan. Once the head has proved sound, a fault can only come through the hidden states.
+        if not self._head_is_sound or not math.isfinite(np.vdot(call.hidden, call.hidden)):
+            self._session.checked("logits", logits, logits.shape)
+            self._head_is_sound = self._head_is_sound or bool(logits.size)
+
+        outputs, read, kept = [], 0, 0
+        for item, start in zip(batch, call.logit_starts, strict=True):
+            rows = slice(read, read := read + len(item.read))
+            window = call.recurrent[:, kept : (kept := kept + self._memory + item.guesses)].copy()
+            end = item.state.length + len(item.embeddings) - item.guesses
+            *marks, last = (RewindPoint(end + n, window[:, n : n + self._memory]) for n in range(item.guesses + 1))
+            if item.parents is None:
+                item.state.rewind(last)
+            hidden = call.hidden[rows].copy() if item.wants_hidden else None
+            outputs.append(StepOutput(logits[start : start + len(item.read)], hidden, marks))
+        return outputs
+
+    def _call(self, batch: Sequence[StepInput[SlotState]]) -> _Call:
+        """Short steps come in the same few shapes again and again, so theirs are kept, already bound."""
+        used = [item.state.slot for item in batch]
+        slots = range(min(used), max(used) + 1)
+        rows = tuple(
+            InputShape(
+                item.state.slot - slots.start,
+                len(item.embeddings),
+                tuple(item.read),
+                _tuple(item.parents),
+                item.guesses,
+                item.top_logits_only and self._skims,
+            )
+            for item in batch
+        )
+        columns, states = max(MIN_QUERIES, *(row.tokens for row in rows)), self._kv_cache.states
+        total = max(states[slot].length for slot in slots if slot in states) + columns
+        is_routine = columns <= ROUTINE_TOKENS and rows[0].parents is None
+        total += -total % LENGTH_STEP if is_routine else 0
+        self._kv_cache.reserve(total)
+        calls, key = self._kv_cache.bound, (rows, slots, total)
+        if (call := calls.get(key)) is None:
+            call = self._new_call(rows, slots, total)
+            if len(calls) >= KEPT_CALLS:
+                del calls[next(iter(calls))]
+            if is_routine:
+                calls[key] = call
+        return call
+
+    def _new_call(self, rows: Sequence[InputShape], slots: range, total: int) -> _Call:
+        indices, width, parents = (
+            step_indices(rows, len(slots), self._memory, self._tail_reach),
+            self._family.width,
+            rows[0].parents,
+        )
+        assert len(rows) == 1 or all(row.parents is None for row in rows), "a tree is fed alone"
+        columns = indices.depths.shape[1]
+        bias = tree_bias(parents, total - columns, columns) if parents else np.zeros((1, 1, columns, total), np.float32)
+        cosines, sines = self._rotary_tables()
+        inputs: dict[str, NDArray[Any]] = {
+            **indices.inputs,
+            "embeddings": np.empty((len(indices.inputs["cells"]), width), np.float32),
+            "positions": np.empty_like(indices.depths),
+            "bias": bias,
+            "query_counts": indices.queries.astype(np.int32),
+            "last_positions": np.empty(len(slots), np.int32),
+            "total_length": np.array(total, np.int32),
+            "cosines": cosines,
+            "sines": sines,
+        }
+        if self._memory:
+            inputs["recurrent"] = np.empty((self._convolutions, len(rows) * self._memory, width), np.float32)
+        is_skimmed = np.repeat([row.top_logits_only for row in rows], [len(row.read) for row in rows])
+        if self._skims:
+            inputs |= {"exact": np.flatnonzero(~is_skimmed), "skimmed": np.flatnonzero(is_skimmed)}
+        order = sorted(range(len(rows)), key=lambda number: rows[number].top_logits_only)  # Exact logits come first.
+        starts = dict(zip(order, accumulate((len(rows[number].read) for number in order), initial=0), strict=False))
+        buffers = dict(zip(self._buffer_names, self._kv_cache.buffers[:, slots.start : slots.stop], strict=True))
+        return _Call(
+            slots,
+            indices,
+            [starts[number] for number in range(len(rows))],
+            inputs,
+            np.empty((len(indices.inputs["read"]), width), np.float32),
+            np.empty((self._convolutions, len(indices.inputs.get("kept", ())), width), np.float32),
+            self._session.bind_in_place(buffers, self._outputs),
+        )
+
+    def _rotary_tables(self) -> Floats:
+        capacity = self._kv_cache.buffers.shape[3]
+        if self._rotary.shape[1] < capacity:
+            angles = np.arange(capacity, dtype=np.float32)[:, None] * self._frequencies
+            self._rotary = np.stack([np.cos(angles), np.sin(angles)])
+        return self._rotary
+
+    def _check_signature(self, buffer: TensorSpec) -> None:
+        width, vocabulary = self._family.width, self._family.vocabulary_size
+        ranks = {"grid": 2, "cells": 1, "tail": 1, "read": 1, "positions": 2}
+        ranks |= {"earlier": 2, "kept": 1, "tail_earlier": 2, "tail_kept": 1} if self._memory else {}
+        ranks |= {"exact": 1, "skimmed": 1} if self._skims else {}
+        inputs = {name: TensorSpec("int64", (None,) * rank) for name, rank in ranks.items()}
+        inputs |= dict.fromkeys(("query_counts", "last_positions"), TensorSpec("int32", (None,)))
+        inputs |= dict.fromkeys(("cosines", "sines"), TensorSpec("float32", (None, len(self._frequencies))))
+        inputs |= {source: buffer for source, _ in self._buffer_names}
+        inputs |= {"recurrent": TensorSpec("float32", (None, None, width))} if self._memory else {}
+        inputs["embeddings"] = TensorSpec("float32", (None, width))
+        inputs["bias"] = TensorSpec("float32", (1, 1, None, None))
+        inputs["total_length"] = TensorSpec("int32", ())
+        outputs = {"logits": TensorSpec("float32", (None, vocabulary)), "hidden": TensorSpec("float32", (None, width))}
+        self._session.require(inputs, outputs)
+
+
+def _tuple(values: Sequence[int] | None) -> tuple[int, ...] | None:
+    return None if values is None else tuple(values)

@@ -1,0 +1,56 @@
+"""The two files that go beside a decoder graph of ours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from lfm_tasks.errors import ModelError, first_line
+
+from ...arrays import Floats, Integers
+from ...config_files import config_errors, read_json
+from ...families.base import Family
+
+DECODER_CONFIG_FILE = "decoder.json"
+EMBEDDINGS_FILE = "embeddings.npy"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DecoderConfig:
+    attention_layers: int
+    key_value_heads: int
+    rotary_frequencies: list[float]
+    convolution_layers: int
+    convolution_memory: int
+    tail_convolutions: int
+    cheap_tokens: int = 1
+    is_portable: bool = False
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with config_errors(folder / DECODER_CONFIG_FILE):
+            return cls(**read_json(folder / DECODER_CONFIG_FILE))
+
+    @property
+    def tail_reach(self) -> int:
+        return self.convolution_memory * self.tail_convolutions
+
+
+class Embeddings:
+    """The table stays on disk, since a prompt needs few of its rows."""
+
+    def __init__(self, folder: Path, family: Family) -> None:
+        try:
+            self._table = np.load(folder / EMBEDDINGS_FILE, mmap_mode="r", allow_pickle=False).view(np.ndarray)
+        except (OSError, ValueError, EOFError) as error:
+            raise ModelError(f"{folder / EMBEDDINGS_FILE} is damaged ({first_line(error)}). Fetch it again.") from None
+        if self._table.shape != (family.vocabulary_size, family.width):
+            raise ModelError(f"{EMBEDDINGS_FILE} has shape {self._table.shape}, which config.json does not describe.")
+
+    def rows(self, tokens: Integers | Sequence[int]) -> Floats:
+        rows = self._table.take(tokens, axis=0)
+        if rows.dtype == np.uint16:  # bfloat16 is the upper half of a float32.
+            return np.left_shift(rows, 16, dtype=np.uint32).view(np.float32)  # type: ignore[no-any-return]
+        return rows.astype(np.float32, copy=False)  # type: ignore[no-any-return]

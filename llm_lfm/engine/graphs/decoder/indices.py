@@ -1,0 +1,100 @@
+"""The index inputs of our decoder graph: which token sits where, and which tokens it follows.
+
+The graph sees the tokens of all sequences as one packed list. Only attention lays them out as a grid, a row per slot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...arrays import Floats, Integers
+
+# Attention has a separate kernel for a single query, which rounds differently. With a spare query always present,
+# a token's result is the same to the last bit however the text is chunked, cached or batched.
+MIN_QUERIES = 2
+UNSEEN = -1e30
+
+
+@dataclass(frozen=True, slots=True)
+class InputShape:
+    """One feed's shape: its grid row, its token count, what is read, and its tree if it has one."""
+
+    index: int
+    tokens: int
+    read: tuple[int, ...]
+    parents: tuple[int, ...] | None
+    guesses: int = 0
+    top_logits_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StepIndices:
+    inputs: dict[str, Integers]
+    queries: Integers  # [grid rows]
+    depths: Integers  # [grid rows, columns]: each token's distance from the end of its state
+
+
+def step_indices(rows: Sequence[InputShape], grid_rows: int, memory: int, tail_reach: int) -> StepIndices:
+    """`memory` is how many earlier inputs a convolution sees.
+
+    After the last attention layer a token affects only the `tail_reach` tokens that follow it, so the layers from
+    there on run on each row's tail alone.
+    """
+    columns = max(MIN_QUERIES, *(row.tokens for row in rows))
+    grid, depths = np.zeros((2, grid_rows, columns), np.int64)
+    queries = np.zeros(grid_rows, np.int64)
+    cells: list[int] = []
+    tail: list[int] = []
+    read: list[int] = []
+    tails = []
+    for row in rows:
+        first = len(cells)
+        grid[row.index] = first
+        grid[row.index, : row.tokens] = range(first, first + row.tokens)
+        depths[row.index, : row.tokens] = _depths(row.parents) if row.parents else range(row.tokens)
+        queries[row.index] = max(MIN_QUERIES, row.tokens)
+        cells += range(row.index * columns, row.index * columns + row.tokens)
+        skipped = 0 if row.parents else max(0, min(row.read, default=row.tokens - 1) - tail_reach)
+        read += [len(tail) + position - skipped for position in row.read]
+        tail += range(first + skipped, first + row.tokens)
+        tails.append(InputShape(row.index, row.tokens - skipped, (), row.parents, row.guesses))
+    lists = {"cells": cells, "tail": tail, "read": read}
+    inputs = {"grid": grid} | {name: np.array(values, np.int64) for name, values in lists.items()}
+    if memory:
+        inputs["earlier"], inputs["kept"] = _convolution(rows, memory)
+        inputs["tail_earlier"], inputs["tail_kept"] = _convolution(tails, memory)
+    return StepIndices(inputs, queries, depths)
+
+
+def tree_bias(parents: Sequence[int], past: int, columns: int) -> Floats:
+    """Let each token of a tree attend to the past and to its own ancestors."""
+    bias = np.zeros((columns, past + columns), np.float32)
+    among = bias[:, past:]
+    among[:] = UNSEEN
+    for index, parent in enumerate(parents):
+        if parent >= 0:
+            among[index] = among[parent]
+        among[index, index] = 0
+    return bias[None, None]
+
+
+def _depths(parents: Sequence[int]) -> list[int]:
+    depths: list[int] = []
+    for parent in parents:
+        depths.append(depths[parent] + 1 if parent >= 0 else 0)
+    return depths
+
+
+def _convolution(rows: Sequence[InputShape], memory: int) -> tuple[Integers, Integers]:
+    """Index into [each row's remembered inputs, then all new inputs]: each token's predecessors, and what to keep."""
+    earlier: list[list[int]] = []
+    kept: list[int] = []
+    for number, row in enumerate(rows):
+        first = len(rows) * memory + len(earlier)
+        after = {-1: list(range(number * memory, (number + 1) * memory))}
+        for index, parent in enumerate(row.parents or range(-1, row.tokens - 1)):
+            earlier.append(after[parent])
+            after[index] = [*after[parent][1:], first + index]
+        kept += [*after[row.tokens - 1 - row.guesses], *range(first + row.tokens - row.guesses, first + row.tokens)]
+    return np.array(earlier, np.int64).T.copy(), np.array(kept, np.int64)

@@ -1,0 +1,73 @@
+"""Our decoder graph for GPUs and other devices: ordinary operators, and a state that stays on the device."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Floats, Integers
+from ...families.base import Family
+from ..runtime import Session
+from .base import StepInput, StepOutput
+from .files import DecoderConfig, Embeddings
+from .indices import UNSEEN, InputShape, step_indices, tree_bias
+from .value_state import ValueState
+
+
+class PortableDecoder:
+    chunk_tokens = 512
+    max_batch = 1
+    spare_tokens = 0
+
+    def __init__(self, session: Session, family: Family, folder: Path) -> None:
+        self._session = session
+        self._family = family
+        self._config = config = DecoderConfig.read(folder)
+        self._embeddings = Embeddings(folder, family)
+        self._frequencies = np.array(config.rotary_frequencies, np.float32)
+        heads, head_size, tensors = config.key_value_heads, 2 * len(self._frequencies), 2 * config.attention_layers
+        self._presents = {f"past.{number}": f"present.{number}" for number in range(tensors)}
+        self._blank = dict.fromkeys(self._presents, np.zeros((heads, 0, head_size), np.float32))
+        if config.convolution_memory:
+            self._presents["recurrent"] = "next_recurrent"
+            shape = (config.convolution_layers, config.convolution_memory, family.width)
+            self._blank["recurrent"] = np.zeros(shape, np.float32)
+        self.bytes_per_token = tensors * heads * head_size * 4
+
+    def embed(self, tokens: Integers | Sequence[int]) -> Floats:
+        return self._embeddings.rows(tokens)
+
+    def new_state(self, expected_tokens: int) -> ValueState:
+        return ValueState(self._blank, self.bytes_per_token)
+
+    def step(self, batch: Sequence[StepInput[ValueState]]) -> list[StepOutput]:
+        [item] = batch
+        state, count = item.state, len(item.embeddings)
+        outputs = ["logits", *(["hidden"] if item.wants_hidden else [])]
+        inputs = {**self._inputs(item), **state.tensors}
+        (logits, *hidden), kept = self._session.run_keeping(outputs, list(self._presents.values()), inputs)
+        logits = self._session.checked("logits", logits, (max(1, len(item.read)), self._family.vocabulary_size))
+        if item.parents is None:
+            state.tensors, state.length = dict(zip(self._presents, kept, strict=True)), state.length + count
+        return [StepOutput(logits[: len(item.read)], hidden[0][: len(item.read)] if hidden else None)]
+
+    def _inputs(self, item: StepInput[ValueState]) -> dict[str, Any]:
+        config, past, count = self._config, item.state.length, len(item.embeddings)
+        # Not every provider takes empty tensors, so one position is always read.
+        row = InputShape(0, count, tuple(item.read) or (count - 1,), tuple(item.parents) if item.parents else None)
+        indices = step_indices([row], 1, config.convolution_memory, config.tail_reach)
+        if item.parents:
+            bias = tree_bias(item.parents, past, count)[0, 0]
+        else:
+            bias = np.triu(np.full((count, past + count), UNSEEN, np.float32), past + 1)
+        angles = (indices.depths[0, :count, None] + past).astype(np.float32) * self._frequencies
+        inputs: dict[str, Any] = {
+            name: values for name, values in indices.inputs.items() if name in self._session.inputs
+        }
+        return inputs | {
+            "embeddings": item.embeddings,
+            "bias": bias,
+            "cosines": np.tile(np.cos(angles), 2),
+            "sines": np.concatenate([-np.sin(angles), np.sin(angles)], axis=1),
+        }

@@ -1,0 +1,129 @@
+"""Other people's ONNX exports. Their layouts differ, so each input is found by its name and fed in its own type."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lfm_tasks import ModelError
+
+from ...arrays import Floats, Integers
+from ...families.base import Family
+from ..runtime import Session, TensorSpec
+from .base import StepInput, StepOutput
+from .value_state import ValueState
+
+_ATTENTION = re.compile(r"past_key_values\.(\d+\.(?:key|value))")
+_CONVOLUTION = re.compile(r"past(_conv\.\d+|\.\d+\.conv)")
+_OPTIONAL = {"position_ids": TensorSpec("int64", (None, None)), "num_logits_to_keep": TensorSpec("int64", ())}
+
+
+class PublishedDecoder:
+    max_batch = 1  # The graph takes a row's length from the sum of its mask, so rows cannot be padded.
+    spare_tokens = 0
+
+    def __init__(self, session: Session, embedder: Session | None, family: Family) -> None:
+        self._session = session
+        self._family = family
+        self._embedder = None if "input_ids" in session.inputs else embedder
+        self.chunk_tokens = 320 if "num_logits_to_keep" in session.inputs else 128  # Each may cost a row of logits.
+        self._presents: dict[str, str] = {}
+        self._blank: dict[str, Any] = {}
+        self.bytes_per_token = 0
+        ids, sequence = TensorSpec("int64", (None, None)), TensorSpec("float", (None, None, family.width))
+        inputs = {"attention_mask": ids} | {name: port for name, port in _OPTIONAL.items() if name in session.inputs}
+        inputs |= {"input_ids": ids} if "input_ids" in session.inputs else {"inputs_embeds": sequence}
+        inputs |= self._find_state()
+        outputs = {present: inputs[past] for past, present in self._presents.items()}
+        session.require(inputs, outputs | {"logits": TensorSpec("float", (None, None, family.vocabulary_size))})
+        if self._embedder:
+            splices = (
+                {"image_features": TensorSpec("float", (None, family.width))}
+                if "image_features" in self._embedder.inputs
+                else {}
+            )
+            self._embedder.require({"input_ids": ids} | splices, {"inputs_embeds": sequence})
+        elif "input_ids" not in session.inputs:
+            raise ModelError(
+                f"{session.path} takes embeddings, and embed_tokens.onnx is not beside it. Fetch that too."
+            )
+        elif family.has_vision:
+            raise ModelError(
+                f"{session.path} takes token ids, so it has no place for pictures. Export it with embeddings."
+            )
+        if not self.bytes_per_token:
+            raise ModelError(f"{session.path} has no past_key_values inputs. Export it with its cache.")
+
+    def _find_state(self) -> dict[str, TensorSpec]:
+        ports = {}
+        for name, port in self._session.inputs.items():
+            if (found := _ATTENTION.fullmatch(name)) and len(port.shape) == 4 and port.shape[1]:
+                ports[name], self._presents[name] = TensorSpec("float", (None,) * 4), f"present.{found[1]}"
+                shape: tuple[int, ...] = (1, port.shape[1], 0, port.shape[3] or self._family.head_size)
+                self.bytes_per_token += shape[1] * shape[3] * (2 if port.dtype == "float16" else 4)
+            elif (found := _CONVOLUTION.fullmatch(name)) and len(port.shape) == 3 and port.shape[2]:
+                ports[name], self._presents[name] = (
+                    TensorSpec("float", (None, self._family.width, None)),
+                    f"present{found[1]}",
+                )
+                shape = (1, self._family.width, port.shape[2])
+            else:
+                continue
+            self._blank[name] = np.zeros(shape, np.float32)
+        return ports
+
+    def embed(self, tokens: Integers | Sequence[int]) -> Floats:
+        ids = np.array([tokens], np.int64)
+        if self._embedder is None:  # The graph has its own table, so a token's number stands in for its row.
+            return ids.T.astype(np.float32)
+        inputs: dict[str, Any] = {"input_ids": ids}
+        if "image_features" in self._embedder.inputs:  # We put the pictures in ourselves.
+            ids[ids == self._family.image_token_id] = 0
+            inputs["image_features"] = np.zeros((0, self._family.width), np.float32)
+        [rows] = self._embedder.run(["inputs_embeds"], inputs)
+        return self._embedder.checked("inputs_embeds", rows, (1, len(tokens), self._family.width))[0]  # type: ignore[no-any-return]
+
+    def new_state(self, expected_tokens: int) -> ValueState:
+        return ValueState(self._blank, self.bytes_per_token)
+
+    def step(self, batch: Sequence[StepInput[ValueState]]) -> list[StepOutput]:
+        [item] = batch
+        if item.wants_hidden:
+            raise ModelError(f"{self._session.path.name} gives no hidden states. Use the converted model, lfm-vl.")
+        if item.parents:
+            return [StepOutput(self._tree(item, item.parents)[list(item.read)], None)]
+        first = min(item.read, default=len(item.embeddings) - 1)
+        logits = self._run(item.state, item.embeddings, len(item.embeddings) - first)
+        return [StepOutput(logits[[position - first for position in item.read]], None)]
+
+    def _tree(self, item: StepInput[ValueState], parents: Sequence[int]) -> Floats:
+        """The graph knows only straight lines, so each path from the root to a leaf is run in turn."""
+        logits = np.empty((len(parents), self._family.vocabulary_size), np.float32)
+        for leaf in set(range(len(parents))) - set(parents):
+            path = [leaf]
+            while parents[path[0]] >= 0:
+                path.insert(0, parents[path[0]])
+            branch = self.new_state(0)
+            branch.rewind(item.state.mark())
+            logits[path] = self._run(branch, item.embeddings[path], len(path))
+        return logits
+
+    def _run(self, state: ValueState, embeddings: Floats, last: int) -> Floats:
+        """Returns the logits of the `last` tokens."""
+        total = state.length + len(embeddings)
+        offered = {
+            "inputs_embeds": embeddings[None],
+            "input_ids": embeddings[None, :, 0].astype(np.int64),
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(state.length, total, dtype=np.int64)[None],
+            "num_logits_to_keep": np.array(last, np.int64),
+        }
+        inputs = {name: values for name, values in offered.items() if name in self._session.inputs} | dict(
+            state.tensors
+        )
+        [logits], presents = self._session.run_keeping(["logits"], list(self._presents.values()), inputs)
+        rows = last if "num_logits_to_keep" in inputs else len(embeddings)
+        logits = self._session.checked("logits", logits, (1, rows, self._family.vocabulary_size))
+        state.tensors, state.length = dict(zip(self._presents, presents, strict=True)), total
+        return logits[0, -last:]

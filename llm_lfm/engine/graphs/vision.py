@@ -1,0 +1,89 @@
+"""Vision graphs: one view in, its tokens' features out. Views are never batched, so none can affect another."""
+
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from lfm_tasks import ModelError
+
+from ..arrays import Floats
+from ..families.base import Family
+from .runtime import Session, TensorSpec
+
+
+class Vision(Protocol):
+    def encode(self, patches: Floats) -> Floats:
+        """[rows, columns, patch values] -> [tokens, text width]"""
+
+
+class ConvertedVision:
+    def __init__(self, session: Session, family: Family) -> None:
+        self._session = session
+        self._family = family
+        weights = TensorSpec("float32", (None, None))
+        session.require(
+            {
+                "patches": TensorSpec("float32", (None, 3 * family.patch_config.patch**2)),
+                "row_weights": weights,
+                "column_weights": weights,
+                "merge_order": TensorSpec("int64", (None,)),
+            },
+            {"features": TensorSpec("float32", (None, family.width))},
+        )
+        self._table_side = session.inputs["row_weights"].shape[1]
+
+    def encode(self, patches: Floats) -> Floats:
+        rows, columns, _ = patches.shape
+        merge = self._family.patch_config.merge
+        blocks = np.arange(rows * columns, dtype=np.int64).reshape(rows // merge, merge, columns // merge, merge)
+        inputs = {
+            "patches": patches.reshape(rows * columns, -1),
+            "row_weights": resize_weights(self._table_side, rows),
+            "column_weights": resize_weights(self._table_side, columns),
+            "merge_order": blocks.swapaxes(1, 2).ravel(),
+        }
+        [features] = self._session.run(["features"], inputs)
+        return self._session.checked("features", features, (rows * columns // merge**2, self._family.width))
+
+
+class PublishedVision:
+    """A published export. It resizes its position table once per batch, which is wrong for views of mixed shapes."""
+
+    def __init__(self, session: Session, family: Family) -> None:
+        self._session = session
+        self._family = family
+        if "spatial_h" in session.inputs:
+            raise ModelError(f"{session.path} is an old conv2d export, which is not supported. Use a newer export.")
+        self._output = next(iter(session.outputs))  # Early exports call it image_embeddings, and keep a batch axis.
+        is_batched = len(session.outputs[self._output].shape) == 3
+        session.require(
+            {
+                "pixel_values": TensorSpec("float", (None, None, 3 * family.patch_config.patch**2)),
+                "pixel_attention_mask": TensorSpec("int64", (None, None)),
+                "spatial_shapes": TensorSpec("int64", (None, 2)),
+            },
+            {self._output: TensorSpec("float", (*[None] * (1 + is_batched), family.width))},
+        )
+
+    def encode(self, patches: Floats) -> Floats:
+        rows, columns, _ = patches.shape
+        inputs = {
+            "pixel_values": patches.reshape(1, rows * columns, -1),
+            "pixel_attention_mask": np.ones((1, rows * columns), np.int64),
+            "spatial_shapes": np.array([[rows, columns]], np.int64),
+        }
+        [features] = self._session.run([self._output], inputs)
+        tokens = rows * columns // self._family.patch_config.merge**2
+        return self._session.checked(
+            self._output, features.reshape(-1, features.shape[-1]), (tokens, self._family.width)
+        )
+
+
+@lru_cache(maxsize=256)
+def resize_weights(source: int, target: int) -> Floats:
+    """Antialiased bilinear resizing of one axis of the position table, as a [target, source] matrix."""
+    scale = source / target
+    centres = (np.arange(target) + 0.5) * scale - 0.5
+    weights = np.maximum(0, 1 - np.abs(np.arange(source) - centres[:, None]) / max(scale, 1))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

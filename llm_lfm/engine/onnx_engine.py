@@ -1,0 +1,173 @@
+"""The engine that users hold."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from lfm_tasks import Grammar, Image, Message, Request, RequestError, Result, Sampling, Stream, UnsupportedGrammar
+from lfm_tasks.background import results_or_errors
+from lfm_tasks.engine import Traits
+from lfm_tasks.errors import TaskError, warn
+from lfm_tasks.image import ImageSource
+from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS, check_count
+from lfm_tasks.result import Scores
+
+from ..roster import ModelSpec
+from .arrays import Floats
+from .generation import loop, scoring
+from .generation.loaded_model import LoadedModel
+from .generation.prefill import Prefill
+from .generation.scheduler import ScheduledRequest, Scheduler, Steps
+from .prompt.builder import Prompt
+from .store.entries import Manifest
+from .store.sources import overrides
+
+T = TypeVar("T")
+
+
+class OnnxEngine:
+    """Get one from `llm_lfm.load`. Any number of threads may use it at once; their requests are batched."""
+
+    def __init__(self, spec: ModelSpec, parts: LoadedModel, manifest: Manifest) -> None:
+        family = parts.processor.family
+        self.traits = Traits(
+            strategy=spec.strategy or family.strategy,
+            detail=spec.detail or "auto",
+            tuned=spec.tasks,
+            boxes=family.boxes,
+            is_local=True,
+            concurrency=parts.decoder.max_batch,
+        )
+        self.name = spec.name
+        self._spec = spec
+        self.revision = manifest.revision
+        self.precision = manifest.precision
+        # Changes whenever answers may.
+        self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{overrides(spec)}"
+        self.context_tokens = parts.processor.family.context_tokens
+        self._manifest = manifest
+        self._model = parts
+        self._scheduler = Scheduler(parts.decoder)
+
+    def supports(self, grammar: Grammar, /) -> bool:
+        try:
+            self._model.processor.grammars.compile(grammar)
+        except UnsupportedGrammar:
+            return False
+        return True
+
+    def generate(self, request: Request, /) -> Result:
+        """Answer in one pass. A structured answer is valid, or this raises `Truncated` or `ParseError`."""
+        return self.stream(request).result
+
+    def generate_many(self, requests: Iterable[Request], /) -> list[Result | TaskError]:
+        """Answer in batches, reading only a little ahead. A request that fails gives its error in its place."""
+        return results_or_errors(self.generate, requests, self.traits.concurrency)
+
+    def stream(self, request: Request, /) -> Stream:
+        """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""
+        return self._stream(request, drafts=False)
+
+    def drafts(self, request: Request, /) -> Stream:
+        """Each piece is a structured answer's whole text so far. It is not yet valid, and may be taken back."""
+        if getattr(request, "grammar", None) is None:
+            raise RequestError("Drafts are of structured answers. Use stream for free text.")
+        return self._stream(request, drafts=True)
+
+    def _stream(self, request: Request, *, drafts: bool) -> Stream:
+        prompt = self._prompt(request := self._with_defaults(request))
+        writer = loop.make_writer(self._model.processor, request, prompt, self.name)
+
+        def steps() -> Generator[str, None, Result]:
+            scheduled = self._submit(
+                partial(loop.generate, writer=writer, request=request, drafts=drafts),
+                prompt,
+                loop.TYPICAL_ANSWER_TOKENS,
+            )
+            return self._signed((yield from self._scheduler.follow(scheduled)))
+
+        return Stream(steps())
+
+    def next_token_logits(self, request: Request, /) -> Floats:
+        """The logits of the answer's first token, before any penalty, temperature or mask."""
+        prompt = self._prompt(request)
+        loop.require_room(self._model.processor, prompt, 0, self.name)
+        return self._scheduler.wait(self._submit(scoring.first_logits, prompt, 0))
+
+    def score(self, request: Request, candidates: Sequence[str], /) -> Scores:
+        """For each candidate, the log-probability that the answer is exactly that text, and then ends."""
+        if isinstance(candidates, str) or not candidates or not all(isinstance(text, str) for text in candidates):
+            raise RequestError("Give the candidates as a list of strings, with at least one in it.")
+        check_count(len(candidates), 4 * MAX_CHOICES, "candidates")
+        check_count(sum(map(len, candidates)), 4 * MAX_PROMPT_CHARACTERS, "characters in its candidates")
+        processor, prompt = self._model.processor, self._prompt(request)
+        lead = "" if request.raw else processor.template.lead
+        spelled = (text if text.startswith(lead) else lead + text for text in candidates)
+        tokens = [[*processor.tokenizer.encode(text), processor.end_tokens[0]] for text in spelled]
+        loop.require_room(processor, prompt, max(map(len, tokens)), self.name)
+        scheduled = self._submit(partial(scoring.score, candidates=tokens), prompt, scoring.TREE_TOKENS)
+        return Scores(*self._scheduler.wait(scheduled))
+
+    def embed(self, *parts: str | Image) -> Floats:
+        """The decoder's final hidden states for a user turn of these parts: their mean, at length 1.
+
+        The models were not trained for search. To find look-alike pictures, `embed_image` is better and quicker.
+        """
+        prompt = self._prompt(Request([Message("user", parts)]))
+        loop.require_room(self._model.processor, prompt, 0, self.name)
+        return self._scheduler.wait(self._submit(scoring.mean_hidden_state, prompt, 0))
+
+    def embed_image(self, picture: ImageSource, /) -> Floats:
+        """The mean of the projected features of one view of the whole picture, at length 1."""
+        # Users store these vectors, so no setting may change them.
+        prompt = self._model.processor.prompts.build(Request([Message("user", [Image.open(picture)])], detail="low"))
+        return self._scheduler.wait(self._submit(scoring.mean_image_features, prompt, 0))
+
+    def clear_cache(self) -> None:
+        """Forget the pictures and prompts that were kept for reuse."""
+        self._scheduler.wait(self._scheduler.submit(self._clearing(), 0))
+
+    def _clearing(self) -> Steps[None]:
+        self._model.cache.clear()  # As a job, since only the scheduler's driver may touch the cache.
+        yield None
+
+    def count_tokens(self, request: Request, /) -> int:
+        """The length of the request's prompt, pictures included."""
+        return len(self._prompt(request).tokens)
+
+    def tokenize(self, text: str, /) -> list[int]:
+        return self._model.processor.tokenizer.encode(text)
+
+    def _prompt(self, request: Request) -> Prompt:
+        return self._model.processor.prompts.build(self._with_defaults(request))
+
+    def _with_defaults(self, request: Request) -> Request:
+        """Fill in the roster's limits. Its other sampling settings are those of the language."""
+        if not isinstance(request, Request):
+            raise RequestError(f"An engine takes a Request, not {type(request).__name__}.")
+        spec, names = self._spec, ("max_tokens", "seed", *(["stop"] if request.grammar is None else []))
+        sampling = {name: spec.sampling[name] for name in names if name in spec.sampling} | request.sampling.given()
+        return replace(
+            request,
+            sampling=Sampling(**sampling),
+            max_tiles=request.max_tiles or spec.max_tiles,
+            max_image_tokens=request.max_image_tokens or spec.max_image_tokens,
+        )
+
+    def _submit(
+        self, work: Callable[[LoadedModel, Prefill], Steps[T]], prompt: Prompt, further_tokens: int
+    ) -> ScheduledRequest[T]:
+        prefill = Prefill(self._model, prompt)
+        return self._scheduler.submit(
+            work(self._model, prefill), len(prompt.tokens) + further_tokens, prefill.get_ready
+        )
+
+    def _signed(self, result: Result) -> Result:
+        if result.closed:
+            cause = "began to repeat itself" if result.finish == "repetition" else "reached max_tokens"
+            warn(f"The answer {cause} and was closed early. It is valid, but its end may be filler.")
+        return replace(result, model=self.name, revision=self.revision)
+
+    def __repr__(self) -> str:
+        return f"<OnnxEngine {self.name} {self.precision}>"

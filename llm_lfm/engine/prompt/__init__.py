@@ -1,0 +1,1 @@
+"""Turn messages into tokens, and pictures into the views that the model sees."""

@@ -1,0 +1,167 @@
+"""Turn a request's messages into tokens, with a place for each view of each picture."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from lfm_tasks import Image, Message, ModelError, Request, RequestError
+
+from ..arrays import Integers
+from ..families.base import Family, Layout, Size, View
+from . import tool_formats
+from .template import ChatTemplate
+from .tokenizer import Tokenizer, splitter, without_surrogates
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """A picture, its views, and where each view's tokens start. `exact` forbids decoding at a reduced size."""
+
+    image: Image
+    views: tuple[View, ...]
+    starts: tuple[int, ...]
+    end: int
+    exact: bool
+
+    @property
+    def decoded_size(self) -> Size | None:
+        """The least that decoding must give, or None for all of it."""
+        widths, heights = zip(*(view.resizes[0] for view in self.views), strict=True)
+        return None if self.exact else (max(widths), max(heights))
+
+    @property
+    def cache_key(self) -> tuple[str, Size | None]:
+        """Equal for pictures that decode to equal pixels."""
+        return self.image.digest, self.decoded_size
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    tokens: Integers
+    pictures: tuple[Picture, ...]
+
+    @property
+    def image_tokens(self) -> int:
+        return sum(view.tokens for picture in self.pictures for view in picture.views)
+
+
+class PromptBuilder:
+    def __init__(self, tokenizer: Tokenizer, template: ChatTemplate, family: Family) -> None:
+        self._tokenizer = tokenizer
+        self._template = template
+        self._family = family
+        self._control = splitter(tokenizer.control)
+        names = {token: name for name, token in tokenizer.control.items()}
+        self.has_call_tokens = {tool_formats.NATIVE_OPENING, tool_formats.NATIVE_CLOSING} <= tokenizer.control.keys()
+        if family.has_vision and family.image_token_id not in names:
+            raise ModelError(
+                f"config.json gives {family.image_token_id} as the image token, but tokenizer.json has no such "
+                "control token. Check that both belong to the same model."
+            )
+        self._placeholder = names.get(family.image_token_id, "")
+        # While the template runs, a lone surrogate stands in for each character that could start a control token.
+        # Users' own surrogates are gone by then, so their text cannot spell one, alone or with its neighbours.
+        initials = sorted({name[0] for name in tokenizer.control})
+        self._hide = {ord(initial): 0xD800 + index for index, initial in enumerate(initials)}
+        self._reveal = {hidden: shown for shown, hidden in self._hide.items()}
+
+    def build(self, request: Request) -> Prompt:
+        images = request.images
+        if images and not self._family.has_vision:
+            raise RequestError(
+                "This model reads only text. For pictures use lfm-vl or smolvlm, or give a GGUF model its mmproj file."
+            )
+        text = self._raw_text(request.messages) if request.raw else self._chat_text(request)
+        between = text.split(self._placeholder) if self._placeholder else [text]
+        if len(between) != len(images) + 1:
+            fix = f"Write {self._placeholder} once for each" if request.raw else "Put pictures in user messages"
+            raise RequestError(f"The prompt has places for {len(between) - 1} of {len(images)} pictures. {fix}.")
+        tokens = self.encode(between[0])
+        pictures = []
+        for image, following in zip(images, between[1:], strict=True):
+            views, starts = [], []
+            for item in self._merged(self._family.layout(image.size, request)):
+                if isinstance(item, View):
+                    views.append(item)
+                    starts.append(len(tokens))
+                tokens += [self._family.image_token_id] * item.tokens if isinstance(item, View) else self.encode(item)
+            pictures.append(Picture(image, tuple(views), tuple(starts), len(tokens), request.detail == "high"))
+            tokens += self.encode(following)
+        if not tokens:
+            raise RequestError("The prompt is empty. Give some text or a picture.")
+        return Prompt(np.array(tokens, np.int64), tuple(pictures))
+
+    def encode(self, marked_up: str) -> list[int]:
+        """Encode text in which control tokens count as such."""
+        tokens: list[int] = []
+        for index, piece in enumerate(self._control.split(marked_up)):
+            if index % 2:
+                tokens.append(self._tokenizer.control[piece])
+            elif piece:
+                tokens += self._tokenizer.encode(piece.translate(self._reveal))
+        return tokens
+
+    def _chat_text(self, request: Request) -> str:
+        messages, tools = list(request.messages), request.tools if request.may_call else ()
+        if not tools and not self.has_call_tokens:  # It would copy its earlier calls in place of an answer.
+            messages = [
+                Message(m.role, m.parts) if m.tool_calls else m
+                for m in messages
+                if m.images or m.text or not m.tool_calls
+            ]
+        is_listed = self.has_call_tokens and self._template.lists_tools
+        if tools and not is_listed:
+            words = tool_formats.explanation(tools, is_python=self.has_call_tokens)
+            system = messages.pop(0).parts if messages[0].role == "system" else ()
+            messages.insert(0, Message("system", [*system, "\n\n" * bool(system) + words]))
+        listing = self._hidden_within(tool_formats.listing(tools)) if tools and is_listed else None
+        return self._template.render(list(map(self._turn, messages)), tools=listing)
+
+    def _turn(self, message: Message) -> tuple[str, list[str | None]]:
+        role, given = message.role, message.parts
+        if message.tool_name and not self.has_call_tokens:  # Such a model has never seen a turn of a tool.
+            role, given = "user", [f"The tool {message.tool_name} returned: ", *given]
+        parts: list[str | None] = []
+        for is_text, run in groupby(given, lambda part: isinstance(part, str)):
+            if not is_text:
+                parts += [None for _ in run]
+            elif text := "".join(map(str, run)):
+                parts.append(self._hidden(text))
+        if message.tool_calls:
+            calls = tool_formats.spelled_calls(message.tool_calls, is_python=self.has_call_tokens)
+            if self.has_call_tokens:
+                parts.append(tool_formats.NATIVE_OPENING + self._hidden(calls) + tool_formats.NATIVE_CLOSING)
+            else:
+                parts.append(self._hidden(tool_formats.JSON_OPENING + calls + tool_formats.JSON_CLOSING))
+        return role, parts
+
+    def _hidden(self, text: str) -> str:
+        return without_surrogates(text).translate(self._hide)
+
+    def _hidden_within(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._hidden(key): self._hidden_within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._hidden_within, value))
+        return self._hidden(value) if isinstance(value, str) else value
+
+    def _raw_text(self, messages: Sequence[Message]) -> str:
+        if len(messages) > 1 or messages[0].role != "user":
+            raise RequestError("raw has no template for roles. Send one user message with no system prompt or history.")
+        placeholder = "" if self._placeholder in messages[0].text else self._placeholder
+        return "".join(without_surrogates(part) if isinstance(part, str) else placeholder for part in messages[0].parts)
+
+    def _merged(self, layout: Layout) -> Iterator[str | View]:
+        for is_text, run in groupby(layout, lambda item: isinstance(item, str)):
+            if not is_text:
+                yield from run
+                continue
+            text = "".join(map(str, run))
+            for marker in re.findall(r"<[^<>]+>", text):
+                if marker not in self._tokenizer.control:
+                    raise ModelError(f"The tokenizer has no {marker} token. Use the model's own, or detail low.")
+            yield text

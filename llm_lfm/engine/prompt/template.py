@@ -1,0 +1,112 @@
+"""The model's own chat template, run in a sandbox."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.ext
+import jinja2.sandbox
+
+from lfm_tasks.errors import ModelError, RequestError, first_line
+
+from ..config_files import config_errors, read_file, read_json
+
+
+class ChatTemplate:
+    """`opening` is the text that starts an answer's turn. `lead` is what the model writes next, often a space."""
+
+    def __init__(self, folder: Path, override: Path | None = None) -> None:
+        settings = read_json(folder / "special_tokens_map.json", optional=True)
+        settings |= read_json(folder / "tokenizer_config.json", optional=True)
+        with config_errors(f"The chat template in {folder}"):
+            self.special_tokens: dict[str, str] = {
+                name: token["content"] if isinstance(token, dict) else token
+                for name, token in settings.items()
+                if name.endswith("_token") and isinstance(token, str | dict)
+            }
+            source = template_source(override) if override else _source(folder, settings)
+        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+        try:
+            self._template = environment.from_string(source)
+            self._probe()
+        except (jinja2.TemplateError, RequestError) as error:
+            raise ModelError(f"The chat template in {override or folder} does not work: {first_line(error)}") from error
+
+    def render(
+        self, turns: Sequence[tuple[str, Sequence[str | None]]], *, open_answer: bool = True, tools: Any = None
+    ) -> str:
+        """Each turn is a role and its parts, where None stands for a picture."""
+        messages = [{"role": role, "content": self._content(parts)} for role, parts in turns]
+        try:
+            return self._template.render(
+                messages=messages, add_generation_prompt=open_answer, tools=tools, **self.special_tokens
+            )
+        except Exception as error:  # A template is a small program, and can fail like one.
+            raise RequestError(f"The model's chat template refused these messages: {first_line(error)}") from error
+
+    def _content(self, parts: Sequence[str | None]) -> str | list[dict[str, str]]:
+        if self._takes_strings and None not in parts:
+            return "".join(filter(None, parts))
+        return [{"type": "image"} if part is None else {"type": "text", "text": part} for part in parts or [""]]
+
+    def _probe(self) -> None:
+        question, reply = ("user", ["first probe"]), ("assistant", ["second probe"])
+        self._takes_strings = True
+        try:
+            self._takes_strings = "first probe" in self.render([question])
+        except RequestError:
+            self._takes_strings = False
+        try:
+            self.lists_tools = "third probe" in self.render([question], tools=[{"name": "third probe"}])
+        except RequestError:
+            self.lists_tools = False
+        asked = self.render([question])
+        self.opening = asked.removeprefix(self.render([question], open_answer=False))
+        before, _, self.closing = self.render([question, reply], open_answer=False).partition("second probe")
+        self.lead = " " if before.removeprefix(asked) == " " else ""
+
+
+def _source(folder: Path, settings: Mapping[str, Any]) -> str:
+    if (folder / "chat_template.jinja").exists():
+        return read_file(folder / "chat_template.jinja")
+    source = read_json(folder / "chat_template.json", optional=True).get("chat_template", settings.get("chat_template"))
+    if isinstance(source, list):
+        source = {entry["name"]: entry["template"] for entry in source}["default"]
+    if not isinstance(source, str):
+        raise ModelError(
+            f"{folder} has no chat template. Copy chat_template.jinja from the model's repository, "
+            "or give one with --chat-template."
+        )
+    return source
+
+
+def template_source(path: Path) -> str:
+    if path.is_dir():
+        return _source(path, read_json(path / "tokenizer_config.json", optional=True))
+    with config_errors(path):
+        return str(read_json(path)["chat_template"]) if path.suffix == ".json" else read_file(path)
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """Training code marks the assistant's text with {% generation %}. Here the mark does nothing."""
+
+    tags = {"generation"}  # noqa: RUF012 (jinja's own declaration)
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)

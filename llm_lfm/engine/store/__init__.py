@@ -1,0 +1,1 @@
+"""Model files on disk: choosing, downloading, storing and exporting them."""

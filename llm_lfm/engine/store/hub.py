@@ -1,0 +1,149 @@
+"""Download a model's files from the Hugging Face hub, into the hub's usual cache."""
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lfm_tasks.errors import ModelError, TaskError, first_line
+
+from ...roster import BUILT_IN, ModelSpec
+from ..config_files import SETTINGS_FILES
+from ..families import family_of
+from . import entries, sources
+from .sources import ModelFiles
+
+T = TypeVar("T")
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+def download(spec: ModelSpec) -> tuple[Path, ModelFiles]:
+    """Return the snapshot's folder, which is named after its revision. Only the needed files are fetched."""
+    return _reaching(spec, lambda hub: _download(hub, spec), lambda hub: _downloaded_before(hub, spec))
+
+
+def adapter_folder(repository: str, *, refresh: bool = False) -> Path:
+    """A LoRA adapter's snapshot, which is named after its revision."""
+
+    def stored(hub: Any) -> Path | None:
+        found = [hub.try_to_load_from_cache(repository, name) for name in ADAPTER_FILES]
+        return Path(found[0]).parent if all(isinstance(path, str) for path in found) else None
+
+    def fetch(hub: Any) -> Path:
+        if not refresh and (folder := stored(hub)):
+            return folder
+        is_new = not stored(hub)
+        for name in ADAPTER_FILES:
+            path = Path(hub.hf_hub_download(repository, name))
+            if is_new:
+                _note(repository, path)
+        return path.parent
+
+    advice = "An adapter needs adapter_config.json and adapter_model.safetensors. Start a folder's path with ./"
+    return _reaching(ModelSpec(repository, repository), fetch, stored, advice)
+
+
+def downloaded_files(repository: str) -> list[Path]:
+    """Those in the hub's cache that we fetched ourselves. Files that were there before belong to other programs."""
+    with suppress(OSError):
+        paths = map(Path, dict.fromkeys(_download_log(repository).read_text(encoding="utf-8").splitlines()))
+        return [path for path in paths if path.is_file()]
+    return []
+
+
+def remove_downloads(repository: str) -> int:
+    """Returns the bytes freed."""
+    freed = 0
+    for path in downloaded_files(repository):
+        with suppress(OSError):
+            size, blob = path.stat().st_size, path.resolve()
+            path.unlink()
+            snapshots = next((parent for parent in path.parents if parent.name == "snapshots"), path.parent)
+            # Another revision, or with a shared store of blobs another repository, may have the same content.
+            if not any(link.resolve() == blob for link in snapshots.parent.parent.glob("*/snapshots/**/*")):
+                blob.unlink(missing_ok=True)
+                freed += size
+    with suppress(OSError):
+        _download_log(repository).unlink()
+    return freed
+
+
+def _note(repository: str, path: Path) -> None:
+    with suppress(OSError):
+        entries.root().mkdir(parents=True, exist_ok=True)
+        with _download_log(repository).open("a", encoding="utf-8") as log:
+            print(path, file=log)
+
+
+def _download_log(repository: str) -> Path:
+    return entries.root() / f"{repository.replace('/', '--')}.downloads"
+
+
+def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[Any], T | None], advice: str = "") -> T:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub as hub
+
+    try:
+        return online(hub)
+    except TaskError:
+        raise
+    except Exception as error:  # The hub's errors, its HTTP client's and the disk's.
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS):
+            raise ModelError(
+                f"Cannot save {spec.source} in {hub.constants.HF_HUB_CACHE}: {first_line(error)}. "
+                "Free some space there, or set HF_HOME to another folder."
+            ) from error
+        if found := offline(hub):
+            return found
+        raise ModelError(f"{_why(spec, error)} {advice or _ways_on(spec)}") from error
+
+
+def _download(hub: Any, spec: ModelSpec) -> tuple[Path, ModelFiles]:
+    listing = hub.list_repo_tree(spec.source, revision=spec.revision, recursive=True)
+    sizes = {item.path: item.size for item in listing if hasattr(item, "size")}
+    chosen = sources.choose(spec, sizes)
+    if chosen.kind != "gguf" and not sizes.keys() & {"config.json", "genai_config.json"}:
+        raise ModelError(f"{spec.source} has no config.json. Give the hub id of a whole model.")
+    first = min(chosen.files, key=lambda name: (name != "config.json", sizes[name]))
+    folder = Path(hub.hf_hub_download(spec.source, first, revision=spec.revision)).parents[first.count("/")]
+    announced = False
+    for name in sorted(chosen.files, key=lambda name: name not in SETTINGS_FILES):
+        path = folder / name
+        if path.exists() and path.stat().st_size == sizes[name]:
+            continue
+        if name not in SETTINGS_FILES and not announced:
+            if chosen.kind != "gguf":
+                family_of(folder)  # Refuse an unknown architecture before its weights are fetched.
+            size = sum(sizes[name] for name in chosen.files)
+            licence = sources.describe_licence(sources.licence_of(folder))
+            entries.announce(f"Downloading {spec.source}: {size / 2**20:,.0f} MiB. Licence: {licence}.")
+            announced = True
+        hub.hf_hub_download(spec.source, name, revision=folder.name, force_download=path.exists())
+        _note(spec.source, path)
+    return folder, chosen
+
+
+def _downloaded_before(hub: Any, spec: ModelSpec) -> tuple[Path, ModelFiles] | None:
+    for name in ("config.json", "README.md", "LICENSE"):
+        if isinstance(found := hub.try_to_load_from_cache(spec.source, name, revision=spec.revision), str):
+            with suppress(ModelError):
+                return Path(found).parent, sources.choose(spec, sources.list_folder(Path(found).parent))
+    return None
+
+
+def _why(spec: ModelSpec, error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause is not None:
+        if status := getattr(getattr(cause, "response", None), "status_code", None):
+            hint = {401: ": check the name, or sign in with `hf auth login`", 404: ": check the name and revision"}
+            return f"The hub refused {spec.source} (HTTP {status}{hint.get(status, '')})."
+        cause = cause.__cause__
+    return f"Cannot download {spec.source}: the hub is out of reach ({first_line(error, 120)}). Try again online."
+
+
+def _ways_on(spec: ModelSpec) -> str:
+    name = spec.name if spec.name != spec.source else "NAME"
+    other = "" if spec.source == BUILT_IN["smolvlm"].source else ", or use another model such as smolvlm (-m smolvlm)"
+    return f"You can use a local folder that holds the model (llm lfm add {name} FOLDER){other}."

@@ -1,0 +1,200 @@
+"""Which files of a repository or folder a model needs, and in which format they are."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from lfm_tasks import ModelError
+
+from ...spec import ModelSpec
+from ..config_files import SETTINGS_FILES
+
+_CHECKPOINT = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+_STEMS = {
+    "decoder": ("decoder_model_merged", "decoder", "model"),
+    "embedder": ("embed_tokens", "embeddings"),
+    "vision": ("vision_encoder", "embed_images"),
+}
+_EIGHT_BITS = ("q8", "int8", "quantized", "uint8")
+# The endings of published graphs, best first. A plain name is "fp32".
+_VARIANTS = {"int8": _EIGHT_BITS, "fp32": ("fp32",), "int4": ("q4", "q4f32", "q4f16"), "fp16": ("fp16",)}
+_GGUF_TYPES = (
+    "bf16",
+    "f16",
+    "f32",
+    "q8_0",
+    "q6_k",
+    "q5_k_m",
+    "q4_k_m",
+    "q4_0",
+)  # It is quantised again, so exact first.
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFiles:
+    """`graphs` names a published export's graphs, or the GGUF files, by role. `files` has every file needed."""
+
+    kind: Literal["safetensors", "gguf", "onnx"]
+    files: list[str]
+    precision: str
+    graphs: dict[str, str] = field(default_factory=dict)
+
+
+def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
+    settings = [name for name in names if name in SETTINGS_FILES]
+    wants_gguf, wants_onnx = spec.file or spec.mmproj or is_gguf(spec.source), spec.variant or spec.vision_variant
+    weights = sorted(filter(_CHECKPOINT.fullmatch, names))
+    if weights and not wants_gguf and not wants_onnx:
+        return ModelFiles("safetensors", settings + weights, spec.wanted_precision)
+    if not wants_gguf and _variants(names, "decoder"):
+        return _published(spec, names, settings)
+    if not wants_onnx and (wants_gguf or any(map(is_gguf, names))):
+        return _gguf(spec, names)
+    if wants_onnx:
+        raise ModelError(f"variant picks among published ONNX graphs, and {spec.source} has none. Remove it.")
+    if pickled := [name for name in names if re.fullmatch(r"pytorch_model.*\.bin|.*\.pth?", name)]:
+        raise ModelError(f"{pickled[0]} in {spec.source} is a pickle, which can run code. Save it as safetensors.")
+    if "adapter_config.json" in names:
+        raise ModelError(f"{spec.source} is an adapter. Add its base model, with: --lora {spec.source}")
+    raise ModelError(
+        f"{spec.source} has neither model.safetensors, nor a GGUF file, nor an ONNX decoder. "
+        "Give the folder or hub id of a whole model."
+    )
+
+
+def is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf")
+
+
+def _variants(names: Iterable[str], role: str) -> dict[str, str]:
+    for stem in _STEMS[role]:
+        pattern = re.compile(rf"(?:onnx/)?{stem}(?:_([a-z0-9]+))?\.onnx")
+        if found := {match[1] or "fp32": match[0] for match in map(pattern.fullmatch, sorted(names)) if match}:
+            return found
+    return {}
+
+
+def _published(spec: ModelSpec, names: Collection[str], settings: list[str]) -> ModelFiles:
+    for key in ("lora", "layers", "calibration"):
+        if getattr(spec, key):
+            raise ModelError(f"{spec.source} runs as it was published, so {key} cannot apply. Use its safetensors.")
+    decoders = _variants(names, "decoder")
+    order = [spec.precision] if spec.precision else [spec.wanted_precision, *_VARIANTS]
+    wanted = [spec.variant] if spec.variant else [name for precision in order for name in _VARIANTS[precision]]
+    if not spec.on_cpu and spec.precision == "int4" and not spec.variant:
+        wanted.insert(0, "q4f16")  # With fp32 activations, a GPU would leave attention to the CPU.
+    variant = _first(decoders, wanted + ([] if spec.precision or spec.variant else list(decoders)), spec, "decoder")
+    precision = next((name for name, endings in _VARIANTS.items() if variant in endings), variant)
+    if spec.precision and spec.precision != precision:
+        raise ModelError(f"variant {variant} is not precision {spec.precision}. Keep one of the two.")
+    graphs = {"decoder": decoders[variant]}
+    same = [variant] if precision in ("fp32", "fp16") else []
+    if embedders := _variants(names, "embedder"):
+        graphs["embedder"] = embedders[
+            _first(embedders, [*same, "fp16", "fp32", variant, *embedders], spec, "embedder")
+        ]
+    if (towers := _variants(names, "vision")) or spec.vision_variant:
+        exact_enough = [*same, *_EIGHT_BITS, "fp32", "fp16"] if spec.on_cpu else [*same, "fp16", "fp32"]
+        wanted = [spec.vision_variant] if spec.vision_variant else [*exact_enough, variant, *towers]  # 4 bits is poor.
+        graphs["vision"] = towers[_first(towers, wanted, spec, "vision")]
+    files = sorted(name for name in names if name.startswith(tuple(graphs.values())))
+    is_unlabelled = "genai_config.json" in names and list(decoders) == ["fp32"]  # Its builder names all alike.
+    return ModelFiles("onnx", settings + files, "published" if is_unlabelled else precision, graphs)
+
+
+def _first(found: Collection[str], wanted: Sequence[str], spec: ModelSpec, role: str) -> str:
+    if chosen := next((name for name in wanted if name in found), None):
+        return chosen
+    precisions = [name for name, endings in _VARIANTS.items() if set(endings) & set(found) and role == "decoder"]
+    fix = f"Choose precision {' or '.join(precisions)}, or a" if precisions else "Choose a"
+    raise ModelError(
+        f"{spec.source} has no {wanted[0]} {role} graph. {fix} variant among: {', '.join(found) or 'none'}."
+    )
+
+
+def _gguf(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
+    def best(candidates: Iterable[str]) -> str | None:
+        ranked = (
+            (rank, name) for name in candidates for rank, kind in enumerate((*_GGUF_TYPES, "")) if kind in name.lower()
+        )
+        return min(ranked, default=(0, None))[1]
+
+    ggufs = sorted(filter(is_gguf, names))
+    is_file = spec.is_local and is_gguf(spec.source)
+    if is_file and spec.file:
+        raise ModelError(f"file picks among a folder's GGUF files, and {spec.source} is one already. Remove it.")
+    text = Path(spec.source).name if is_file else spec.file or best(n for n in ggufs if "mmproj" not in n.lower())
+    # A lone file's folder may hold other models' projectors, so none is guessed there.
+    vision = spec.mmproj or (None if is_file else best(name for name in ggufs if "mmproj" in name.lower()))
+    for name in filter(None, (text or "model file", vision)):
+        if name not in ggufs and not (Path(name).is_absolute() and Path(name).is_file()):
+            raise ModelError(f"{spec.source} has no GGUF {name}. It has: {', '.join(ggufs) or 'none'}.")
+    graphs = {"decoder": str(text)} | ({"vision": vision} if vision else {})
+    notices = [name for name in names if name in ("LICENSE", "README.md") and not is_file]
+    return ModelFiles(
+        "gguf", [*notices, *(name for name in graphs.values() if name in names)], spec.wanted_precision, graphs
+    )
+
+
+def folder_of(spec: ModelSpec) -> Path:
+    return Path(spec.source).parent if is_gguf(spec.source) else Path(spec.source)
+
+
+def list_folder(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        raise ModelError(f"The model folder {folder} does not exist. Restore it, or point the model at another one.")
+    paths = (*folder.glob("*"), *folder.glob("onnx/*"))
+    return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
+
+
+def local_revision(folder: Path, names: Collection[str]) -> str:
+    """Changes whenever one of the model's files does."""
+    stats = [(name, (stat := (folder / name).stat()).st_size, stat.st_mtime_ns) for name in sorted(names)]
+    return f"local-{hashlib.sha256(repr(stats).encode()).hexdigest()[:12]}"
+
+
+def additions(spec: ModelSpec) -> str | None:
+    """A mark for the revision, of all that is added to the source's own weights. None if some of that has gone."""
+    paths = [Path(name) for name in (spec.mmproj, spec.calibration, *(a.source for a in spec.lora)) if name]
+    paths = [path for path in paths if path.is_absolute()]
+    if not all(path.exists() for path in paths):
+        return None
+    revisions = [*map(_state_of, paths), *(_commit(a.source) for a in spec.lora if not Path(a.source).is_absolute())]
+    settings = {key: value for key, value in spec.build_settings().items() if key != "off_cpu"}
+    return f"+{hashlib.sha256(repr((settings, revisions)).encode()).hexdigest()[:8]}" if settings else ""
+
+
+def _commit(repository: str) -> str:
+    from .hub import adapter_folder
+
+    return adapter_folder(repository).name
+
+
+def overrides(spec: ModelSpec) -> str:
+    """Changes whenever the tokenizer or chat template that stand in for the model's own do."""
+    return "".join(f" {_state_of(Path(name))}" for name in (spec.tokenizer, spec.chat_template) if name)
+
+
+def _state_of(path: Path) -> str:
+    if path.is_dir():
+        return local_revision(path, [str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()])
+    return local_revision(path.parent, [path.name])
+
+
+def licence_of(folder: Path) -> str:
+    """From the model card's front matter, or the first line of the licence file."""
+    card, licence = (
+        path.read_text(encoding="utf-8", errors="replace")[:4000] if path.exists() else ""
+        for path in (folder / "README.md", folder / "LICENSE")
+    )
+    found = re.search(r"^license_name: *(\S+)", card, re.M) or re.search(r"^license: *(\S+)", card, re.M)
+    return found[1] if found else next(iter(licence.strip().splitlines()), "not stated")[:80]
+
+
+def describe_licence(licence: str) -> str:
+    if licence.lower().startswith("lfm"):
+        return "LFM Open License v1.0 (commercial use is free below USD 10 million of annual revenue)"
+    return licence

@@ -1,0 +1,168 @@
+"""Commands that manage the roster and the stored models."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ... import roster
+from ...spec import PRECISIONS
+from .table import echo_table
+
+Pairs = Sequence[tuple[str, str]]
+_PATH = click.Path(exists=True, resolve_path=True)
+
+
+@click.command()
+def models() -> None:
+    """List the models, and which are ready to run offline"""
+    from ...engine.store import entries, exports, hub, sources
+
+    known = roster.read()
+    rows: list[Sequence[str]] = [("NAME", "PRECISION", "STORED", "DOWNLOADED", "LICENCE", "SOURCE")]
+    for spec in known.models.values():
+        is_export = spec.is_local and exports.is_export(Path(spec.source))
+        manifest = entries.read_entry(entry := Path(spec.source) if is_export else entries.entry_of(spec))
+        downloaded = 0 if spec.is_local else sum(path.stat().st_size for path in hub.downloaded_files(spec.source))
+        sizes = (
+            f"{size / 2**20:,.0f} MiB" if size else "-" for size in (manifest and entries.size_of(entry), downloaded)
+        )
+        licence = manifest.licence if manifest else sources.licence_of(Path(spec.source)) if spec.is_local else "-"
+        rows.append(
+            (spec.name, manifest.precision if manifest else spec.wanted_precision, *sizes, licence, spec.source)
+        )
+    echo_table(rows)
+    if problems := [*filter(None, [known.unreadable]), *known.problems.values()]:
+        raise click.ClickException("\n".join(problems))
+
+
+@click.command()
+@click.argument("name")
+@click.argument("source")
+@click.option("--precision", type=click.Choice(PRECISIONS), help="Default: int8, or fp16 on a GPU")
+@click.option("--revision", help="A branch, tag or commit on the hub")
+@click.option(
+    "--lora", "adapters", multiple=True, metavar="ADAPTER[:WEIGHT]", help="A PEFT adapter to merge; repeatable"
+)
+@click.option("--mmproj", help="A GGUF model's vision file")
+@click.option("--file", help="Which GGUF file of a hub id or folder")
+@click.option("--variant", help="Which graphs of a published ONNX export, such as q4f16")
+@click.option(
+    "--layers", type=(str, str), multiple=True, metavar="RULE PRECISION", help="Such as: 0-3 int8; repeatable"
+)
+@click.option("--calibration", type=_PATH, help="For int4: a folder of pictures, or a file of prompts")
+@click.option("--tokenizer", type=_PATH, help="A tokenizer.json to use instead")
+@click.option("--chat-template", type=_PATH, help="A chat template to use instead")
+@click.option("--device", help="cpu, cuda, cuda:1, coreml, directml, or another installed provider")
+@click.option(
+    "--set", "others", type=(str, str), multiple=True, metavar="KEY VALUE", help="Any other key, such as sampling.top_k"
+)
+def add(name: str, source: str, adapters: Sequence[str], layers: Pairs, others: Pairs, **given: str | None) -> None:
+    """Give a NAME to a model
+
+    SOURCE is a folder, a GGUF file, a hub id or another model's name. Adding a name again replaces its entry.
+    """
+    import llm
+
+    from ...engine import preparing
+    from ..model import LfmModel
+
+    taken = llm.get_model_aliases().get(name)
+    if taken is not None and not isinstance(taken, LfmModel):
+        raise click.ClickException(f"{name} already names {taken}. Choose another name.")
+    entry = roster.entry_from(roster.read().find(source) or roster.ModelSpec(name, roster.locate(source)))
+    entry |= {key: value for key, value in given.items() if value is not None}
+    if given["mmproj"] and (path := Path(given["mmproj"]).expanduser()).is_file():
+        entry["mmproj"] = str(path.absolute())
+    if given["mmproj"]:
+        entry.pop("text_only", None)
+    entry["lora"] = [*entry.get("lora", ()), *map(_adapter, adapters)]
+    entry["layers"] = {**entry.get("layers", {}), **dict(layers)}
+    for key, text in others:
+        entry = _with(entry, key.split(".", 1 if key.startswith("layers.") else -1), _value(text))
+    spec = roster.spec_from(name, entry, Path.cwd())
+    if not spec.on_cpu:
+        from ...engine.graphs.runtime import open_device
+
+        open_device(spec.device)
+    spec = replace(spec, text_only=preparing.check(spec) or spec.text_only)
+    roster.save(spec)
+    kind = ", text only" if spec.text_only else ""
+    click.echo(
+        f"Added {name}: {spec.source} ({spec.precision or 'default precision'}{kind}). Use it with: llm -m {name}"
+    )
+
+
+def _sources(spec: roster.ModelSpec) -> set[str]:
+    """Those on the hub."""
+    return {source for source in (spec.source, *(a.source for a in spec.lora)) if not Path(source).is_absolute()}
+
+
+def _adapter(text: str) -> dict[str, Any]:
+    weighted = re.fullmatch(r"(.+):(-?\d*\.?\d+)", text)
+    source, weight = (weighted[1], float(weighted[2])) if weighted and not Path(text).exists() else (text, 1.0)
+    return {"source": roster.locate(source), "weight": weight}
+
+
+def _with(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
+    old = dict(table) if isinstance(table, Mapping) else {}
+    return old | {keys[0]: _with(old.get(keys[0]), keys[1:], value) if keys[1:] else value}
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+@click.command()
+@click.argument("model")
+@click.argument("folder", type=click.Path(path_type=Path, file_okay=False, resolve_path=True))
+def export(model: str, folder: Path) -> None:
+    """Write MODEL, converted and with its licence, to a new FOLDER that loads offline on any machine"""
+    from ...engine import preparing
+    from ...engine.store import entries, exports
+
+    if folder.exists() and any(folder.iterdir()):
+        raise click.ClickException(f"{folder} is not empty, so it is left alone. Name a new folder.")
+    spec = roster.resolve(model)
+    exports.write(spec, *preparing.prepare(spec), folder)
+    click.echo(f"Wrote {entries.size_of(folder) / 2**20:,.0f} MiB to {folder}. Use it with: llm lfm add NAME FOLDER")
+
+
+@click.command()
+@click.argument("model", default=roster.DEFAULT_MODEL)
+@click.option("--update", is_flag=True, help="Also ask the hub for a newer revision")
+def pull(model: str, update: bool) -> None:
+    """Download and convert MODEL now, so that it runs offline"""
+    from ...engine.preparing import prepare
+
+    folder, manifest = prepare(roster.resolve(model), refresh=update)
+    click.echo(f"{model} is ready: revision {manifest.revision}, {manifest.precision}, in {folder}")
+
+
+@click.command()
+@click.argument("model")
+def remove(model: str) -> None:
+    """Delete MODEL's converted and downloaded files, and its entry if you added it
+
+    Your own folders are left alone, and so are files that another program downloaded.
+    """
+    from ...engine.store import entries, hub
+
+    known = roster.read()
+    spec = None if model in known.problems else roster.resolve(model)
+    # Files that an added name shares with another model stay. A built-in name always frees its own.
+    others = [other for other in known.models.values() if other.name != model]
+    if spec and (spec == roster.BUILT_IN.get(model) or model not in known.models):
+        others = [other for other in others if entries.entry_of(other) != entries.entry_of(spec)]
+    freed = entries.remove(spec, sparing=others) if spec else 0
+    needed = {source for other in others if entries.entry_of(other).exists() for source in _sources(other)}
+    freed += sum(map(hub.remove_downloads, _sources(spec) - needed)) if spec else 0
+    forgotten = " and its entry" if roster.forget(model) else ""
+    click.echo(f"Removed {freed / 2**20:,.0f} MiB of {model}'s files{forgotten}.")

@@ -1,0 +1,63 @@
+"""Commands that use a run's results."""
+
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from .progress import progress_bar
+
+
+@click.command()
+@click.argument("results")
+@click.option("--out", type=click.Path(path_type=Path), help="The page to write. Default: RESULTS, ending in .html")
+def report(results: str, out: Path | None) -> None:
+    """Show RESULTS as one offline web page, with thumbnails, search and filters"""
+    from lfm_tasks import read_results
+    from lfm_tasks.outputs.report.builder import write_report
+
+    page = Path(os.path.expanduser(out or os.path.splitext(results)[0] + ".html"))  # noqa: PTH111, PTH122 (never raise)
+    with progress_bar("picture") as show:
+        count = write_report(read_results(results), Path(results).name, page, show)
+    click.echo(f"Wrote {count:,} rows to {page}.", err=True)
+
+
+@click.command()
+@click.argument("results")
+@click.option(
+    "--sidecar-name",
+    "naming",
+    type=click.Choice(["full", "stem"]),
+    default="full",
+    show_default=True,
+    help="full: x.jpg.xmp (digiKam, darktable, Immich). stem: x.xmp (Lightroom, Capture One)",
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be written")
+def xmp(results: str, naming: Literal["full", "stem"], dry_run: bool) -> None:
+    """Add the tags and descriptions in RESULTS to XMP sidecars
+
+    Originals are never touched, and a sidecar keeps all that it held.
+    """
+    from lfm_tasks import read_results
+    from lfm_tasks.outputs.xmp import write_sidecars
+
+    counts: Counter[str] = Counter()
+    for change in write_sidecars(read_results(results), naming, dry_run=dry_run):
+        name = click.format_filename(change.sidecar)
+        additions = [*(f"tag {tag!r}" for tag in change.tags), *["the description"] * bool(change.description)]
+        if change.problem:
+            click.echo(f"{name} is left alone: {change.problem}.", err=True)
+        elif additions:
+            click.echo(f"{name}: {'would add' if dry_run else 'added'} {', '.join(additions)}")
+        counts["left alone" if change.problem else "changed" if additions else "up to date"] += 1
+        counts["kept"] += change.kept_description
+    kept = f" {counts['kept']:,} keep the description that they had." if counts["kept"] else ""
+    click.echo(
+        f"Sidecars: {counts['changed']:,} {'to write' if dry_run else 'written'}, {counts['up to date']:,} up to date, "
+        f"{counts['left alone']:,} left alone.{kept}",
+        err=True,
+    )
+    sys.exit(bool(counts["left alone"]))

@@ -1,0 +1,151 @@
+"""The command that runs tasks over files and folders."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from ... import roster
+from .progress import progress_bar
+
+if TYPE_CHECKING:
+    from lfm_tasks import Summary
+
+Pairs = Sequence[tuple[str, str]]
+INTERRUPTED = 130
+
+
+@click.command()
+@click.argument("arguments", nargs=-1, metavar="[TASK] PATH...")
+@click.option("-m", "--model", default=roster.DEFAULT_MODEL, show_default=True, help="Any llm model")
+@click.option("--out", help="A .jsonl, .csv or .db file. Running again resumes it. Default: JSON lines on stdout")
+@click.option("-p", "--param", "parameters", type=(str, str), multiple=True, help="A parameter of the task")
+@click.option("--labels", help="Short for -p labels: a,b,c or a .txt or .csv file")
+@click.option("-o", "--option", "options", type=(str, str), multiple=True, help="An option, as for llm")
+@click.option("--detail", type=click.Choice(["auto", "low", "high"]), help="Short for -o detail")
+@click.option("--prompt", help="With or without --schema, in place of TASK")
+@click.option("--schema", help="JSON, a file, or llm's short form")
+@click.option("--files-from", type=click.File("rb"), help="A file that lists paths, or - for stdin")
+@click.option("-0", "--null", "null_separated", is_flag=True, help="The list has NUL between its paths")
+@click.option("-r", "--recursive/--no-recursive", default=True, show_default=True, help="Look in folders' folders")
+@click.option("--pages", default="all", show_default=True, help="Of each PDF, such as 1 or 1-3,7")
+@click.option("--limit", type=click.IntRange(1), help="Only the first this many files")
+@click.option("--retry-failed", is_flag=True, help="Also redo the rows that hold an error")
+@click.option("--watch", is_flag=True, help="Keep looking for new files, until Ctrl-C")
+@click.option("--skip-similar", is_flag=True, help="A near-identical frame gets the answer of the one before")
+@click.option("--threads", type=click.IntRange(1, 1024), help="CPU threads for each engine")
+@click.option(
+    "--concurrency", type=click.IntRange(1, 1024), help="Pictures at once. Default: 16, or 4 for a hosted model"
+)
+@click.option("--workers", type=click.IntRange(1, 1024), help="Use this many local processes")
+@click.option("--cluster", metavar="ADDRESS", help="Use the Dask cluster whose scheduler is here")
+def run(
+    arguments: Sequence[str],
+    model: str,
+    parameters: Pairs,
+    labels: str | None,
+    options: Pairs,
+    detail: str | None,
+    prompt: str | None,
+    schema: str | None,
+    files_from: BinaryIO | None,
+    null_separated: bool,
+    pages: str,
+    threads: int | None,
+    **job: Any,
+) -> None:
+    """Run TASK on every picture and PDF page in PATH, which may be files, folders or patterns
+
+    TASK is one from `llm lfm tasks`, your own as file.py:Name, or several with commas between them.
+    Exits with 1 as long as the results hold an error row.
+    """
+    from lfm_tasks import TaskWarning, run_folder
+    from lfm_tasks.grammar import as_grammar
+    from lfm_tasks.outputs.rows import dumps
+
+    from ...engine.loading import check_grammar
+    from ..llm_engine import engine_loader
+    from ..templates import inline_task, load_tasks, options_from_text, unique_pairs
+
+    given = unique_pairs([*parameters, *([("labels", labels)] if labels is not None else [])])
+    is_inline = prompt is not None or schema is not None
+    if len(arguments) < (not is_inline) + (files_from is None):
+        raise click.UsageError("Give a TASK (or --prompt and --schema) and a PATH (or --files-from).")
+    if is_inline and given:
+        raise click.UsageError("-p and --labels are for a TASK, not for --prompt or --schema.")
+    if null_separated and files_from is None:
+        raise click.UsageError("-0 describes the list of --files-from. Give one.")
+    if job["watch"] and files_from is not None:
+        raise click.UsageError("--files-from is read once, so it cannot be watched. Watch a folder or a pattern.")
+    if job["retry_failed"] and not job["out"]:
+        raise click.UsageError("--retry-failed needs the earlier results. Give --out.")
+    tasks = {"prompt": inline_task(prompt, schema)} if is_inline else load_tasks(arguments[0], given)
+    for task in tasks.values():
+        check_grammar(as_grammar(task.schema))
+    job |= options_from_text(unique_pairs([*options, *([("detail", detail)] if detail else [])]))
+    job |= {"pages": _pages(pages), "files": _listed(files_from, null_separated)}
+    if not job["out"]:
+        job["on_row"] = lambda row: click.echo(dumps(row).encode())
+    warnings.filterwarnings("once", category=TaskWarning)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    # Rows on the terminal would tear the bar, and show the progress anyway.
+    with progress_bar("file", is_wanted=bool(job["out"]) or not sys.stdout.isatty()) as show:
+        summary = run_folder(
+            tasks,
+            engine_loader(model, threads, job["workers"]),
+            arguments[not is_inline :],
+            on_progress=lambda counts: show(counts.done_files, counts.total_files),
+            **job,
+        )
+    _print(summary, job["out"], is_unfinished := summary.interrupted and not job["watch"])
+    sys.exit(INTERRUPTED if is_unfinished else bool(summary.errors))
+
+
+def _pages(text: str) -> set[int] | None:
+    from lfm_tasks.jobs.clerk import MAX_PAGES
+
+    if text == "all":
+        return None
+    try:
+        spans = [[int(end) for end in span.split("-", 1)] for span in text.split(",")]
+    except ValueError:
+        spans = [[0]]
+    if not all(1 <= span[0] <= span[-1] <= MAX_PAGES for span in spans):
+        raise click.UsageError(f"--pages takes all, or numbers from 1 to {MAX_PAGES:,} such as 1-3,7; got {text!r}.")
+    return {page for span in spans for page in range(span[0], span[-1] + 1)}
+
+
+def _listed(file: BinaryIO | None, null_separated: bool) -> Iterable[str]:
+    from lfm_tasks.jobs.inputs import read_list
+
+    if file is None:
+        return ()
+    return read_list(file.read(), Path(str(getattr(file, "name", ""))).parent, null_separated=null_separated)
+
+
+def _print(summary: Summary, out: str | None, is_unfinished: bool) -> None:
+    counts = {
+        "answered": summary.answered,
+        "copied from a like picture": summary.copied,
+        "failed": summary.failed,
+        "in place of older rows": summary.replaced,
+    }
+    rows = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count or what == "answered")
+    lines = [
+        f"Rows: {rows}. Files: {summary.up_to_date_files:,} already done, "
+        f"{summary.skipped_files:,} skipped as not pictures. {summary.seconds:,.1f} s."
+    ]
+    if summary.errors:
+        retry = " --retry-failed tries them again, given their task and files." if out else ""
+        lines.append(f"Errors in {out or 'the output'}: {summary.errors:,}.{retry}")
+        lines += [f"  {file!r}: {error}" for file, error in summary.first_errors]
+    if is_unfinished:
+        lines.append("Interrupted." + (" Every finished row is kept: run the same command to go on." if out else ""))
+    click.echo("\n".join(lines), err=True)

@@ -1,0 +1,101 @@
+"""Our models as llm sees them."""
+
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing
+from typing import Any
+
+import click
+import llm
+import pydantic
+
+from lfm_tasks.errors import TaskError
+from lfm_tasks.options import pydantic_fields
+
+from .. import roster
+from .errors import LlmError
+
+# llm sniffs the type before we see the file, and takes some HEIC files for video. The decoder judges the bytes.
+ATTACHMENT_TYPES = frozenset(
+    {
+        *(f"image/{kind}" for kind in ("jpeg", "png", "apng", "webp", "gif", "tiff", "avif", "heic", "heif", "jp2")),
+        *(f"image/{kind}" for kind in ("bmp", "x-ms-bmp", "x-icon", "x-portable-pixmap", "heic-sequence")),
+        *("application/pdf", "application/octet-stream", "video/mp4"),
+    }
+)
+
+LfmOptions: Any = pydantic.create_model(
+    "LfmOptions",
+    __base__=llm.Options,
+    task=(str | None, pydantic.Field(default=None, description="Set by -t lfm:TASK: the task that parses the answer")),
+    **pydantic_fields(from_text=True),
+)
+
+
+class _Shared:
+    can_stream = True
+    supports_schema = True
+    supports_tools = True
+    attachment_types: set[str] | frozenset[str]
+    Options = LfmOptions
+
+    def __init__(self, model_id: str, *, has_vision: bool = True) -> None:
+        self.model_id = model_id
+        self.attachment_types = ATTACHMENT_TYPES if has_vision else frozenset()
+
+    def __str__(self) -> str:
+        return f"LFM: {self.model_id}"
+
+    def _validate_attachments(self, attachments: list[llm.Attachment] | None = None) -> None:
+        """Sniffed types are often wrong or empty. Opening a picture gives a better error, and a true one."""
+
+    def _answer(self, prompt: llm.Prompt, response: Any, conversation: Any) -> Generator[str, None, None]:
+        from lfm_tasks.answer import answer_stream
+
+        from ..engine.loading import load_for, remember_pictures
+        from .translate import record, schema_of, to_request
+
+        try:
+            request = to_request(prompt, schema_of(prompt, conversation))
+            engine = load_for(request, roster.resolve(self.model_id))
+            if _is_logged_command():  # Each command is a new process, and `llm -c` would encode its pictures again.
+                remember_pictures(engine)
+            if dict(prompt.options)["task"]:
+                from .templates import run_template
+
+                text, result = run_template(prompt, request, engine)
+                record(result, request, engine.precision, response)
+                yield text
+                return
+            with answer_stream(engine, request) as stream:
+                yield from stream
+                record(stream.result, request, engine.precision, response)
+        except TaskError as error:
+            raise (LlmError if click.get_current_context(silent=True) else llm.ModelError)(str(error)) from error
+
+
+def _is_logged_command() -> bool:
+    """Whoever turns the log off wants no trace of the pictures either."""
+    context = click.get_current_context(silent=True)
+    if context is None or "no_log" not in context.params:
+        return False
+    from llm.cli import logs_on
+
+    return bool((logs_on() or context.params.get("log")) and not context.params["no_log"])
+
+
+class LfmModel(_Shared, llm.Model):
+    def execute(
+        self, prompt: llm.Prompt, stream: bool, response: llm.Response, conversation: llm.Conversation | None
+    ) -> Generator[str, None, None]:
+        return self._answer(prompt, response, conversation)
+
+
+class AsyncLfmModel(_Shared, llm.AsyncModel):
+    async def execute(
+        self, prompt: llm.Prompt, stream: bool, response: llm.AsyncResponse, conversation: llm.AsyncConversation | None
+    ) -> AsyncGenerator[str, None]:
+        from lfm_tasks.background import in_thread
+
+        async with aclosing(in_thread(lambda: self._answer(prompt, response, conversation))) as pieces:
+            async for piece in pieces:
+                yield piece

@@ -1,0 +1,161 @@
+"""Tasks as llm templates, and llm templates as tasks."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import llm
+import pydantic
+
+from lfm_tasks import Engine, JsonSchema, JsonTask, Message, Request, RequestError, Result, Task, TextTask, catalog
+from lfm_tasks.errors import first_line
+from lfm_tasks.grammar import as_grammar
+from lfm_tasks.options import refuse_unknown
+from lfm_tasks.running import answer_task, fitted, task_request
+from lfm_tasks.text_files import read_text
+from lfm_tasks.values import printed
+
+from .. import roster
+from .llm_engine import LLMEngine
+from .model import LfmModel, LfmOptions
+from .translate import options_of
+
+# A template has no parse step, so our models look the task itself up here. Only the command line fills this.
+_loaded: dict[str, Task[Any]] = {}
+
+
+def load_task(name: str, parameters: Mapping[str, Any]) -> Task[Any]:
+    """A built-in, an entry point, `file.py:Name` or an llm template."""
+    name = name.removeprefix("lfm:")
+    if (maker := catalog.find(name)) is not None:
+        return catalog.build(name, maker, parameters)
+    return _TemplateTask(_template(name), parameters)
+
+
+def _template(name: str) -> llm.Template:
+    from llm.cli import LoadTemplateError, load_template
+
+    try:
+        return load_template(name)
+    except (LoadTemplateError, OSError, ValueError) as error:  # llm reads any path as a template.
+        raise RequestError(
+            f"Unknown task {name!r} ({first_line(error, 80)}). The task comes first: use file.py:Name, "
+            f"an llm template, or one of: {', '.join(catalog.names())}."
+        ) from None
+
+
+def load_tasks(names: str, parameters: Mapping[str, Any]) -> dict[str, Task[Any]]:
+    """Tasks with commas between them, by the names that their rows get. Each takes the parameters that it knows."""
+    listed = [names] if os.path.isfile(names.rpartition(":")[0]) else [name.strip() for name in names.split(",")]  # noqa: PTH113
+    tasks, unused = {}, set(parameters)
+    for name in listed:
+        own = parameters
+        if len(listed) > 1:
+            maker = catalog.find(name.removeprefix("lfm:"))
+            known = _template(name).vars() if maker is None else catalog.parameters(maker)
+            own = {key: value for key, value in parameters.items() if key in known}
+        task, unused = load_task(name, own), unused - own.keys()
+        if (title := getattr(task, "name", None) or name.rpartition(":")[2]) in tasks:
+            raise RequestError(f"Two of the tasks are called {title}. Give each once.")
+        tasks[title] = task
+    if unused:
+        raise RequestError(f"None of these tasks has the parameter {min(unused)}. `llm lfm tasks` lists theirs.")
+    return tasks
+
+
+def unique_pairs(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for name, value in pairs:
+        if given.setdefault(name, value) != value:
+            raise RequestError(f"{name} is given twice. Give a list as one value, with commas.")
+    return given
+
+
+def inline_task(prompt: str | None, schema: str | None) -> Task[Any]:
+    """From --prompt and --schema, which takes JSON, a file or llm's short form."""
+    if schema is None:
+        return TextTask(prompt or "")
+    try:
+        text = read_text(Path(schema)) if schema.endswith(".json") or os.path.isfile(schema) else schema  # noqa: PTH113
+        return JsonTask(prompt or "", json.loads(text) if text.lstrip().startswith("{") else llm.schema_dsl(text))
+    except (OSError, ValueError) as error:
+        raise RequestError(f"Cannot read the schema: {first_line(error)}") from None
+
+
+def options_from_text(given: Mapping[str, Any]) -> dict[str, Any]:
+    refuse_unknown(given)
+    try:
+        return {name: value for name, value in LfmOptions(**given) if value is not None}
+    except pydantic.ValidationError as error:
+        raise RequestError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+
+
+def template_for(name: str) -> llm.Template:
+    """Read the command line's -p and -m too: a task's parameters can change its schema, which a template cannot."""
+    context = click.get_current_context(silent=True)
+    arguments = context.params if context else {}
+    if arguments.get("schema_input") or arguments.get("schema_multi"):
+        raise RequestError("A task has its own schema. Drop --schema, or the task.")
+    task = load_task(name, unique_pairs(arguments.get("param") or ()))
+    model = llm.get_model(arguments.get("model_id") or roster.DEFAULT_MODEL)
+    words, options = task.prompt, None
+    grammar = as_grammar(task.schema)
+    if isinstance(model, LfmModel):
+        _loaded[name], options = task, {"task": name}
+    else:
+        from lfm_tasks.answer.single_pass import worded
+
+        engine = LLMEngine(model)
+        task = fitted(task, engine)
+        request = Request([Message("user", [task.prompt])], grammar)
+        if grammar is not None:
+            request = worded(request, grammar, enforced=engine.supports(grammar), strict=False)
+        words, grammar = request.messages[0].text, request.grammar
+    return llm.Template(
+        name=f"lfm:{name}",
+        model=roster.DEFAULT_MODEL,
+        prompt=words.replace("$", "$$") or None,
+        system=getattr(task, "system", "").replace("$", "$$") or None,
+        schema_object=grammar.schema if isinstance(grammar, JsonSchema) else None,
+        options=options,
+    )
+
+
+def run_template(prompt: llm.Prompt, request: Request, engine: Engine) -> tuple[str, Result]:
+    """Answer a prompt that `template_for` made, with any words that the user added. Returns the value as text."""
+    name = dict(prompt.options)["task"]
+    if name not in _loaded:
+        raise RequestError(f"The task option is set by a template. Use: llm -t lfm:{name}")
+    if request.tools:
+        raise RequestError("A task gives a value, and cannot call tools. Drop the tools, or the task.")
+    task = fitted(_loaded[name], engine)
+    *earlier, last = request.messages
+    if getattr(task, "system", "") and not prompt.system:
+        earlier.insert(0, Message("system", [task.system]))  # type: ignore[attr-defined]
+    last = replace(last, parts=[*last.images, task.prompt + last.text.removeprefix(_loaded[name].prompt)])
+    outcome = answer_task(task, engine, task_request(task, engine, [*earlier, last], options_of(prompt)))
+    return printed(outcome.value), outcome.result
+
+
+class _TemplateTask:
+    def __init__(self, template: llm.Template, parameters: Mapping[str, Any]) -> None:
+        unsupported = ("attachments", "attachment_types", "fragments", "system_fragments", "tools", "functions")
+        if used := [key for key in (*unsupported, "extract", "extract_last") if getattr(template, key)]:
+            raise RequestError(f"The template {template.name} uses {used[0]}, which a task cannot. Remove it.")
+        if unused := parameters.keys() - template.vars():
+            raise RequestError(f"The template {template.name} has no variable ${min(unused)}.")
+        try:
+            prompt, system = template.evaluate("", dict(parameters))
+        except (llm.Template.MissingVariables, ValueError) as error:
+            raise RequestError(f"Cannot use the template {template.name}: {' '.join(str(error).split())}") from None
+        self.name, self.prompt, self.system = template.name, prompt or "", system or ""
+        self.options = options_from_text(template.options or {})
+        self.schema = template.schema_object
+        self._parser: Task[Any] = JsonTask("", self.schema) if self.schema else TextTask("")
+
+    def parse(self, raw: str, /) -> Any:
+        return self._parser.parse(raw)

@@ -1,0 +1,70 @@
+"""The runs of an evaluation, and keeping the best of them in the roster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from lfm_tasks import Choice, Engine, JsonSchema, RequestError, Task
+from lfm_tasks.engine import traits_of
+from lfm_tasks.evaluation.labels import Case
+from lfm_tasks.evaluation.metrics import Evaluation, evaluate
+from lfm_tasks.grammar import as_grammar
+
+from .. import roster
+from ..engine.onnx_engine import OnnxEngine
+from .llm_engine import engine_for
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    model: str
+    engine: Engine
+    options: Mapping[str, Any]
+    varied: Mapping[str, str]
+
+    @property
+    def title(self) -> str:
+        return " ".join([self.model, *self.varied.values()])
+
+    def run(self, task: Task[Any], cases: Sequence[Case], renames: Mapping[str, str]) -> Evaluation:
+        if isinstance(self.engine, OnnxEngine):
+            self.engine.clear_cache()  # Or a later trial would look faster than it is.
+        return evaluate(task, self.engine, cases, renames, {**self.options, **self.varied})
+
+
+def plan(task: Task[Any], models: Sequence[str], options: Mapping[str, Any], *, tune: bool, save: bool) -> list[Trial]:
+    """With `tune`, every strategy and detail level that `options` does not fix. Cheaper ones come first."""
+    levels = {"detail": ["low", "auto", "high"]}
+    if isinstance(as_grammar(task.schema), JsonSchema | Choice):
+        levels = {"strategy": ["whole", "fields"]} | levels
+    levels = {name: values for name, values in levels.items() if tune and name not in options}
+    trials = []
+    for model in dict.fromkeys(models):
+        if save and model not in roster.read().models:
+            raise RequestError(f"{model} is not in the roster, so nothing can be saved for it. See: llm lfm add")
+        engine = engine_for(model)
+        tried = levels if traits_of(engine).is_local else {}
+        trials += [
+            Trial(model, engine, options, dict(zip(tried, values, strict=True))) for values in product(*tried.values())
+        ]
+    return trials
+
+
+def winners(results: Mapping[Trial, Evaluation]) -> list[Trial]:
+    """For each model that was tuned, its most accurate trial, and the cheapest of equals."""
+    best: dict[str, Trial] = {}
+    for trial, result in results.items():
+        if trial.varied and (
+            trial.model not in best or result.accuracy().right > results[best[trial.model]].accuracy().right
+        ):
+            best[trial.model] = trial
+    return list(best.values())
+
+
+def save(trial: Trial, task: Task[Any]) -> None:
+    """The winner becomes the model's default, and outranks this task's own hints."""
+    spec = roster.resolve(trial.model)
+    tuned = {**spec.tasks, task.name: dict(trial.varied)} if hasattr(task, "name") else spec.tasks
+    strategy, detail = trial.varied.get("strategy", spec.strategy), trial.varied.get("detail", spec.detail)
+    roster.save(replace(spec, strategy=strategy, detail=detail, tasks=tuned))

@@ -1,0 +1,1 @@
+"""Measure how often a task is right on labelled pictures."""

@@ -1,0 +1,69 @@
+"""A PDF's pages as pictures. They are measured at once, and rendered only when a model needs their pixels."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..errors import ImageError, first_line
+from ..limits import MAX_PDF_PAGES
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+LONG_SIDE_PIXELS = 2048  # The most that any supported model looks at.
+_pdfium_lock = threading.Lock()  # PDFium is not thread-safe, even across documents.
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    document: bytes
+    document_digest: str
+    index: int
+    size: tuple[int, int]
+
+    def render(self, name: str) -> PIL.Image.Image:
+        with _opened(self.document, name) as document:
+            document.init_forms()  # Otherwise filled-in fields render blank.
+            page = document[self.index]
+            bitmap = page.render(scale=LONG_SIDE_PIXELS / max(*page.get_size(), 1))
+            picture: PIL.Image.Image = bitmap.to_pil().convert("RGB").resize(self.size)
+            bitmap.close()
+            return picture
+
+
+def is_pdf(data: bytes) -> bool:
+    return data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n\0").startswith(b"%PDF-")
+
+
+def pages(data: bytes, name: str, most: int = MAX_PDF_PAGES) -> list[Page]:
+    with _opened(data, name) as document:
+        if not 0 < len(document) <= most:
+            raise ImageError(f"{name} has {len(document)} pages, and the limit is {most:,}. Split it.")
+        sizes = [document.get_page_size(index) for index in range(len(document))]
+    digest = hashlib.sha256(data).hexdigest()
+    return [Page(data, digest, index, _in_pixels(*size)) for index, size in enumerate(sizes)]
+
+
+def _in_pixels(width: float, height: float) -> tuple[int, int]:
+    scale = LONG_SIDE_PIXELS / max(width, height, 1)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+@contextmanager
+def _opened(data: bytes, name: str) -> Iterator[Any]:
+    try:
+        import pypdfium2
+    except ImportError:
+        raise ImageError(f"{name} is a PDF, which needs an extra: pip install 'llm-lfm[pdf]'") from None
+    try:
+        with _pdfium_lock, pypdfium2.PdfDocument(data) as document:
+            yield document
+    except pypdfium2.PdfiumError as error:
+        raise ImageError(
+            f"Cannot open the PDF {name}: {first_line(error)} Save a copy that is whole and has no password."
+        ) from error

@@ -1,0 +1,216 @@
+"""Turn files, as people really save them, into upright sRGB on white. Imported on first use: Pillow is heavy."""
+
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from PIL import Image, ImageChops, UnidentifiedImageError
+
+from ..errors import ImageError, first_line
+from ..limits import MAX_PIXELS
+from .pdf import is_pdf
+
+# Pillow opens more, but some of the rest (EPS) run outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM", "ICO", "HEIF")
+HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
+ORIENTATION_TAG = 0x0112
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+SIDEWAYS = (5, 6, 7, 8)
+
+# Pillow warns from 89 MP. Our own limit is checked on every picture, and admits 108 MP phone photos.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def measure(data: bytes, name: str) -> tuple[int, int]:
+    """Return the upright size, from the header where that is possible."""
+    with _opened(data, name) as source:
+        if _looks_cut_short(source, data):
+            return decode(data, name, None).size
+        # Pillow reports a TIFF's size already turned, and decodes a whole PNG to look for a late tag.
+        may_turn = source.format != "TIFF" and (source.format != "PNG" or _png_may_turn(source, data))
+        sideways = may_turn and _orientation(source) in SIDEWAYS
+        return (source.height, source.width) if sideways else source.size
+
+
+def decode(data: bytes, name: str, at_least: tuple[int, int] | None) -> Image.Image:
+    with _opened(data, name) as source:
+        if at_least and source.format in ("JPEG", "MPO"):
+            source.draft(None, at_least[::-1] if _orientation(source) in SIDEWAYS else at_least)
+        return _upright_srgb(source)
+
+
+def flatten(source: Image.Image, name: str) -> Image.Image:
+    """Return a private, upright sRGB copy of the caller's Pillow image."""
+    _check_size(source, name)
+    with _decoding(name):
+        picture = _upright_srgb(source)
+        return picture.copy() if picture is source else picture
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImageError:
+        raise
+    except Image.DecompressionBombError:
+        raise ImageError(_too_large(name)) from None
+    except MemoryError:
+        raise ImageError(f"There is not enough memory to decode {name}. Save a smaller copy.") from None
+    except Exception as error:  # Each decoder has its own ways to fail on a damaged file.
+        raise ImageError(f"{name} is damaged or incomplete ({first_line(error)}). Copy or save it again.") from error
+
+
+@contextmanager
+def _opened(data: bytes, name: str) -> Iterator[Image.Image]:
+    if _is_heif(data):
+        _register_heif(name)
+    with _decoding(name):
+        try:
+            source = Image.open(io.BytesIO(data), formats=_formats_to_try(data))
+        except UnidentifiedImageError:
+            raise ImageError(f"{name} {_why_unreadable(data)}") from None
+        _check_size(source, name)
+        yield source
+
+
+def _formats_to_try(data: bytes) -> list[str]:
+    # Loading every decoder takes longer than decoding a small photo.
+    if data.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+        Image.preinit()
+    else:
+        Image.init()
+    return [name for name in FORMATS if name in Image.OPEN]
+
+
+def _is_heif(data: bytes) -> bool:
+    return data[4:8] == b"ftyp" and data[8:12] in HEIF_BRANDS and b"avif" not in data[12:48]
+
+
+def _register_heif(name: str) -> None:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise ImageError(f"{name} is a HEIC picture, which needs an extra: pip install 'llm-lfm[heic]'") from None
+    pillow_heif.register_heif_opener()
+
+
+def _why_unreadable(data: bytes) -> str:
+    start = data[:1024].lower()
+    if not data:
+        return "is empty. Copy or save it again."
+    if is_pdf(data):
+        return "is a PDF, not one picture. Open it with lfm_tasks.open_pages, or convert a page to PNG."
+    if b"<html" in start or b"<!doctype html" in start:
+        return "is a web page, not a picture. Download the picture itself."
+    if b"<svg" in start:
+        return "is an SVG drawing. Convert it to PNG first."
+    if data[4:8] == b"ftyp" and b"avif" not in start[:48]:
+        return "is a video or a camera RAW file. Export a frame as JPEG first."
+    return "is damaged, or is not a picture. Use JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF or HEIC."
+
+
+def _too_large(name: str) -> str:
+    return f"{name} has more than the limit of {MAX_PIXELS // 10**6} million pixels. Save a smaller copy."
+
+
+def _check_size(source: Image.Image, name: str) -> None:
+    if source.width * source.height > MAX_PIXELS:
+        raise ImageError(_too_large(name))
+    if not source.width or not source.height:
+        raise ImageError(f"{name} has no pixels: it is {source.width}x{source.height}.")
+
+
+def _looks_cut_short(source: Image.Image, data: bytes) -> bool:
+    if source.format in ("JPEG", "MPO"):
+        return data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda")  # No end marker after the last scan.
+    return source.format == "PNG" and data.rfind(b"IEND") < 0
+
+
+def _png_may_turn(source: Image.Image, data: bytes) -> bool:
+    return "exif" in source.info or any(mark in data for mark in (b"eXIf", b"type exif", b"XML:com.adobe.xmp"))
+
+
+def _orientation(source: Image.Image) -> int:
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Damaged tags leave the pixels sound.
+        return int(source.getexif().get(ORIENTATION_TAG, 1))
+    return 1
+
+
+def _upright_srgb(source: Image.Image) -> Image.Image:
+    source.load()  # Turns a TIFF upright and clears its tag.
+    turn = TURNS.get(_orientation(source))
+    picture = _eight_bits(source)
+    alpha = None
+    if picture.has_transparency_data:
+        gray = picture.mode in ("1", "L", "LA", "La")
+        picture = picture.convert("LA" if gray else "RGBA")
+        alpha, picture = picture.getchannel("A"), picture.convert("L" if gray else "RGB")
+    picture = _to_srgb(picture, source.info.get("icc_profile"))
+    if alpha is not None:
+        picture.paste(_paper(picture, alpha), mask=ImageChops.invert(alpha))
+    if turn is not None:
+        picture = picture.transpose(turn)
+    if picture is not source:
+        picture.info = {}
+    return picture
+
+
+def _paper(picture: Image.Image, alpha: Image.Image) -> tuple[int, int, int]:
+    """White, unless all the ink is white too, as in a logo made for dark pages."""
+    shades = picture.convert("L").histogram(mask=alpha.point(lambda opacity: opacity > 127 and 255))
+    return (64, 64, 64) if any(shades) and not any(shades[:240]) else (255, 255, 255)
+
+
+def _eight_bits(picture: Image.Image) -> Image.Image:
+    if not picture.mode.startswith(("I", "F")):
+        return picture
+    deep = picture if picture.mode == "F" else picture.convert("I")
+    brightest = float(deep.getextrema()[1])  # type: ignore[arg-type]
+    # Scanners and microscopes keep 8, 10, 12 or 14 bits in wider samples; floats usually end at 1.
+    ranges = (1, 255, 65535) if deep.mode == "F" else (255, 1023, 4095, 16383, 65535)
+    white = next((top for top in ranges if brightest <= top), brightest)
+    return deep.point(lambda value: value * (255 / white)).convert("L")
+
+
+def _to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
+    if picture.mode == "P":
+        picture = picture.convert("RGB")
+    if profile or picture.mode == "LAB":
+        from PIL import ImageCms
+
+        # A damaged profile, or one for another kind of pixel, is no reason to refuse a picture.
+        with suppress(ImageCms.PyCMSError, OSError):
+            own = ImageCms.ImageCmsProfile(io.BytesIO(profile) if profile else ImageCms.createProfile("LAB"))
+            if not _is_srgb(profile or b""):
+                converted = ImageCms.profileToProfile(picture, own, ImageCms.createProfile("sRGB"), outputMode="RGB")
+                picture = converted or picture
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+@cache
+def _srgb_probe() -> Image.Image:
+    levels = (0, 64, 128, 192, 255)
+    return Image.frombytes("RGB", (125, 1), bytes(v for r in levels for g in levels for b in levels for v in (r, g, b)))
+
+
+def _is_srgb(profile: bytes) -> bool:
+    """Most profiles are sRGB under some name, and converting millions of pixels to themselves is slow."""
+    from PIL import ImageCms
+
+    if profile[16:20] != b"RGB ":
+        return False
+    probe = _srgb_probe()
+    converted = ImageCms.profileToProfile(probe, io.BytesIO(profile), ImageCms.createProfile("sRGB")) or probe
+    return max(ImageChops.difference(probe, converted).tobytes()) <= 1

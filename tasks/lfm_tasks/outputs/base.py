@@ -1,0 +1,101 @@
+"""What every output format offers, and the appending that the text formats share."""
+
+import errno
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from ..errors import OutputError
+from .rows import Row
+
+SYNC_SECONDS = 1  # A killed process loses no row. A power cut may lose this much.
+
+
+class Output(Protocol):
+    """Rows are known by numbers, which rise as they are added."""
+
+    path: Path
+
+    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
+        """Each row with its number and its JSON. Raises `OutputError` for a file that is not ours."""
+
+    def open(self) -> None:
+        """After `read`: get ready to add rows, dropping a torn last one."""
+
+    def add(self, row: Row, replacing: Iterable[int]) -> int:
+        """A format that can do so removes the replaced rows in the same stroke. Others wait for `remove`."""
+
+    def remove(self, numbers: Container[int]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def not_ours(path: Path, why: str) -> OutputError:
+    return OutputError(f"{path} is not a results file of llm-lfm ({why}), so it is left alone. Name another file.")
+
+
+@contextmanager
+def output_errors(path: Path | str, verb: str = "write") -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (OSError, sqlite3.Error) as error:
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "disk" in str(error)
+        fix = "Free some space" if is_full else "Check its folder and permissions, close programs that hold it,"
+        cause = getattr(error, "strerror", None) or error
+        raise OutputError(
+            f"Cannot {verb} {path}: {cause}. {fix} and run the command again; nothing is lost."
+        ) from error
+
+
+def replace_file(path: Path, pieces: Iterable[bytes]) -> None:
+    """The file is the old one or the new one, never a mixture."""
+    temporary = path.with_name(f".{path.name[:200]}.llm-lfm-draft")
+    try:
+        temporary.unlink(missing_ok=True)
+        with temporary.open("xb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(OSError):
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+class Appender:
+    """Adds whole records to a file. `length` is where its last whole record ends."""
+
+    def __init__(self, path: Path, length: int) -> None:
+        self._file = path.open("a+b", buffering=0)
+        if self._file.seek(0, os.SEEK_END) > length:
+            self._file.truncate(length)
+        self._length, self._synced = length, time.monotonic()
+        self._file.seek(max(0, length - 1))
+        if length and self._file.read(1) != b"\n":
+            self.append(b"\n")
+
+    def append(self, record: bytes) -> None:
+        try:
+            written = 0
+            while written < len(record):
+                written += self._file.write(record[written:]) or 0
+        except BaseException:
+            self._file.truncate(self._length)
+            raise
+        self._length += len(record)
+        if time.monotonic() > self._synced + SYNC_SECONDS:
+            os.fsync(self._file.fileno())
+            self._synced = time.monotonic()
+
+    def close(self) -> None:
+        if not self._file.closed:
+            with self._file:
+                os.fsync(self._file.fileno())

@@ -1,0 +1,87 @@
+"""One offline page that shows a job's results."""
+
+import base64
+import hashlib
+import io
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from importlib import resources
+from pathlib import Path
+
+from ...background import map_in_threads
+from ...errors import ImageError, OutputError
+from ...image import Image, read_source
+from ...jobs.clerk import MAX_PAGES
+from ...jobs.inputs import path_of
+from ...media import pdf
+from ..base import output_errors, replace_file
+from ..rows import Row, confidence
+
+MARK = '<meta name="generator" content="llm-lfm report">'
+MANY_PICTURES = 2000
+SIDE_PIXELS = {False: 480, True: 240}  # By whether there are many.
+_SHOWN = ("file", "page", "task", "value", "error", "probabilities", "closed", "model", "seconds", "width", "height")
+
+
+def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Callable[[int, int], object]) -> int:
+    """Returns the number of rows."""
+    pictures: dict[tuple[str | None, int | None], list[str]] = {}
+    numbers: dict[tuple[str | None, int | None], int] = {}
+    shown = []
+    for row in rows:
+        pictures.setdefault(key := (row["sha256"], row["page"]), []).append(row["uri"])
+        extra = {"picture": numbers.setdefault(key, len(numbers)), "confidence": confidence(row)}
+        shown.append({name: row.get(name) for name in _SHOWN} | extra)
+    side = SIDE_PIXELS[len(pictures) > MANY_PICTURES]
+
+    def pieces() -> Iterator[bytes]:
+        before, after = _frame().split("<!--data-->")
+        yield before.encode()
+        # With every "<" escaped, no text can end the element that holds it.
+        data = json.dumps({"title": title, "rows": shown}).replace("<", "\\u003c")
+        yield f'<script type="application/json" id="data">{data}</script>\n'.encode()
+        thumbnails = map_in_threads(
+            lambda item: _thumbnail(*item[0], item[1], side), pictures.items(), os.cpu_count() or 1
+        )
+        for number, thumbnail in enumerate(thumbnails):
+            if thumbnail:  # Apart from the data, so that only those on the screen are ever parsed.
+                yield b'<script type="text/plain" id="picture-%d">%s</script>\n' % (number, base64.b64encode(thumbnail))
+            on_progress(number + 1, len(pictures))
+        yield after.encode()
+
+    with output_errors(page):
+        if page.exists() and (not page.is_file() or (page.stat().st_size and not _is_a_report(page))):
+            raise OutputError(f"{page} is not a report of llm-lfm, so it is left alone. Name another file.")
+        replace_file(page.resolve(), pieces())
+    return len(shown)
+
+
+def _is_a_report(page: Path) -> bool:
+    with page.open("rb") as file:
+        return MARK.encode() in file.read(500)
+
+
+def _frame() -> str:
+    html, style, script = (
+        resources.files(__package__).joinpath(f"page.{end}").read_text("utf-8") for end in ("html", "css", "js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return html.replace("/*hash*/", digest).replace("/*style*/", style).replace("/*script*/", script)
+
+
+def _thumbnail(sha256: str | None, page: int | None, uris: list[str], side: int) -> bytes | None:
+    """From any of the files that still holds the picture that was answered."""
+    for path in filter(os.path.isfile, map(path_of, dict.fromkeys(uris))) if sha256 else ():
+        try:
+            data, name = read_source(path)
+            if hashlib.sha256(data).hexdigest() != sha256:
+                continue
+            sheet = pdf.pages(data, name, MAX_PAGES)[page - 1] if page else None
+            picture = (Image(sheet, sheet.size, name) if sheet else Image.open(data)).to_pil((side, side))
+        except ImageError:
+            continue
+        picture.thumbnail((side, side))
+        picture.save(file := io.BytesIO(), "WEBP", quality=60, method=2)
+        return file.getvalue()
+    return None

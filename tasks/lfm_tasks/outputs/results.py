@@ -1,0 +1,40 @@
+"""Where rows are kept. The file's ending chooses its format."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import OutputError
+from .base import Output, output_errors
+from .rows import Row
+
+
+def output_for(path: str | os.PathLike[str]) -> Output:
+    given = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    ending, real = given.suffix.lower(), Path(os.path.realpath(given))
+    if real.exists() and not real.is_file():
+        raise OutputError(f"{given} is not a regular file. Name a file, such as results.jsonl.")
+    if ending in (".jsonl", ".ndjson"):
+        from .jsonl import JsonlOutput
+
+        return JsonlOutput(real)
+    if ending == ".csv":
+        from .spreadsheet import CsvOutput
+
+        return CsvOutput(real)
+    if ending in (".db", ".sqlite", ".sqlite3"):
+        from .sqlite import SqliteOutput
+
+        return SqliteOutput(real)
+    raise OutputError(f"Results are .jsonl, .csv or .db files, and {given} is none of those. Change its ending.")
+
+
+def read_results(path: str | os.PathLike[str]) -> Iterator[Row]:
+    """The rows of a results file, in any of its formats. A run may be writing to it meanwhile."""
+    from .index import ResultIndex
+
+    output = output_for(path)
+    if not output.path.exists():
+        raise OutputError(f"{path} does not exist. Make it with: llm lfm run TASK PATH --out {path}")
+    with output_errors(output.path, "read"), ResultIndex(output, writable=False) as index:
+        yield from index.rows()
