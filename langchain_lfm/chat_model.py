@@ -8,7 +8,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import pydantic
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput, ModelProfile
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
@@ -23,17 +22,16 @@ from lfm_tasks.errors import warn
 from lfm_tasks.limits import FETCH_SECONDS, MAX_FILE_BYTES
 from lfm_tasks.options import OPTIONS, pydantic_fields, refuse_unknown
 from lfm_tasks.request import build_request
-from llm_lfm import roster
-from llm_lfm.engine import loading
+from llm_lfm import engines, roster
 from llm_lfm.engine.model_info import model_info
 from llm_lfm.engine.preparing import prepare
-from llm_lfm.engine.store.sources import overrides
+from llm_lfm.engine.store.revisions import overrides
 
 from .batching import FullBatches
 from .errors import ModelTimeout, langchain_errors
 from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, traceable
 from .tools import choice_of, tools_of, unique_tools
-from .translate import Access, MessageReader, response_metadata, usage_metadata
+from .translate import MessageReader, response_metadata, usage_metadata
 
 METHODS = ("json_schema", "function_calling", "json_mode")
 
@@ -110,7 +108,7 @@ class ChatLFM(FullBatches, _WithOptions):
         # A name can come to mean other weights, and cached answers must not outlive them.
         with langchain_errors(loading=True):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
-            loading.check_grammar(form.grammar if form else None)
+            engines.check_grammar(form.grammar if form else None)
             revision = prepare(spec)[1].revision
         return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}{overrides(spec)}"
 
@@ -142,10 +140,9 @@ class ChatLFM(FullBatches, _WithOptions):
         """Every call, strict or not, is held to its tool by grammar. Options and `response_format` go to each call."""
         with langchain_errors():
             bound = {"tools": unique_tools(tools), **options}
-            bound |= {} if tool_choice is None else {"tool_choice": choice_of(tool_choice)}
-            self._request(
-                [HumanMessage("")], answer_format(options.get("response_format")), bound
-            )  # Mistakes show now.
+            bound |= {} if tool_choice is None else {"tool_choice": tool_choice}
+            form = answer_format(options.get("response_format"))
+            self._request([HumanMessage("")], form, bound)  # This raises any mistake now, not at the first call.
         return self.bind(**bound)
 
     def with_structured_output(
@@ -180,16 +177,11 @@ class ChatLFM(FullBatches, _WithOptions):
 
     def get_num_tokens_from_messages(self, messages: list[BaseMessage], tools: Sequence[Any] | None = None) -> int:
         with langchain_errors():
-            return len(messages) and self._engine({}).count_tokens(
-                self._request(messages, None, {"tools": tools or ()})
-            )
+            options = {"tools": tools or ()}
+            return self._engine({}).count_tokens(self._request(messages, None, options)) if messages else 0
 
     def _generate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         chunks = []
         with closing(self._chunks(messages, stop, kwargs)) as stream:
@@ -200,20 +192,12 @@ class ChatLFM(FullBatches, _WithOptions):
         return generate_from_stream(iter(chunks))
 
     def _stream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: CallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         return self._chunks(messages, stop, kwargs)
 
     async def _agenerate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         chunks = []
         async with aclosing(in_thread(lambda: self._chunks(messages, stop, kwargs))) as stream:
@@ -224,11 +208,7 @@ class ChatLFM(FullBatches, _WithOptions):
         return generate_from_stream(iter(chunks))
 
     async def _astream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         async with aclosing(in_thread(lambda: self._chunks(messages, stop, kwargs))) as chunks:
             async for chunk in chunks:
@@ -268,7 +248,7 @@ class ChatLFM(FullBatches, _WithOptions):
         yield ChatGenerationChunk(message=last)
 
     def _request(self, messages: list[BaseMessage], form: AnswerFormat | None, kwargs: Mapping[str, Any]) -> Request:
-        reader = MessageReader(self._access)
+        reader = MessageReader(self.allow_local_files, self.allow_urls, self.fetch_seconds, self.max_file_bytes)
         turns, options = reader.messages(messages), self._options(kwargs)
         if len(reader.details) > 1:
             raise RequestError(
@@ -289,16 +269,6 @@ class ChatLFM(FullBatches, _WithOptions):
 
     def _engine(self, kwargs: Mapping[str, Any], request: Request | None = None) -> "OnnxEngine":
         with langchain_errors(loading=True):
-            spec = self._spec(kwargs)
-            return (
-                loading.load_for(request, spec, self.threads) if request else loading.load(spec, threads=self.threads)
-            )
-
-    @property
-    def _access(self) -> Access:
-        return Access(
-            local_files=self.allow_local_files,
-            urls=self.allow_urls,
-            seconds=self.fetch_seconds,
-            max_bytes=self.max_file_bytes,
-        )
+            if request is None:
+                return engines.load(self._spec(kwargs), threads=self.threads)
+            return engines.load_for(request, self._spec(kwargs), self.threads)

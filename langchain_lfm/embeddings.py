@@ -8,8 +8,7 @@ import pydantic
 from langchain_core.embeddings import Embeddings
 
 from lfm_tasks import Image, RequestError
-from llm_lfm import roster
-from llm_lfm.engine import loading
+from llm_lfm import engines, roster
 
 from .errors import langchain_errors
 
@@ -47,5 +46,5 @@ class LFMImageEmbeddings(pydantic.BaseModel, Embeddings):
 
     def _vector(self, image: Image) -> list[float]:
         with langchain_errors(loading=True):
-            engine = loading.load(self.model, threads=self.threads)
+            engine = engines.load(self.model, threads=self.threads)
         return list(engine.embed_image(image).tolist())

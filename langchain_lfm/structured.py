@@ -91,11 +91,8 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
         if not self._include_raw:
             raise error
         text, finish = (error.partial, error.finish) if isinstance(error, Truncated) else (error.raw, "stop")
-        return {
-            "raw": AIMessage(text, response_metadata={"finish_reason": finish}),
-            "parsed": None,
-            "parsing_error": error,
-        }
+        raw = AIMessage(text, response_metadata={"finish_reason": finish})
+        return {"raw": raw, "parsed": None, "parsing_error": error}
 
 
 class _Partials:

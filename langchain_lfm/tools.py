@@ -57,9 +57,7 @@ def unique_tools(tools: Iterable[Any]) -> list[dict[str, Any]]:
 
 def tools_of(given: Sequence[Any]) -> list[Tool]:
     functions = (described(tool)["function"] for tool in given)
-    return [
-        Tool(function["name"], function.get("description", ""), function.get("parameters")) for function in functions
-    ]
+    return [Tool(item["name"], item.get("description", ""), item.get("parameters")) for item in functions]
 
 
 def choice_of(choice: Any) -> Any:

@@ -4,7 +4,7 @@ import base64
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -14,25 +14,15 @@ from langchain_core.messages.ai import UsageMetadata
 
 from lfm_tasks import Image, ImageError, Message, RequestError, Result, ToolCall, Usage, open_pages
 from lfm_tasks.errors import warn
-from lfm_tasks.image import decode_base64, read_source
 from lfm_tasks.limits import MAX_IMAGES, check_count
 from lfm_tasks.media.download import fetch
+from lfm_tasks.media.files import decode_base64, read_source
 
 _ROLES = {SystemMessage: "system", HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool"}
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "developer": "system"}
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/_\s-]{64,}={0,2}\s*")
 _DATA_URL_IN_TEXT = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/]{32}")
 _MIME_TYPES = {b"\xff\xd8": "image/jpeg", b"\x89PNG": "image/png", b"GIF8": "image/gif", b"RIFF": "image/webp"}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Access:
-    """What message content may reach. It is often written by strangers, so the default is nothing."""
-
-    local_files: bool
-    urls: bool
-    seconds: float
-    max_bytes: int
 
 
 def image_block(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
@@ -44,33 +34,31 @@ def image_block(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
     return {"type": "image", "mime_type": kind, "base64": base64.b64encode(data).decode()}
 
 
+@dataclass
 class MessageReader:
-    """Reads one request's messages. `details` collects the detail levels that their blocks ask for."""
+    """Reads one request's messages. Strangers often write them, so by default they may name no file or URL."""
 
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._pictures = 0
-        self.details: set[str] = set()
+    allow_local_files: bool = False
+    allow_urls: bool = False
+    fetch_seconds: float = 0
+    max_bytes: int = 0
+    details: set[str] = field(default_factory=set)  # The detail levels that the image blocks have asked for.
+    _pictures: int = 0
 
     def messages(self, messages: Sequence[BaseMessage]) -> list[Message]:
         turns: list[Message] = []
         called: dict[str, str] = {}
         for message in messages:
             blocks: list[Any] = list(message.content_blocks)
-            calls = [
-                ToolCall(call["name"], call["args"], call.get("id") or "")
-                for call in getattr(message, "tool_calls", ())
-            ]
+            made = message.tool_calls if isinstance(message, AIMessage) else []
+            calls = [ToolCall(call["name"], call["args"], call.get("id") or "") for call in made]
             called |= {call.id: call.name for call in calls}
             parts = [part for block in blocks for part in self._parts(block)]
             tool_name = ""
             if isinstance(message, ToolMessage):
                 tool_name = message.name or called.get(message.tool_call_id, "")
-                parts = (
-                    ["Error: ", *parts]
-                    if message.status == "error" and "error" not in message.text[:20].lower()
-                    else parts
-                )
+                if message.status == "error" and "error" not in message.text[:20].lower():
+                    parts.insert(0, "Error: ")
             turns.append(Message(_role(message), parts, calls, tool_name))
         return turns
 
@@ -107,9 +95,8 @@ class MessageReader:
             if isinstance(value, str):
                 if value[:5].lower() == "data:":
                     return open_pages(value, name=name)
-                if key in ("base64", "data") or (
-                    key != "path" and _BARE_BASE64.fullmatch(value) and not _looks_like_path(value)
-                ):
+                looks_encoded = key != "path" and _BARE_BASE64.fullmatch(value) and not _looks_like_path(value)
+                if key in ("base64", "data") or looks_encoded:
                     return open_pages(decode_base64(value, name), name=name)
                 return self._remote(value) if re.match("https?://", value, re.I) else self._local(value)
             if value is not None:
@@ -119,19 +106,19 @@ class MessageReader:
         )
 
     def _remote(self, url: str) -> list[Image]:
-        if not self._access.urls:
+        if not self.allow_urls:
             raise ImageError(f"{url[:200]} is a URL, and fetching is off. Send its bytes, or set allow_urls=True.")
-        return open_pages(fetch(url, seconds=self._access.seconds, max_bytes=self._access.max_bytes), name=url[:200])
+        return open_pages(fetch(url, seconds=self.fetch_seconds, max_bytes=self.max_bytes), name=url[:200])
 
     def _local(self, path: str) -> list[Image]:
-        if not self._access.local_files:
+        if not self.allow_local_files:
             raise ImageError(
                 f"{path[:200]} is a path, and reading is off. Use image_block(path), or set allow_local_files=True."
             )
         path = url2pathname(urlsplit(path).path) if path.startswith("file://") else path
         if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (these never raise)
             raise ImageError(f"{path[:200]} is not a regular file. Give the path of a picture.")
-        data, name = read_source(path, self._access.max_bytes)
+        data, name = read_source(path, self.max_bytes)
         return open_pages(data, name=name)
 
 
@@ -147,20 +134,19 @@ def usage_metadata(usage: Usage) -> UsageMetadata:
 def response_metadata(result: Result, images: int) -> dict[str, Any]:
     timings = {name: seconds for name, seconds in asdict(result.usage).items() if name.endswith("_seconds")}
     chances = {"logprobs": {"content": [chance.as_json() for chance in result.logprobs]}} if result.logprobs else {}
-    return (
-        chances
-        | {
-            "model_name": result.model,
-            "model_provider": "lfm",
-            "revision": result.revision,
-            "finish_reason": result.finish,
-            "closed": result.closed,
-            "images": images,
-            "image_tokens": result.usage.image_tokens,
-            "timings": timings,
-        }
-        | ({"probabilities": dict(result.probabilities)} if result.probabilities else {})
-    )
+    probabilities = {"probabilities": dict(result.probabilities)} if result.probabilities else {}
+    return {
+        **chances,
+        "model_name": result.model,
+        "model_provider": "lfm",
+        "revision": result.revision,
+        "finish_reason": result.finish,
+        "closed": result.closed,
+        "images": images,
+        "image_tokens": result.usage.image_tokens,
+        "timings": timings,
+        **probabilities,
+    }
 
 
 def _role(message: BaseMessage) -> str:

@@ -22,7 +22,7 @@ class PictureTools:
     def look(self, path: str, question: str) -> str:
         from lfm_tasks import TextTask, open_pages, run
 
-        from .engine.loading import load
+        from .engines import load
 
         if (found := self._inside(path)) is None:
             return f"Error: the folder has no picture {path!r}. Use a path from the list of pictures."
@@ -33,10 +33,10 @@ class PictureTools:
             return f"Error: {error}"
 
     def pictures(self, containing: str) -> str:
-        from lfm_tasks.jobs.inputs import PICTURE_ENDINGS
+        from lfm_tasks.media.readers import ENDINGS
 
         paths = (Path(home, name) for home, _, names in os.walk(self._folder) for name in sorted(names))
-        names = (path.relative_to(self._folder).as_posix() for path in paths if path.suffix.lower() in PICTURE_ENDINGS)
+        names = (path.relative_to(self._folder).as_posix() for path in paths if path.suffix.lower() in ENDINGS)
         found = list(islice((n for n in names if containing.lower() in n.lower() and self._inside(n)), MAX_LISTED + 1))
         more = ["(There are more. Narrow the list with `containing`.)"] if len(found) > MAX_LISTED else []
         return "\n".join([*found[:MAX_LISTED], *more]) or "(No pictures.)"

@@ -13,8 +13,7 @@ import click
 from lfm_tasks.errors import ModelError, RequestError, first_line
 from lfm_tasks.options import refuse_unknown
 
-from .spec import HUB_ID, KEYS, LACKING, PATH_KEYS, Adapter
-from .spec import ModelSpec as ModelSpec
+from .spec import HUB_ID, KEYS, LACKING, PATH_KEYS, Adapter, ModelSpec as ModelSpec, is_gguf
 
 DEFAULT_MODEL = "lfm-vl"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,99}")
@@ -54,7 +53,7 @@ def roster_path() -> Path:
 def read() -> Roster:
     models, problems = dict(BUILT_IN), {}
     try:
-        entries = _entries(_text())
+        entries = _read_entries()
     except ModelError as error:
         return Roster(models, {}, str(error))
     for name, entry in entries.items():
@@ -89,7 +88,7 @@ def locate(source: str) -> str:
     path = Path(source).expanduser()
     if source and _is_model_path(path):
         return str(path.resolve() if path.is_dir() else path.absolute())  # A linked file may have another ending.
-    if HUB_ID.fullmatch(source) and not path.exists() and not source.lower().endswith(".gguf"):
+    if HUB_ID.fullmatch(source) and not path.exists() and not is_gguf(source):
         return source
     raise ModelError(
         f"{source!r} is neither a folder nor a hub id such as {BUILT_IN['smolvlm'].source}, nor a GGUF file."
@@ -97,7 +96,7 @@ def locate(source: str) -> str:
 
 
 def _is_model_path(path: Path) -> bool:
-    return path.is_dir() or (path.suffix.lower() == ".gguf" and path.is_file())
+    return path.is_dir() or (is_gguf(path.name) and path.is_file())
 
 
 def entry_from(spec: ModelSpec) -> dict[str, Any]:
@@ -148,11 +147,19 @@ def _inline(value: Any) -> Any:
 
 def forget(name: str) -> bool:
     """Remove the user's entry, and say whether there was one."""
-    if name not in _entries(_text()):
+    if name not in _read_entries():
         return False
     with _editing() as models:
         del models[name]
     return True
+
+
+def _read_entries() -> dict[str, Any]:
+    """Every llm command calls this. A roster that is UTF-8, as TOML should be, is spared the detection's 0.1 s."""
+    try:
+        return _entries(roster_path().read_text(encoding="utf-8"))
+    except (OSError, ValueError, ModelError):
+        return _entries(_text())
 
 
 def _text() -> str:
@@ -189,7 +196,7 @@ def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
         return str(folder / os.path.expanduser(given)) if isinstance(given, str) else given  # noqa: PTH111 (never raises)
 
     def place(given: Any) -> Any:
-        is_id = isinstance(given, str) and HUB_ID.fullmatch(given) and not given.lower().endswith(".gguf")
+        is_id = isinstance(given, str) and HUB_ID.fullmatch(given) and not is_gguf(given)
         return given if is_id else path(given)
 
     def adapter(given: Any) -> Adapter:
@@ -208,9 +215,7 @@ def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
         raise ModelError('it needs source = "a hub id or a folder". Quote a name that has a dot in it.')
     settings["source"] = place(settings["source"])
     # For a folder or a hub id, a bare name is that of one of its files.
-    if isinstance(mmproj := settings.get("mmproj"), str) and (
-        settings["source"].lower().endswith(".gguf") or mmproj[:1] in ".~"
-    ):
+    if isinstance(mmproj := settings.get("mmproj"), str) and (is_gguf(settings["source"]) or mmproj[:1] in ".~"):
         beside = Path(settings["source"]).parent / mmproj
         settings["mmproj"] = str(beside) if beside.is_file() and not Path(path(mmproj)).exists() else path(mmproj)
     adapters = settings.get("lora", [])

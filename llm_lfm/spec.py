@@ -135,4 +135,8 @@ class ModelSpec:
         )
 
 
+def is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf")
+
+
 KEYS = [key.name for key in fields(ModelSpec)[1:] if key.init]

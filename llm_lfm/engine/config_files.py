@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from lfm_tasks.errors import ModelError, TaskError, first_line
-from lfm_tasks.text_files import read_text
 
 # Everything but the weights.
 SETTINGS_FILES = (
@@ -27,8 +26,9 @@ SETTINGS_FILES = (
 
 
 def read_file(path: Path) -> str:
+    """Model files are in a Unicode encoding, as JSON requires, so loading one needs no slower guess at it."""
     try:
-        return read_text(path)
+        return (data := path.read_bytes()).decode(json.detect_encoding(data))
     except FileNotFoundError:
         raise ModelError(f"{path} is missing. Give the folder that holds the whole model.") from None
     except (OSError, ValueError) as error:

@@ -1,9 +1,10 @@
 """The engine that users hold."""
 
+import copy
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from lfm_tasks import Grammar, Image, Message, Request, RequestError, Result, Sampling, Stream, UnsupportedGrammar
 from lfm_tasks.background import results_or_errors
@@ -16,12 +17,13 @@ from lfm_tasks.result import Scores
 from ..roster import ModelSpec
 from .arrays import Floats
 from .generation import loop, scoring
+from .generation.disk_cache import DiskFeatureCache
 from .generation.loaded_model import LoadedModel
 from .generation.prefill import Prefill
 from .generation.scheduler import ScheduledRequest, Scheduler, Steps
 from .prompt.builder import Prompt
-from .store.entries import Manifest
-from .store.sources import overrides
+from .store.entries import Manifest, entry_of
+from .store.revisions import overrides
 
 T = TypeVar("T")
 
@@ -29,15 +31,18 @@ T = TypeVar("T")
 class OnnxEngine:
     """Get one from `llm_lfm.load`. Any number of threads may use it at once; their requests are batched."""
 
-    def __init__(self, spec: ModelSpec, parts: LoadedModel, manifest: Manifest) -> None:
-        family = parts.processor.family
+    def __init__(self, spec: ModelSpec, model: LoadedModel, manifest: Manifest) -> None:
+        family = model.processor.family
         self.traits = Traits(
             strategy=spec.strategy or family.strategy,
             detail=spec.detail or "auto",
             tuned=spec.tasks,
             boxes=family.boxes,
-            is_local=True,
-            concurrency=parts.decoder.max_batch,
+            concurrency=model.decoder.max_batch,
+            takes_any_grammar=True,
+            takes_any_option=True,
+            retries_by_sampling=True,
+            batches=True,
         )
         self.name = spec.name
         self._spec = spec
@@ -45,10 +50,11 @@ class OnnxEngine:
         self.precision = manifest.precision
         # Changes whenever answers may.
         self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{overrides(spec)}"
-        self.context_tokens = parts.processor.family.context_tokens
+        self.context_tokens = model.processor.family.context_tokens
         self._manifest = manifest
-        self._model = parts
-        self._scheduler = Scheduler(parts.decoder)
+        self._model = model
+        self._scheduler = Scheduler(model.decoder)
+        self._disk_cache: DiskFeatureCache | None = None
 
     def supports(self, grammar: Grammar, /) -> bool:
         try:
@@ -67,27 +73,25 @@ class OnnxEngine:
 
     def stream(self, request: Request, /) -> Stream:
         """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""
-        return self._stream(request, drafts=False)
+        return self._stream(request, partials=False)
 
     def drafts(self, request: Request, /) -> Stream:
         """Each piece is a structured answer's whole text so far. It is not yet valid, and may be taken back."""
         if getattr(request, "grammar", None) is None:
             raise RequestError("Drafts are of structured answers. Use stream for free text.")
-        return self._stream(request, drafts=True)
+        return self._stream(request, partials=True)
 
-    def _stream(self, request: Request, *, drafts: bool) -> Stream:
-        prompt = self._prompt(request := self._with_defaults(request))
+    def _stream(self, request: Request, *, partials: bool) -> Stream:
+        request = self._with_defaults(request)
+        prompt = self._model.processor.prompts.build(request)
         writer = loop.make_writer(self._model.processor, request, prompt, self.name)
 
-        def steps() -> Generator[str, None, Result]:
-            scheduled = self._submit(
-                partial(loop.generate, writer=writer, request=request, drafts=drafts),
-                prompt,
-                loop.TYPICAL_ANSWER_TOKENS,
-            )
-            return self._signed((yield from self._scheduler.follow(scheduled)))
+        def pieces() -> Generator[str, None, Result]:
+            work = partial(loop.generate, writer=writer, request=request, partials=partials)
+            scheduled = self._submit(work, prompt, loop.TYPICAL_ANSWER_TOKENS)
+            return self._with_model_name((yield from self._scheduler.follow(scheduled)))
 
-        return Stream(steps())
+        return Stream(pieces())
 
     def next_token_logits(self, request: Request, /) -> Floats:
         """The logits of the answer's first token, before any penalty, temperature or mask."""
@@ -139,6 +143,12 @@ class OnnxEngine:
     def tokenize(self, text: str, /) -> list[int]:
         return self._model.processor.tokenizer.encode(text)
 
+    def _with_disk_cache(self) -> Self:
+        """A copy that shares this engine's model, and also keeps image features on disk. Other callers keep none."""
+        engine = copy.copy(self)
+        engine._disk_cache = DiskFeatureCache(entry_of(self._spec) / "pictures", self.fingerprint)
+        return engine
+
     def _prompt(self, request: Request) -> Prompt:
         return self._model.processor.prompts.build(self._with_defaults(request))
 
@@ -158,12 +168,11 @@ class OnnxEngine:
     def _submit(
         self, work: Callable[[LoadedModel, Prefill], Steps[T]], prompt: Prompt, further_tokens: int
     ) -> ScheduledRequest[T]:
-        prefill = Prefill(self._model, prompt)
-        return self._scheduler.submit(
-            work(self._model, prefill), len(prompt.tokens) + further_tokens, prefill.get_ready
-        )
+        prefill = Prefill(self._model, prompt, self._disk_cache)
+        steps = work(self._model, prefill)
+        return self._scheduler.submit(steps, len(prompt.tokens) + further_tokens, prefill.get_ready)
 
-    def _signed(self, result: Result) -> Result:
+    def _with_model_name(self, result: Result) -> Result:
         if result.closed:
             cause = "began to repeat itself" if result.finish == "repetition" else "reached max_tokens"
             warn(f"The answer {cause} and was closed early. It is valid, but its end may be filler.")

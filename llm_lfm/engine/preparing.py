@@ -8,7 +8,8 @@ from lfm_tasks import ModelError
 
 from ..spec import ModelSpec
 from .config_files import SETTINGS_FILES
-from .store import entries, exports, sources
+from .families import family_of
+from .store import entries, exports, hub, revisions, sources
 from .store.entries import Manifest
 from .store.sources import ModelFiles
 
@@ -17,19 +18,17 @@ def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
     """Make the model ready to load, and return its folder. `refresh` asks the hub for a newer revision."""
     for adapter in spec.lora if refresh else ():
         if not Path(adapter.source).is_absolute():
-            from .store.hub import adapter_folder
-
-            adapter_folder(adapter.source, refresh=True)
+            hub.adapter_folder(adapter.source, refresh=True)
     if spec.is_local:
         return _prepare_local(spec)
-    downloaded, added = _download(spec) if refresh else None, sources.additions(spec)
+    downloaded, added = hub.download(spec) if refresh else None, revisions.additions(spec)
 
     def is_current(manifest: Manifest) -> bool:
         revision, plus, mark = manifest.revision.partition("+")
         return added in (None, plus + mark) and (downloaded is None or revision == downloaded[0].name)
 
     def build(target: Path) -> Manifest:
-        folder, chosen = downloaded or _download(spec)
+        folder, chosen = downloaded or hub.download(spec)
         return _build(spec, folder, chosen, folder.name + (added or ""), target)
 
     return entries.entry_of(spec), entries.ensure(spec, build, is_current)
@@ -38,7 +37,6 @@ def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
 def check(spec: ModelSpec) -> bool:
     """Refuse now what is plain to see without a download. Returns whether the model is known to read only text."""
     from .convert.lora import check_adapter
-    from .families import family_of
 
     for adapter in spec.lora:
         if Path(adapter.source).is_absolute():
@@ -59,24 +57,18 @@ def check(spec: ModelSpec) -> bool:
 
 
 def _prepare_local(spec: ModelSpec) -> tuple[Path, Manifest]:
-    folder, entry, added = sources.folder_of(spec), entries.entry_of(spec), sources.additions(spec)
+    folder, entry, added = sources.folder_of(spec), entries.entry_of(spec), revisions.additions(spec)
     if exports.is_export(Path(spec.source)):
         return folder, exports.read(spec)
     if (added is None or not Path(spec.source).exists()) and (manifest := entries.read_entry(entry, oldest_format=1)):
         return entry, manifest  # A converted model no longer needs its source.
     chosen = sources.choose(spec, sources.list_folder(folder))
-    revision = sources.local_revision(folder, chosen.files) + (added or "")
+    revision = revisions.local_revision(folder, chosen.files) + (added or "")
     if chosen.kind == "onnx":
         return folder, _manifest(spec, folder, chosen, revision)
     return entry, entries.ensure(
         spec, lambda target: _build(spec, folder, chosen, revision, target), lambda m: m.revision == revision
     )
-
-
-def _download(spec: ModelSpec) -> tuple[Path, ModelFiles]:
-    from .store.hub import download
-
-    return download(spec)
 
 
 def _manifest(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str) -> Manifest:
@@ -98,10 +90,8 @@ def _build(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str, tar
     _refuse_unconvertible(spec)
     checkpoint, settings = open_source(spec, folder, chosen, target)
     manifest = _manifest(spec, target, chosen, revision)
-    size, licence = (
-        sum((folder / name).stat().st_size for name in chosen.files),
-        sources.describe_licence(manifest.licence),
-    )
+    size = sum((folder / name).stat().st_size for name in chosen.files)
+    licence = sources.describe_licence(manifest.licence)
     entries.announce(
         f"Converting {spec.source} ({size / 2**20:,.0f} MiB) to {chosen.precision}, once. Licence: {licence}."
     )
@@ -112,10 +102,11 @@ def _build(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str, tar
 
 def _refuse_unconvertible(spec: ModelSpec) -> None:
     used = {spec.wanted_precision, *spec.layers.values()}
-    if not spec.on_cpu and (whole := sorted(used - {"fp16", "fp32"})):
-        raise ModelError(f"{whole[0]} has kernels only for the CPU, and would not run on {spec.device}. Use fp16.")
-    if spec.wanted_precision == "fp16" and (whole := sorted(used - {"fp16", "fp32"})):
-        raise ModelError(f"An fp16 model is for GPUs, where {whole[0]} layers cannot run. Use int8 as the precision.")
+    integer = sorted(used - {"fp16", "fp32"})
+    if integer and not spec.on_cpu:
+        raise ModelError(f"{integer[0]} has kernels only for the CPU, and would not run on {spec.device}. Use fp16.")
+    if integer and spec.wanted_precision == "fp16":
+        raise ModelError(f"An fp16 model is for GPUs, where {integer[0]} layers cannot run. Use int8 as the precision.")
     if spec.calibration and "int4" not in used:
         raise ModelError("calibration is for int4, and no layer has that precision. Choose int4, or remove it.")
 

@@ -88,9 +88,8 @@ def run_check(engine: OnnxEngine) -> CheckResult:
         )
     tokenizer = model.processor.tokenizer
     logits = engine.next_token_logits(requests[0])[: tokenizer.size]
-    names = {token: name for name, token in tokenizer.control.items()}
     top = [
-        TopLogit(token, names.get(token) or tokenizer.spell(token).decode(errors="replace"), float(logits[token]))
+        TopLogit(token, tokenizer.display(token).decode(errors="replace"), float(logits[token]))
         for token in np.argsort(-logits)[:TOP_LOGITS].tolist()
     ]
     first_token = statistics.median(usage.vision_seconds + usage.prefill_seconds for usage in usages)

@@ -31,7 +31,7 @@ class LfmImageEmbeddings(EmbeddingModel):
     def embed_batch(self, items: Iterable[str | bytes], **unused_key: Any) -> Iterator[list[float]]:
         from lfm_tasks import Image
 
-        from ..engine.loading import load
+        from ..engines import load
 
         for item in items:
             self._check(item)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing
+from functools import cached_property
 from typing import Any
 
 import click
@@ -13,15 +14,6 @@ from lfm_tasks.options import pydantic_fields
 
 from .. import roster
 from .errors import LlmError
-
-# llm sniffs the type before we see the file, and takes some HEIC files for video. The decoder judges the bytes.
-ATTACHMENT_TYPES = frozenset(
-    {
-        *(f"image/{kind}" for kind in ("jpeg", "png", "apng", "webp", "gif", "tiff", "avif", "heic", "heif", "jp2")),
-        *(f"image/{kind}" for kind in ("bmp", "x-ms-bmp", "x-icon", "x-portable-pixmap", "heic-sequence")),
-        *("application/pdf", "application/octet-stream", "video/mp4"),
-    }
-)
 
 LfmOptions: Any = pydantic.create_model(
     "LfmOptions",
@@ -35,12 +27,18 @@ class _Shared:
     can_stream = True
     supports_schema = True
     supports_tools = True
-    attachment_types: set[str] | frozenset[str]
     Options = LfmOptions
 
     def __init__(self, model_id: str, *, has_vision: bool = True) -> None:
         self.model_id = model_id
-        self.attachment_types = ATTACHMENT_TYPES if has_vision else frozenset()
+        self._has_vision = has_vision
+
+    @cached_property
+    def attachment_types(self) -> Any:
+        from lfm_tasks.media.readers import MIME_TYPES
+
+        # llm guesses a file's type before we see it, and takes some HEIC files for video.
+        return MIME_TYPES | {"application/octet-stream", "video/mp4"} if self._has_vision else frozenset()
 
     def __str__(self) -> str:
         return f"LFM: {self.model_id}"
@@ -51,16 +49,15 @@ class _Shared:
     def _answer(self, prompt: llm.Prompt, response: Any, conversation: Any) -> Generator[str, None, None]:
         from lfm_tasks.answer import answer_stream
 
-        from ..engine.loading import load_for, remember_pictures
+        from ..engines import load_for
         from .translate import record, schema_of, to_request
 
         try:
             request = to_request(prompt, schema_of(prompt, conversation))
-            engine = load_for(request, roster.resolve(self.model_id))
-            if _is_logged_command():  # Each command is a new process, and `llm -c` would encode its pictures again.
-                remember_pictures(engine)
+            # Each command is a new process, so without the disk cache `llm -c` would encode its pictures again.
+            engine = load_for(request, roster.resolve(self.model_id), disk_cache=_is_logged_command())
             if dict(prompt.options)["task"]:
-                from .templates import run_template
+                from .template_runner import run_template
 
                 text, result = run_template(prompt, request, engine)
                 record(result, request, engine.precision, response)
@@ -83,14 +80,14 @@ def _is_logged_command() -> bool:
     return bool((logs_on() or context.params.get("log")) and not context.params["no_log"])
 
 
-class LfmModel(_Shared, llm.Model):
+class LfmModel(_Shared, llm.Model):  # type: ignore[override]
     def execute(
         self, prompt: llm.Prompt, stream: bool, response: llm.Response, conversation: llm.Conversation | None
     ) -> Generator[str, None, None]:
         return self._answer(prompt, response, conversation)
 
 
-class AsyncLfmModel(_Shared, llm.AsyncModel):
+class AsyncLfmModel(_Shared, llm.AsyncModel):  # type: ignore[override]
     async def execute(
         self, prompt: llm.Prompt, stream: bool, response: llm.AsyncResponse, conversation: llm.AsyncConversation | None
     ) -> AsyncGenerator[str, None]:

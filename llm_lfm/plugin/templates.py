@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +10,18 @@ import click
 import llm
 import pydantic
 
-from lfm_tasks import Engine, JsonSchema, JsonTask, Message, Request, RequestError, Result, Task, TextTask, catalog
+from lfm_tasks import JsonSchema, JsonTask, RequestError, Task, TextTask, catalog
+from lfm_tasks.answer.single_pass import with_grammar_described
 from lfm_tasks.errors import first_line
 from lfm_tasks.grammar import as_grammar
 from lfm_tasks.options import refuse_unknown
-from lfm_tasks.running import answer_task, fitted, task_request
+from lfm_tasks.prepared_task import PreparedTask, system_prompt, task_name
 from lfm_tasks.text_files import read_text
-from lfm_tasks.values import printed
 
 from .. import roster
 from .llm_engine import LLMEngine
 from .model import LfmModel, LfmOptions
-from .translate import options_of
-
-# A template has no parse step, so our models look the task itself up here. Only the command line fills this.
-_loaded: dict[str, Task[Any]] = {}
+from .template_runner import loaded_tasks
 
 
 def load_task(name: str, parameters: Mapping[str, Any]) -> Task[Any]:
@@ -59,7 +55,7 @@ def load_tasks(names: str, parameters: Mapping[str, Any]) -> dict[str, Task[Any]
             known = _template(name).vars() if maker is None else catalog.parameters(maker)
             own = {key: value for key, value in parameters.items() if key in known}
         task, unused = load_task(name, own), unused - own.keys()
-        if (title := getattr(task, "name", None) or name.rpartition(":")[2]) in tasks:
+        if (title := task_name(task, "") or name.rpartition(":")[2]) in tasks:
             raise RequestError(f"Two of the tasks are called {title}. Give each once.")
         tasks[title] = task
     if unused:
@@ -102,43 +98,23 @@ def template_for(name: str) -> llm.Template:
         raise RequestError("A task has its own schema. Drop --schema, or the task.")
     task = load_task(name, unique_pairs(arguments.get("param") or ()))
     model = llm.get_model(arguments.get("model_id") or roster.DEFAULT_MODEL)
-    words, options = task.prompt, None
-    grammar = as_grammar(task.schema)
+    words, grammar, options = task.prompt, as_grammar(task.schema), None
     if isinstance(model, LfmModel):
-        _loaded[name], options = task, {"task": name}
+        loaded_tasks[name], options = task, {"task": name}
     else:
-        from lfm_tasks.answer.single_pass import worded
-
-        engine = LLMEngine(model)
-        task = fitted(task, engine)
-        request = Request([Message("user", [task.prompt])], grammar)
-        if grammar is not None:
-            request = worded(request, grammar, enforced=engine.supports(grammar), strict=False)
-        words, grammar = request.messages[0].text, request.grammar
+        prepared = PreparedTask(task, engine := LLMEngine(model), {})
+        task, request = prepared.task, prepared.request()
+        if request.grammar is not None:
+            request = with_grammar_described(request, enforced=engine.supports(request.grammar), strict=False)
+        words, grammar = request.messages[-1].text, request.grammar
     return llm.Template(
         name=f"lfm:{name}",
         model=roster.DEFAULT_MODEL,
         prompt=words.replace("$", "$$") or None,
-        system=getattr(task, "system", "").replace("$", "$$") or None,
+        system=(system_prompt(task) or "").replace("$", "$$") or None,
         schema_object=grammar.schema if isinstance(grammar, JsonSchema) else None,
         options=options,
     )
-
-
-def run_template(prompt: llm.Prompt, request: Request, engine: Engine) -> tuple[str, Result]:
-    """Answer a prompt that `template_for` made, with any words that the user added. Returns the value as text."""
-    name = dict(prompt.options)["task"]
-    if name not in _loaded:
-        raise RequestError(f"The task option is set by a template. Use: llm -t lfm:{name}")
-    if request.tools:
-        raise RequestError("A task gives a value, and cannot call tools. Drop the tools, or the task.")
-    task = fitted(_loaded[name], engine)
-    *earlier, last = request.messages
-    if getattr(task, "system", "") and not prompt.system:
-        earlier.insert(0, Message("system", [task.system]))  # type: ignore[attr-defined]
-    last = replace(last, parts=[*last.images, task.prompt + last.text.removeprefix(_loaded[name].prompt)])
-    outcome = answer_task(task, engine, task_request(task, engine, [*earlier, last], options_of(prompt)))
-    return printed(outcome.value), outcome.result
 
 
 class _TemplateTask:

@@ -6,14 +6,14 @@ from itertools import product
 from typing import Any
 
 from lfm_tasks import Choice, Engine, JsonSchema, RequestError, Task
-from lfm_tasks.engine import traits_of
+from lfm_tasks.engine import capabilities
 from lfm_tasks.evaluation.labels import Case
 from lfm_tasks.evaluation.metrics import Evaluation, evaluate
 from lfm_tasks.grammar import as_grammar
+from lfm_tasks.prepared_task import task_name
 
 from .. import roster
-from ..engine.onnx_engine import OnnxEngine
-from .llm_engine import engine_for
+from .llm_engine import engine_loader
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,8 @@ class Trial:
         return " ".join([self.model, *self.varied.values()])
 
     def run(self, task: Task[Any], cases: Sequence[Case], renames: Mapping[str, str]) -> Evaluation:
-        if isinstance(self.engine, OnnxEngine):
-            self.engine.clear_cache()  # Or a later trial would look faster than it is.
+        if clear_cache := capabilities(self.engine).clear_cache:
+            clear_cache()  # Or a later trial would look faster than it is.
         return evaluate(task, self.engine, cases, renames, {**self.options, **self.varied})
 
 
@@ -43,8 +43,8 @@ def plan(task: Task[Any], models: Sequence[str], options: Mapping[str, Any], *, 
     for model in dict.fromkeys(models):
         if save and model not in roster.read().models:
             raise RequestError(f"{model} is not in the roster, so nothing can be saved for it. See: llm lfm add")
-        engine = engine_for(model)
-        tried = levels if traits_of(engine).is_local else {}
+        engine = engine_loader(model)()
+        tried = levels if capabilities(engine).takes_any_option else {}
         trials += [
             Trial(model, engine, options, dict(zip(tried, values, strict=True))) for values in product(*tried.values())
         ]
@@ -65,6 +65,6 @@ def winners(results: Mapping[Trial, Evaluation]) -> list[Trial]:
 def save(trial: Trial, task: Task[Any]) -> None:
     """The winner becomes the model's default, and outranks this task's own hints."""
     spec = roster.resolve(trial.model)
-    tuned = {**spec.tasks, task.name: dict(trial.varied)} if hasattr(task, "name") else spec.tasks
+    tuned = {**spec.tasks, name: dict(trial.varied)} if (name := task_name(task, "")) else spec.tasks
     strategy, detail = trial.varied.get("strategy", spec.strategy), trial.varied.get("detail", spec.detail)
     roster.save(replace(spec, strategy=strategy, detail=detail, tasks=tuned))

@@ -16,8 +16,9 @@ import pydantic
 
 from .errors import RequestError, TaskError, first_line
 from .options import list_from_text, refuse_unknown
+from .prepared_task import is_task
 from .presets import PRESETS
-from .task import JsonTask, Task, is_task
+from .task import JsonTask, Task
 from .text_files import read_text
 
 ENTRY_POINT_GROUP = "llm_lfm.tasks"

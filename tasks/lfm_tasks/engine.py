@@ -1,46 +1,67 @@
-"""What a task needs from whatever runs it."""
+"""The engine contract: two required methods, and one record of everything else that an engine can do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol
 
 from .grammar import Grammar
 from .request import Request
 from .result import Result, Stream
 
+BoxFormat = Literal["unit", "permille"]
+Score = Callable[[Request, Sequence[str]], Sequence[float]]
+
 
 class Engine(Protocol):
     def supports(self, grammar: Grammar, /) -> bool:
-        """Whether the engine can hold an answer to this grammar."""
+        """Whether the engine can enforce this grammar."""
 
     def generate(self, request: Request, /) -> Result:
         """Answer in a single pass, with the prompt exactly as given."""
 
 
-@runtime_checkable
-class Streams(Protocol):
-    def stream(self, request: Request, /) -> Stream: ...
-
-
-@runtime_checkable
-class Scorer(Protocol):
-    def score(self, request: Request, candidates: Sequence[str], /) -> Sequence[float]: ...
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Traits:
-    """How an engine is best asked. Ours have these as `traits`; any other engine gets the defaults."""
+    """What an engine declares in its `traits` attribute. An engine that has none gets these defaults."""
 
-    strategy: str = "auto"
-    detail: str = "auto"
-    tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Options that won for a task, by its name.
-    options: Mapping[str, Any] = field(default_factory=dict)  # Set by its user, for every task.
-    boxes: str | None = None  # The dialect in which it locates things, if it can.
-    is_local: bool = False  # It takes every option and grammar, and another try costs little.
-    strict: bool = False  # Refuse a grammar that it cannot enforce, rather than describe it.
-    concurrency: int = 1
+    strategy: str = "auto"  # The default for a request that names no strategy.
+    detail: str = "auto"  # The default for a request that names no detail level.
+    tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Options for single tasks, by task name.
+    options: Mapping[str, Any] = field(default_factory=dict)  # Options for every task.
+    boxes: BoxFormat | None = None  # How the model was trained to write bounding boxes, if it was.
+    strict: bool = False  # Refuse a grammar that the engine cannot enforce, rather than describe it in the prompt.
+    concurrency: int = 1  # How many requests to send at once.
+    takes_any_grammar: bool = False  # `generate` either enforces a grammar or raises the reason why it cannot.
+    takes_any_option: bool = False  # It understands every option, so the options that a task prefers are applied.
+    retries_by_sampling: bool = False  # A rejected answer is sampled again, rather than sent back for correction.
+    batches: bool = False  # Concurrent requests share their work, so all tasks for one picture start together.
 
 
-def traits_of(engine: Engine) -> Traits:
+@dataclass(frozen=True, kw_only=True)
+class Capabilities(Traits):
+    """An engine's traits, identity and optional methods. A method that it lacks is None."""
+
+    name: str
+    revision: str
+    fingerprint: str | None  # It changes whenever the engine's answers may, and is part of the job hash.
+    stream: Callable[[Request], Stream] | None
+    drafts: Callable[[Request], Stream] | None
+    score: Score | None
+    tokenize: Callable[[str], Sequence[int]] | None
+    refuse_unusable: Callable[[Request], None] | None  # Raises if the request would fail with any picture.
+    clear_cache: Callable[[], None] | None
+
+
+def capabilities(engine: Engine) -> Capabilities:
+    """Find out what an engine can do. No other code looks for an engine's optional members."""
     traits = getattr(engine, "traits", None)
-    return traits if isinstance(traits, Traits) else Traits()
+    optional = ("fingerprint", "stream", "drafts", "score", "tokenize", "refuse_unusable", "clear_cache")
+    found: dict[str, Any] = {member: getattr(engine, member, None) for member in optional}
+    found |= {name: getattr(traits, name) for name in Traits.__annotations__} if isinstance(traits, Traits) else {}
+    return Capabilities(
+        name=getattr(engine, "name", type(engine).__name__), revision=getattr(engine, "revision", ""), **found
+    )
+
+
+def is_engine(value: object) -> bool:
+    return hasattr(value, "generate") and not isinstance(value, type)

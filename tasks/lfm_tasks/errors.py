@@ -1,7 +1,7 @@
 """What can go wrong, as callers would want to tell it apart."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 
 class TaskError(Exception):
@@ -24,9 +24,6 @@ class ParseError(TaskError, ValueError):
         super().__init__(message)
         self.raw = raw
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.raw)
-
 
 class UnsupportedGrammar(TaskError, ValueError):
     """The schema or grammar is malformed, or the engine cannot hold an answer to it."""
@@ -39,9 +36,6 @@ class Truncated(TaskError):
         super().__init__(message)
         self.partial = partial
         self.finish = finish
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.partial, self.finish)
 
 
 class ContextOverflow(TaskError, ValueError):

@@ -86,7 +86,7 @@ def as_grammar(schema: object) -> Grammar | None:
         return schema
     if isinstance(schema, Mapping):
         return JsonSchema(schema)
-    from .schema.python_types import PythonType
+    from .python_types import PythonType
 
     return JsonSchema(PythonType(schema).schema)
 

@@ -1,45 +1,75 @@
-"""What the bridges to other providers' models share."""
+"""What `LLMEngine` and `LangChainEngine` share: running requests on a model of another framework."""
 
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Container
 from typing import Any
 
-from .engine import Engine
-from .errors import RequestError, UnsupportedGrammar
+from .engine import Engine, Traits
+from .errors import ModelError, RequestError, TaskError, UnsupportedGrammar, first_line
 from .grammar import Grammar, JsonSchema
 from .image import Image
 from .request import Request
+from .result import Result
 
 LONG_SIDE_PIXELS = 2048
 _OTHER_NAMES = {"max_tokens": ("max_output_tokens", "num_predict"), "stop": ("stop_sequences",)}
 _CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
 
 
-def is_object_schema(grammar: Grammar) -> bool:
-    """Providers enforce only these."""
-    return isinstance(grammar, JsonSchema) and grammar.schema.get("type") == "object"
+class ModelWrapper(ABC):
+    """An engine that wraps a framework's model. If that model is one of ours, everything goes to its `local` engine."""
+
+    def __init__(self, name: str, local: Engine | None, *, strict: bool) -> None:
+        self.name = name
+        self._local = local
+        if local is None:
+            self.traits = Traits(strict=strict, concurrency=4)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or self._local is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._local, name)
+
+    def supports(self, grammar: Grammar, /) -> bool:
+        if self._local:
+            return self._local.supports(grammar)
+        # Providers enforce only schemas that describe an object.
+        return self._takes_schemas() and isinstance(grammar, JsonSchema) and grammar.schema.get("type") == "object"
+
+    def generate(self, request: Request, /) -> Result:
+        if self._local:
+            return self._local.generate(request)
+        if request.tools or any(message.tool_calls for message in request.messages):
+            raise RequestError(
+                "This bridge runs tasks, and passes on no tools. Give them to the model in its own framework."
+            )
+        if request.grammar is not None and not self.supports(request.grammar):
+            raise UnsupportedGrammar(
+                "This model cannot be held to that grammar. Use lfm_tasks.run, which describes it."
+            )
+        try:
+            return self._ask(request, request.grammar.schema if isinstance(request.grammar, JsonSchema) else None)
+        except TaskError:
+            raise
+        except Exception as error:  # Each provider's client has errors of its own.
+            raise ModelError(f"{self.name} failed: {first_line(error)}") from error
+
+    @abstractmethod
+    def _takes_schemas(self) -> bool: ...
+
+    @abstractmethod
+    def _ask(self, request: Request, schema: dict[str, Any] | None) -> Result: ...
 
 
-def native_schema(engine: Engine, request: Request) -> dict[str, Any] | None:
-    if request.tools or any(message.tool_calls for message in request.messages):
-        raise RequestError(
-            "This bridge runs tasks, and passes on no tools. Give them to the model in its own framework."
-        )
-    if request.grammar is None:
-        return None
-    if not isinstance(request.grammar, JsonSchema) or not engine.supports(request.grammar):
-        raise UnsupportedGrammar("This model cannot be held to that grammar. Use lfm_tasks.run, which describes it.")
-    return request.grammar.schema
-
-
-def their_name(option: str, theirs: Container[str], model: str) -> str:
+def provider_option(option: str, theirs: Container[str], model: str) -> str:
     for name in (option, *_OTHER_NAMES.get(option, ())):
         if name in theirs:
             return name
     raise RequestError(f"{model} has no option like {option}. Drop it, or use a local model.")
 
 
-def portable(image: Image) -> tuple[bytes, str]:
+def encode_for_provider(image: Image) -> tuple[bytes, str]:
     """A file that any provider reads, and its MIME type: upright, opaque, modest in size and with no metadata."""
     scale = min(1, LONG_SIDE_PIXELS / max(image.size))
     size = (max(1, round(image.size[0] * scale)), max(1, round(image.size[1] * scale)))
@@ -49,9 +79,9 @@ def portable(image: Image) -> tuple[bytes, str]:
     return file.getvalue(), "image/png" if is_drawing else "image/jpeg"
 
 
-def was_cut(details: Any) -> bool:
+def was_cut_short(details: Any) -> bool:
     """Providers keep their finish reason under different keys, at different depths."""
     if isinstance(details, list):
-        return any(map(was_cut, details))
+        return any(map(was_cut_short, details))
     pairs = details.items() if isinstance(details, dict) else ()
-    return any(("reason" in str(key).lower() and value in _CUT_SHORT) or was_cut(value) for key, value in pairs)
+    return any(("reason" in str(key).lower() and value in _CUT_SHORT) or was_cut_short(value) for key, value in pairs)

@@ -6,6 +6,7 @@ MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 256 * 2**20
 MAX_IMAGES = 256
 MAX_PDF_PAGES = 100
+MAX_JOB_PAGES = 10_000  # A folder job asks about one page at a time, so it can take longer documents.
 MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_MESSAGES = 4096
 MAX_GRAMMAR_CHARACTERS = 1_000_000

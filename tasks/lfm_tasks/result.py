@@ -2,11 +2,12 @@
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from .errors import TaskError
 from .tools import ToolCall
 
+T = TypeVar("T")
 Finish = Literal["stop", "length", "repetition", "tool_calls"]
 
 WHOLE_ANSWER = "value"
@@ -104,3 +105,13 @@ class Stream(Iterator[str]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def final_value(generator: Generator[Any, None, T]) -> T:
+    """Run a generator to its end, and return what it returns."""
+    while True:
+        try:
+            next(generator)
+        except StopIteration as end:
+            value: T = end.value
+            return value

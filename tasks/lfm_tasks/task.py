@@ -24,10 +24,6 @@ class Task(Protocol[T_co]):
         """Validate the model's text and return its value, or raise `ParseError`."""
 
 
-def is_task(task: object) -> bool:
-    return isinstance(getattr(task, "prompt", None), str) and hasattr(task, "schema") and hasattr(task, "parse")
-
-
 @dataclass(frozen=True, slots=True)
 class FieldEnd:
     """A text field as it was written, and whether its `maxLength` ended it or the model did."""
@@ -54,7 +50,7 @@ class JsonTask(Generic[T]):
         elif schema is None or (isinstance(schema, Grammar) and not isinstance(schema, JsonSchema)):
             raise UnsupportedGrammar("JsonTask takes a type or a JSON Schema. Use TextTask for anything else.")
         elif not isinstance(schema, JsonSchema):
-            from .schema.python_types import PythonType
+            from .python_types import PythonType
 
             self._type = PythonType(schema)
             schema = JsonSchema(self._type.schema)

@@ -25,7 +25,7 @@ STRINGS = {"type": "array", "items": {"type": "string"}}
 def write(engine):
     """Run a writer against `model`, a function from the text so far to the texts that it would like to go on with."""
     processor = internals(engine).processor
-    spellings = processor.tokenizer.spellings
+    spellings = list(map(processor.tokenizer.spell, range(processor.tokenizer.size)))
 
     def write(schema, model, budget=400, close=False):
         constraint = processor.grammars.compile(as_grammar(schema))
@@ -181,9 +181,10 @@ def test_the_default_limit_leaves_room_for_a_long_schema(engine):
 
 def test_an_object_may_have_a_thousand_optional_keys(engine):
     schema = {"properties": {f"key{n}": {"type": "boolean"} for n in range(1000)}}
-    assert isinstance(
-        json.loads(engine.generate(ask("Hi", schema=schema, max_tokens=40, on_length="close")).text), dict
-    )
+    options = {"schema": schema, "max_tokens": 40, "on_length": "close", "temperature": 2}
+    answers = [json.loads(engine.generate(ask("Hi", seed=seed, **options)).text) for seed in range(4)]
+    members = [member for answer in answers for member in answer.items()]
+    assert members and all(key in schema["properties"] and isinstance(value, bool) for key, value in members)
 
 
 @pytest.mark.parametrize(

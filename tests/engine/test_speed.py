@@ -11,8 +11,7 @@ import pytest
 
 import llm_lfm
 from langchain_lfm import ChatLFM
-from llm_lfm import roster
-from llm_lfm.engine import loading
+from llm_lfm import engines, roster
 from llm_lfm.engine.generation.speculation import PromptLookup
 from llm_lfm.engine.graphs import loader
 from llm_lfm.engine.graphs.decoder.base import StepInput
@@ -32,7 +31,7 @@ def test_guesses_can_be_taken_back_to_the_last_bit(uncached, right):
     [reading] = decoder.step([StepInput(guessing, decoder.embed(fed), range(11, 15), guesses=3)])
     guessing.rewind([*reading.marks, guessing.mark()][right])
     [rest] = decoder.step([StepInput(guessing, decoder.embed(tokens[12 + right :]), range(8 - right))])
-    plain.release(), guessing.release()
+    plain.close(), guessing.close()
     np.testing.assert_array_equal([*reading.logits[: right + 1], *rest.logits], wanted.logits[11:])
 
 
@@ -45,7 +44,7 @@ def test_the_quick_head_gives_the_likeliest_tokens_their_exact_logits(smolvlm):
     ]
     quick, exact = (reading.logits for reading in decoder.step(feeds))
     for state in states:
-        state.release()
+        state.close()
     best = np.argsort(-exact)[:, :8]
     np.testing.assert_array_equal(np.argsort(-quick)[:, :8], best)
     np.testing.assert_array_equal(np.take_along_axis(quick, best, 1), np.take_along_axis(exact, best, 1))
@@ -101,7 +100,7 @@ def test_the_next_picture_is_decoded_while_the_model_works_and_no_further_one(un
 
 
 def test_a_text_prompt_loads_no_vision_graph(tiny_folder):
-    engine = loading.load_for(ask("Hello"), roster.ModelSpec("text first", str(tiny_folder)))
+    engine = engines.load_for(ask("Hello"), roster.ModelSpec("text first", str(tiny_folder)))
     engine.generate(ask("Hello", max_tokens=2))
     assert internals(engine).vision.open.cache_info().currsize == 0
     assert engine.generate(ask(picture(), max_tokens=2)).usage.image_tokens

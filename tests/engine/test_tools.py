@@ -66,13 +66,13 @@ def written(engine, request, wanted):
     while writer.finish is None:
         so_far = b"".join("⟦".encode() if token == opening else tokenizer.spell(token) for token in writer.tokens)
         rest, logits = wanted.encode().removeprefix(so_far), np.zeros(1024, np.float32)
-        for token, spelled in enumerate(tokenizer.spellings):
+        for token, spelled in enumerate(map(tokenizer.spell, range(tokenizer.size))):
             logits[token] = 30 + len(spelled) if spelled and rest.startswith(spelled) else 0
         logits[opening if rest.startswith("⟦".encode()) else processor.end_tokens[0]] = (
             90 if not rest or rest.startswith("⟦".encode()) else 0
         )
         writer.advance(logits)
-    return writer
+    return writer.result()
 
 
 def spelled(engine, calls):
@@ -87,10 +87,10 @@ def test_arguments_survive_rendering_and_writing(either, value):
         ToolCall("now"),
         ToolCall("files.find", {"a": value}),
     )
-    writer = written(either, ask("Go.", tools=[NOTHING, ANYTHING], temperature=0), spelled(either, calls))
-    assert (writer.finish, writer.text) == ("tool_calls", "")
-    assert json.dumps([call.arguments for call in writer.tool_calls]) == json.dumps([call.arguments for call in calls])
-    assert len({call.id for call in writer.tool_calls}) == 3
+    result = written(either, ask("Go.", tools=[NOTHING, ANYTHING], temperature=0), spelled(either, calls))
+    assert (result.finish, result.text) == ("tool_calls", "")
+    assert json.dumps([call.arguments for call in result.tool_calls]) == json.dumps([call.arguments for call in calls])
+    assert len({call.id for call in result.tool_calls}) == 3
 
 
 def test_calls_are_spelled_as_python_and_their_text_stays_text(engine):
@@ -118,13 +118,13 @@ def test_a_template_that_lists_tools_is_left_to_do_so(tmp_path):
 
 
 def test_prose_may_come_before_calls_and_a_repeated_call_ends_the_list(engine):
-    writer = written(engine, ask("Go.", tools=[NOTHING], temperature=0), "the cat⟦[now(), now(), now()]")
-    assert (writer.text, writer.tool_calls) == ("the cat", (ToolCall("now"),))
+    result = written(engine, ask("Go.", tools=[NOTHING], temperature=0), "the cat⟦[now(), now(), now()]")
+    assert (result.text, result.tool_calls) == ("the cat", (ToolCall("now"),))
 
 
 def test_text_that_only_starts_like_the_json_marker_stays_text(without_call_tokens):
-    writer = written(without_call_tokens, ask("Go.", tools=[NOTHING], temperature=0), "<tool>")
-    assert (writer.text, writer.finish) == ("<tool>", "stop")
+    result = written(without_call_tokens, ask("Go.", tools=[NOTHING], temperature=0), "<tool>")
+    assert (result.text, result.finish) == ("<tool>", "stop")
 
 
 def test_a_schema_and_tools_allow_either(either):

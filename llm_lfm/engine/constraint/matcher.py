@@ -94,9 +94,7 @@ class _PlainVocabulary:
         self._tokenizer = tokenizer
         self.eos_token_id = end_token
         self.special_token_ids = list(tokenizer.control.values())
-        self.tokens = list(tokenizer.spellings)
-        for name, token in tokenizer.control.items():
-            self.tokens[token] = name.encode()
+        self.tokens = list(map(tokenizer.display, range(tokenizer.size)))
 
     def __call__(self, text: str | bytes) -> list[int]:
         return self._tokenizer.encode(text) if isinstance(text, str) else self._tokenizer.encode_bytes(text)

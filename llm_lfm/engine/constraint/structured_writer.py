@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from lfm_tasks import JsonSchema, ParseError, Truncated
+from lfm_tasks import JsonSchema, ParseError, Result, Truncated, Usage
 from lfm_tasks.result import WHOLE_ANSWER, Finish
 
 from ..arrays import Floats, Mask
@@ -28,7 +28,6 @@ class TokenRecord(NamedTuple):
 
 
 class StructuredWriter:
-    tool_calls = ()
     top_logits_only = False  # A mask may leave only unlikely tokens.
 
     def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, *, close: bool, limit: int = 0) -> None:
@@ -57,12 +56,13 @@ class StructuredWriter:
         self.backtracks = 0
         self._take_forced()
 
-    @property
-    def forced_tokens(self) -> int:
-        return sum(record.options == 1 for record in self._records)
+    def result(self) -> Result:
+        usage, finish = Usage(forced_tokens=sum(record.options == 1 for record in self._records)), self.finish or "stop"
+        return Result(
+            text=self.text, finish=finish, closed=self.closed, usage=usage, probabilities=self._probabilities()
+        )
 
-    @property
-    def probabilities(self) -> dict[str, float]:
+    def _probabilities(self) -> dict[str, float]:
         """For each field, the chance of its tokens among those allowed. Filler is no opinion, so a close has none."""
         if self.closed:
             return {}
@@ -206,7 +206,7 @@ class StructuredWriter:
             cause = f"reached max_tokens ({self._limit})" if finish == "length" else "began to repeat itself"
             fix = "Raise max_tokens" if finish == "length" else "Bound it with maxLength or maxItems"
             other = "no valid ending fits" if self._close else 'or set on_length to "close" to end it validly'
-            raise Truncated(f"The answer {cause} before it was complete. {fix}; {other}.", self.draft(), finish)
+            raise Truncated(f"The answer {cause} before it was complete. {fix}; {other}.", self.partial_text(), finish)
 
     def _close_from(self, length: int, finish: Finish) -> None:
         """Keep as much of the model's text as leaves room for an ending."""
@@ -224,7 +224,7 @@ class StructuredWriter:
             kept = max(0, kept - 1 - (length - kept) // 16) if kept else -1
 
     def _end(self, finish: Finish) -> None:
-        self.text, self.finish = self.draft(), finish
+        self.text, self.finish = self.partial_text(), finish
         if isinstance(self._constraint.grammar, JsonSchema):
             from lfm_tasks.schema.validation import validator_for
 
@@ -232,13 +232,13 @@ class StructuredWriter:
 
     def _give_up(self) -> NoReturn:
         raise ParseError(
-            "The model found no answer that fits the schema. Loosen it, or describe it better.", self.draft()
+            "The model found no answer that fits the schema. Loosen it, or describe it better.", self.partial_text()
         )
 
     def _text_so_far(self) -> bytes:
         return b"".join(map(self._constraint.tokenizer.spell, self.tokens))
 
-    def draft(self) -> str:
+    def partial_text(self) -> str:
         return self._text_so_far().decode(errors="replace").removeprefix(self._constraint.lead)
 
 

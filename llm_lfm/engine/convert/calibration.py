@@ -9,7 +9,7 @@ import numpy as np
 
 from lfm_tasks import Image, ImageError, Message, ModelError, Request, Sampling, open_pages
 from lfm_tasks.errors import first_line
-from lfm_tasks.jobs.inputs import PICTURE_ENDINGS
+from lfm_tasks.media.readers import ENDINGS
 from lfm_tasks.text_files import read_text
 
 from .. import drawings
@@ -17,6 +17,7 @@ from ..arrays import Floats
 from ..graphs.cpu_count import usable_cores
 from ..graphs.decoder.base import StepInput
 from ..graphs.decoder.converted import ConvertedDecoder
+from ..graphs.decoder.files import DecoderConfig
 from ..graphs.loader import DECODER_FILE, VISION_FILE
 from ..graphs.runtime import Session
 from ..graphs.vision import ConvertedVision
@@ -51,9 +52,9 @@ SUBJECTS = (
 PromptParts = Sequence[str | Image]
 
 
-def prompts_for(processor: Processor, source: Path | None) -> list[PromptParts]:
+def prompts_for(processor: Processor, source: str | None) -> list[PromptParts]:
     """The user's data comes first. Ours fills up what it leaves, since too few tokens are worse than none."""
-    own = list(islice(_users(source, processor.family.has_vision), PROMPTS)) if source else []
+    own = list(islice(_users(Path(source), processor.family.has_vision), PROMPTS)) if source else []
     if source and not own:
         raise ModelError(f"{source} holds nothing to calibrate on. Give pictures, or a .txt or .jsonl file of prompts.")
     if processor.family.has_vision:
@@ -71,7 +72,7 @@ def _users(source: Path, has_vision: bool) -> Iterator[PromptParts]:
     questions = cycle(PICTURE_QUESTIONS)
     for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
         try:
-            if path.suffix.lower() in PICTURE_ENDINGS and has_vision and not path.name.startswith("."):
+            if path.suffix.lower() in ENDINGS and has_vision and not path.name.startswith("."):
                 yield [open_pages(path)[0], next(questions)]
             elif path.suffix.lower() in (".txt", ".jsonl"):
                 for line in filter(str.strip, read_text(path).split("\n")):
@@ -91,13 +92,13 @@ def covariances(processor: Processor, folder: Path, prompts: Sequence[PromptPart
     """Of each layer's input, from the fp32 decoder in `folder`. They are large, so they are kept in `scratch`."""
     texts = _answered(processor, folder, _embedded(processor, folder, prompts))
     session = RecordingSession(folder / DECODER_FILE, INPUT_PREFIX)
-    decoder = ConvertedDecoder(session, processor.family, folder)
+    decoder = ConvertedDecoder(session, processor.family, folder, DecoderConfig.read(folder))
     sums: dict[str, Floats] = {}
     waiting: dict[str, list[Floats]] = {}
     for number, embeddings in enumerate(texts, 1):
         state = decoder.new_state(len(embeddings))
         decoder.step([StepInput(state, embeddings, range(len(embeddings)))])
-        state.release()
+        state.close()
         for name, rows in session.taps.items():  # Tokens count equally, or a few loud ones would decide.
             waiting.setdefault(name, []).append(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20))
         if number == len(texts) or sum(map(len, next(iter(waiting.values())))) > 1024:
@@ -128,7 +129,9 @@ def _embedded(
 
 def _answered(processor: Processor, folder: Path, prompts: Sequence[tuple[list[int], Floats | None]]) -> list[Floats]:
     """Each prompt's embeddings, and those of a sampled answer. It may not end early, so that it has enough tokens."""
-    decoder = ConvertedDecoder(Session(folder / DECODER_FILE, usable_cores()), processor.family, folder)
+    decoder = ConvertedDecoder(
+        Session(folder / DECODER_FILE, usable_cores()), processor.family, folder, DecoderConfig.read(folder)
+    )
     sampler = Sampler(Sampling(temperature=0.8, top_k=50, seed=0), [])
     texts: list[Floats] = []
     banned = list(processor.tokenizer.control.values())
@@ -148,5 +151,5 @@ def _answered(processor: Processor, folder: Path, prompts: Sequence[tuple[list[i
                 pieces.append(decoder.embed([sampler.pick(output.logits[0, : processor.tokenizer.size])]))
         texts += map(np.concatenate, batch)
         for state in states:
-            state.release()
+            state.close()
     return texts

@@ -138,10 +138,6 @@ class DecoderGraph:
         return self._attended == self._attention_layers
 
 
-def frame_for(layers: Layers, config: Mapping[str, Any], attention_layers: int, default_theta: float) -> DecoderGraph:
-    return (layers.plan.frame or DecoderGraph)(layers, config, attention_layers, default_theta)
-
-
 def _rotary_frequencies(config: Mapping[str, Any], head_size: int, default_theta: float) -> Floats:
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if (kind := rope.get("rope_type", rope.get("type", "default"))) != "default":

@@ -99,8 +99,8 @@ class DriftProbe:
         """The first vision result is what every decoder is then shown, so each part is judged alone."""
         session = RecordingSession(folder / (DECODER_FILE if part == "decoder" else VISION_FILE))
         if part == "decoder":
-            kind = PortableDecoder if DecoderConfig.read(folder).is_portable else ConvertedDecoder
-            return ProbeResult(part, self._logits(kind(session, self._family, folder)), session.taps)
+            kind = PortableDecoder if (config := DecoderConfig.read(folder)).is_portable else ConvertedDecoder
+            return ProbeResult(part, self._logits(kind(session, self._family, folder, config)), session.taps)
         [pixels] = images.render(self._prompt.pictures[0], self._family.patch_config)
         vision = ConvertedVision(session, self._family)
         features = vision.encode(images.patches(pixels, self._family.patch_config))

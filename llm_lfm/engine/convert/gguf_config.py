@@ -1,11 +1,10 @@
 """The configuration, tokenizer and chat template inside GGUF files."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lfm_tasks import ModelError
 
-if TYPE_CHECKING:
-    from .gguf_checkpoint import GgufFile
+from .gguf_file import GgufFile
 
 CONTROL, USER_DEFINED, UNUSED = 3, 4, 5
 RESAMPLING = {"lanczos": 1, "bilinear": 2, "bicubic": 3}
@@ -23,7 +22,7 @@ _SPLITTERS = {
 }
 
 
-def files(text: "GgufFile", vision: "GgufFile | None") -> dict[str, Any]:
+def files(text: GgufFile, vision: GgufFile | None) -> dict[str, Any]:
     tokens = text["tokenizer.ggml.tokens"]
     ids = {role: text.get(f"tokenizer.ggml.{role}_token_id") for role in ("bos", "eos", "eot")}
     found: dict[str, Any] = {
@@ -45,7 +44,7 @@ def files(text: "GgufFile", vision: "GgufFile | None") -> dict[str, Any]:
     return found
 
 
-def _decoder(file: "GgufFile") -> dict[str, Any]:
+def _decoder(file: GgufFile) -> dict[str, Any]:
     kind = file["general.architecture"]
     if (scaling := file.get(f"{kind}.rope.scaling.type", "none")) != "none":
         raise ModelError(f"{file.path} asks for {scaling!r} rotary scaling, which is not supported.")
@@ -70,7 +69,7 @@ def _decoder(file: "GgufFile") -> dict[str, Any]:
     return config
 
 
-def _with_vision(decoder: dict[str, Any], file: "GgufFile") -> dict[str, Any]:
+def _with_vision(decoder: dict[str, Any], file: GgufFile) -> dict[str, Any]:
     tower = {
         "hidden_size": file["clip.vision.embedding_length"],
         "num_hidden_layers": file["clip.vision.block_count"],
@@ -87,7 +86,7 @@ def _with_vision(decoder: dict[str, Any], file: "GgufFile") -> dict[str, Any]:
     return config | {"model_type": "lfm2_vl", "downsample_factor": merge, "projector_use_layernorm": has_norm}
 
 
-def _processor(file: "GgufFile") -> dict[str, Any]:
+def _processor(file: GgufFile) -> dict[str, Any]:
     names = ("min_tiles", "max_tiles", "tile_size", "max_pixels_tolerance")
     settings = {name: file.get(f"clip.vision.preproc_{name}") for name in names}
     settings |= {name: file.get(f"clip.vision.{name}") for name in ("image_mean", "image_std")}
@@ -98,7 +97,7 @@ def _processor(file: "GgufFile") -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _tokenizer(file: "GgufFile", tokens: list[str]) -> dict[str, Any]:
+def _tokenizer(file: GgufFile, tokens: list[str]) -> dict[str, Any]:
     kinds, splitter = file["tokenizer.ggml.token_type"], _SPLITTERS[file["tokenizer.ggml.pre"]]
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     listed = [

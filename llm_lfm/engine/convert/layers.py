@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from .checkpoint import Checkpoint
 from .graph import Graph, Value
 from .quantize import balancing_divisors
 from .schemes import HEAD, SCHEMES, LayerRules, Scheme
-
-if TYPE_CHECKING:
-    from .decoder_graph import DecoderGraph
 
 # A value that is not built yet, because its reader may want each channel divided by something first.
 # Its own weights absorb that, so it costs nothing at run time.
@@ -34,20 +30,22 @@ class GraphOptions:
     """
 
     scheme: str | None = None
-    frame: "type[DecoderGraph] | None" = None
+    is_portable: bool = False  # Whether the decoder is for a device other than the CPU.
     channel_rms: Mapping[str, Floats] = field(default_factory=dict)
     covariances: Mapping[str, Floats] = field(default_factory=dict)
     taps: Sequence[str] = ()
 
 
 class Layers:
-    def __init__(self, graph: Graph, checkpoint: Checkpoint, part: str, rules: LayerRules, plan: GraphOptions) -> None:
+    def __init__(
+        self, graph: Graph, checkpoint: Checkpoint, part: str, rules: LayerRules, options: GraphOptions
+    ) -> None:
         self.graph = graph
         self.checkpoint = checkpoint
-        self.plan = plan
+        self.options = options
         self._part = part
         self._rules = rules
-        self.cheap_tokens = SCHEMES[plan.scheme or "fp32"].cheap_tokens
+        self.cheap_tokens = SCHEMES[options.scheme or "fp32"].cheap_tokens
 
     def linears(
         self,
@@ -76,20 +74,22 @@ class Layers:
                 offset[-len(divisors) :] /= divisors
         schemes, balance = [self._scheme(HEAD if is_head else name) for name in outputs], np.ones(width, np.float32)
         if callable(x):
-            if first in self.plan.channel_rms and any(scheme.is_whole for scheme in schemes):
-                balance = balancing_divisors(self.plan.channel_rms[first], weight)
+            if first in self.options.channel_rms and any(scheme.is_whole for scheme in schemes):
+                balance = balancing_divisors(self.options.channel_rms[first], weight)
             weight *= balance
             x = x(balance)
-            if TAP_PREFIX in self.plan.taps:
+            if TAP_PREFIX in self.options.taps:
                 graph.output(TAP_PREFIX + first, _channel_rms(graph, x), width)
-            if INPUT_PREFIX in self.plan.taps and not is_head:
+            if INPUT_PREFIX in self.options.taps and not is_head:
                 graph.output(INPUT_PREFIX + first, x, f"{first}_tokens", width)
         cuts, results = [] if fused else sizes[:-1].tolist(), []
         for scheme, group in groupby(zip(schemes, np.split(weight, sizes[:-1]), strict=True), lambda pair: pair[0]):
             weights = [piece for _, piece in group]
             weights = [np.concatenate(weights)] if fused else weights
             if scheme.is_calibrated and not is_head:
-                results += scheme.linear(graph, x, weights, self.plan.covariances[first] / np.outer(balance, balance))
+                results += scheme.linear(
+                    graph, x, weights, self.options.covariances[first] / np.outer(balance, balance)
+                )
             else:
                 results += (scheme.head if is_head else scheme.linear)(graph, x, weights)
         if fused and len(results) > 1:
@@ -100,7 +100,7 @@ class Layers:
 
     def _scheme(self, layer: str) -> Scheme:
         ruled = self._rules.precision(self._part, layer)
-        scheme = SCHEMES[(ruled or self.plan.scheme) if self.plan.scheme else "fp32"]
+        scheme = SCHEMES[(ruled or self.options.scheme) if self.options.scheme else "fp32"]
         self.cheap_tokens = min(self.cheap_tokens, 1) if scheme.is_calibrated else self.cheap_tokens
         return scheme
 

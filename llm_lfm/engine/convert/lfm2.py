@@ -8,14 +8,15 @@ from lfm_tasks import ModelError
 
 from ..arrays import Floats
 from . import siglip
-from .decoder_graph import DecoderGraph, frame_for
+from .decoder_graph import DecoderGraph
 from .graph import Value
 from .layers import Layers, Scalable, as_it_is
+from .portable_graph import decoder_graph
 
 TEXT, TOWER, PROJECTOR = "model.language_model", "model.vision_tower", "model.multi_modal_projector"
 
 
-def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+def build_vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
     tower, merge = config["vision_config"], config.get("downsample_factor", 2)
     stored = tower.get("num_hidden_layers", 12)
     last = config.get("vision_feature_layer", -1)  # Early checkpoints stop one layer short.
@@ -34,25 +35,27 @@ def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
     layers.graph.output("features", x, "tokens", width)
 
 
-def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+def build_decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
     graph, text = layers.graph, config.get("text_config", config)
     prefix = TEXT if "text_config" in config else "model"
     attends = _attention_flags(text)
-    frame = frame_for(layers, text, sum(attends), default_theta=1e6)
-    width, epsilon = frame.width, text.get("norm_eps", 1e-5)
-    x = frame.embeddings
+    decoder = decoder_graph(layers, text, sum(attends), default_theta=1e6)
+    width, epsilon = decoder.width, text.get("norm_eps", 1e-5)
+    x = decoder.embeddings
     for index, is_attention in enumerate(attends):
         layer = f"{prefix}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
         if is_attention:
-            x = _attention(layers, frame, normed, x, f"{layer}.self_attn", epsilon)
+            x = _attention(layers, decoder, normed, x, f"{layer}.self_attn", epsilon)
         else:
-            x = graph.add(x, _short_convolution(layers, frame, normed, f"{layer}.conv", text))
+            x = graph.add(x, _short_convolution(layers, decoder, normed, f"{layer}.conv", text))
         normed = layers.rms_norm(x, width, f"{layer}.ffn_norm", epsilon)
         x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.feed_forward.w{n}" for n in (1, 3, 2))))
     flags = [scope[key] for scope in (config, text) for key in ("tie_word_embeddings", "tie_embedding") if key in scope]
     tied = all(flags) and "lm_head.weight" not in layers.checkpoint
-    frame.finish(layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon), f"{prefix}.embed_tokens", tied, folder)
+    decoder.finish(
+        layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon), f"{prefix}.embed_tokens", tied, folder
+    )
 
 
 def _attention_flags(text: Mapping[str, Any]) -> list[bool]:
@@ -64,29 +67,35 @@ def _attention_flags(text: Mapping[str, Any]) -> list[bool]:
     return [listed is None or index in listed for index in range(text["num_hidden_layers"])]
 
 
-def _attention(layers: Layers, frame: DecoderGraph, x: Scalable, residual: Value, prefix: str, epsilon: float) -> Value:
-    graph, widths = layers.graph, frame.projections(prefix)
-    query, key, value = layers.linears(x, frame.width, widths)
+def _attention(
+    layers: Layers, decoder: DecoderGraph, x: Scalable, residual: Value, prefix: str, epsilon: float
+) -> Value:
+    graph, widths = layers.graph, decoder.projections(prefix)
+    query, key, value = layers.linears(x, decoder.width, widths)
 
     def per_head_norm(heads: Value, name: str) -> Value:
         normed = layers.rms_norm(
-            graph.reshape(heads, -1, frame.head_size), frame.head_size, f"{prefix}.{name}_layernorm", epsilon
+            graph.reshape(heads, -1, decoder.head_size), decoder.head_size, f"{prefix}.{name}_layernorm", epsilon
         )
         return graph.reshape(as_it_is(normed), -1, widths[f"{prefix}.{name}_proj"])
 
     packed = graph.op("Concat", per_head_norm(query, "q"), per_head_norm(key, "k"), value, axis=1)
-    mixed, residual = frame.attend(packed, residual)
-    return graph.add(residual, layers.linear(mixed, frame.heads * frame.head_size, f"{prefix}.out_proj", frame.width))
+    mixed, residual = decoder.attend(packed, residual)
+    return graph.add(
+        residual, layers.linear(mixed, decoder.heads * decoder.head_size, f"{prefix}.out_proj", decoder.width)
+    )
 
 
-def _short_convolution(layers: Layers, frame: DecoderGraph, x: Scalable, prefix: str, text: Mapping[str, Any]) -> Value:
-    graph, width, bias = layers.graph, frame.width, text.get("conv_bias", False)
+def _short_convolution(
+    layers: Layers, decoder: DecoderGraph, x: Scalable, prefix: str, text: Mapping[str, Any]
+) -> Value:
+    graph, width, bias = layers.graph, decoder.width, text.get("conv_bias", False)
     projected = layers.linear(x, width, f"{prefix}.in_proj", 3 * width, bias=bias)
     gate_in, gate_out, value = graph.split(projected, width, width, width)
     kernel = layers.checkpoint.take(f"{prefix}.conv.weight", width, 1, text.get("conv_L_cache", 3))
 
     def gated(divisors: Floats) -> Value:
-        y = frame.convolve(graph.mul(gate_in, value), kernel[:, 0].T / divisors)
+        y = decoder.convolve(graph.mul(gate_in, value), kernel[:, 0].T / divisors)
         if bias:
             y = graph.add(y, graph.constant(layers.checkpoint.take(f"{prefix}.conv.bias", width) / divisors))
         return graph.mul(gate_out, y)

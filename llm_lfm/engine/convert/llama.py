@@ -7,43 +7,40 @@ from typing import Any
 from lfm_tasks import ModelError
 
 from . import siglip
-from .decoder_graph import frame_for
 from .layers import Layers
+from .portable_graph import decoder_graph
 
 TEXT = "model.text_model"
 # What transformers assumes where a SmolVLM config is silent.
 TOWER_DEFAULTS = {"hidden_size": 1152, "num_hidden_layers": 12, "num_attention_heads": 16}
 
 
-def vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+def build_vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
     tower, merge = TOWER_DEFAULTS | config["vision_config"], config.get("scale_factor", 2)
     x = siglip.tower(layers, tower, "model.vision_model", tower["num_hidden_layers"], merge)
     width = config["text_config"]["hidden_size"]
-    x = layers.linear(
-        layers.rescaled(x), tower["hidden_size"] * merge**2, "model.connector.modality_projection.proj", width
-    )
+    merged = tower["hidden_size"] * merge**2
+    x = layers.linear(layers.rescaled(x), merged, "model.connector.modality_projection.proj", width)
     layers.graph.output("features", x, "tokens", width)
 
 
-def decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
-    graph, text = (
-        layers.graph,
-        {"num_attention_heads": 32, "num_hidden_layers": 32} | dict(config.get("text_config", config)),
-    )
+def build_decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+    graph = layers.graph
+    text = {"num_attention_heads": 32, "num_hidden_layers": 32} | dict(config.get("text_config", config))
     prefix = TEXT if "text_config" in config else "model"
     for key, supported in (("model_type", "llama"), ("hidden_act", "silu")):
         if text.get(key, supported) != supported:
             raise ModelError(f"config.json gives the decoder's {key} as {text[key]!r}; only {supported} is supported.")
-    frame = frame_for(layers, text, text["num_hidden_layers"], default_theta=1e4)
-    width, epsilon = frame.width, text.get("rms_norm_eps", 1e-6)
-    x = frame.embeddings
+    decoder = decoder_graph(layers, text, text["num_hidden_layers"], default_theta=1e4)
+    width, epsilon = decoder.width, text.get("rms_norm_eps", 1e-6)
+    x = decoder.embeddings
     for index in range(text["num_hidden_layers"]):
         layer = f"{prefix}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.input_layernorm", epsilon)
-        [packed] = layers.linears(normed, width, frame.projections(f"{layer}.self_attn"), fused=True)
-        mixed, x = frame.attend(packed, x)
-        x = graph.add(x, layers.linear(mixed, frame.heads * frame.head_size, f"{layer}.self_attn.o_proj", width))
+        [packed] = layers.linears(normed, width, decoder.projections(f"{layer}.self_attn"), fused=True)
+        mixed, x = decoder.attend(packed, x)
+        x = graph.add(x, layers.linear(mixed, decoder.heads * decoder.head_size, f"{layer}.self_attn.o_proj", width))
         normed = layers.rms_norm(x, width, f"{layer}.post_attention_layernorm", epsilon)
         x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.mlp.{n}_proj" for n in ("gate", "up", "down"))))
     tied = config.get("tie_word_embeddings", False) and "lm_head.weight" not in layers.checkpoint
-    frame.finish(layers.rms_norm(x, width, f"{prefix}.norm", epsilon), f"{prefix}.embed_tokens", tied, folder)
+    decoder.finish(layers.rms_norm(x, width, f"{prefix}.norm", epsilon), f"{prefix}.embed_tokens", tied, folder)

@@ -17,17 +17,15 @@ from ..store.hub import adapter_folder
 from ..store.sources import ModelFiles
 from . import calibration, lfm2, llama, lora
 from .checkpoint import Checkpoint, open_safetensors
-from .decoder_graph import DecoderGraph
 from .drift import DriftProbe, excess
 from .graph import Graph
 from .layers import INPUT_PREFIX, TAP_PREFIX, GraphOptions, Layers
-from .portable_graph import PortableGraph
 from .schemes import SCHEMES, LayerRules
 
 Builder = Callable[[Layers, Mapping[str, Any], Path], None]
 BUILDERS: dict[str, dict[str, Builder]] = {
-    "lfm2": {"vision": lfm2.vision, "decoder": lfm2.decoder},
-    "llama": {"vision": llama.vision, "decoder": llama.decoder},
+    "lfm2": {"vision": lfm2.build_vision, "decoder": lfm2.build_decoder},
+    "llama": {"vision": llama.build_vision, "decoder": llama.build_decoder},
 }
 FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
 Drifts = dict[str, dict[str, float]]
@@ -56,39 +54,44 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
     processor, config, rules = Processor(settings, spec), read_json(settings / "config.json"), LayerRules(spec.layers)
     precision, builders = spec.wanted_precision, BUILDERS[processor.family.architecture]
     parts = ["vision", "decoder"] if processor.family.has_vision else ["decoder"]
-    frame = PortableGraph if precision == "fp16" or not spec.on_cpu else DecoderGraph
+    is_portable = precision == "fp16" or not spec.on_cpu
     needs_data = "int4" in (precision, *spec.layers.values())
-    prompts = (
-        calibration.prompts_for(processor, Path(spec.calibration) if spec.calibration else None) if needs_data else []
-    )
+    prompts = calibration.prompts_for(processor, spec.calibration) if needs_data else []
 
-    def write(part: str, plan: GraphOptions) -> None:
+    def write(part: str, options: GraphOptions) -> None:
         with Graph(target / FILES[part]) as graph, config_errors(settings / "config.json"):
-            builders[part](Layers(graph, checkpoint, part, rules, plan), config, target)
+            builders[part](Layers(graph, checkpoint, part, rules, options), config, target)
 
     announce("  writing fp32 graphs")
     is_exact = precision == "fp32" and not spec.layers
     taps = () if is_exact else (TAP_PREFIX, *[INPUT_PREFIX] * needs_data)
     for part in parts:
         write(
-            part, GraphOptions(frame=frame) if is_exact else GraphOptions(taps=taps if part == "decoder" else taps[:1])
+            part,
+            GraphOptions(is_portable=is_portable)
+            if is_exact
+            else GraphOptions(taps=taps if part == "decoder" else taps[:1]),
         )
     checkpoint.require_all_used()
     rules.require_all_matched()
     schemes: dict[str, str] = dict.fromkeys(parts, precision)
     drifts: Drifts = {}
+    if is_exact:
+        return schemes, drifts
     probe = DriftProbe(processor)
     with tempfile.TemporaryDirectory(dir=target, ignore_cleanup_errors=True) as scratch:
-        for part in () if is_exact else parts:
+        for part in parts:
             announce(f"  quantising the {part} part and comparing it with fp32")
             exact = probe.run(part, target)
             scheme = "int8" if (part, precision) == ("vision", "int4") else precision
-            plan = GraphOptions(frame=frame, channel_rms=exact.channel_rms)
+            options = GraphOptions(is_portable=is_portable, channel_rms=exact.channel_rms)
             if part == "decoder" and needs_data:
                 announce(f"  calibrating on {len(prompts)} prompts, which takes a few minutes")
-                plan = replace(plan, covariances=calibration.covariances(processor, target, prompts, Path(scratch)))
+                options = replace(
+                    options, covariances=calibration.covariances(processor, target, prompts, Path(scratch))
+                )
             while True:
-                write(part, replace(plan, scheme=scheme))
+                write(part, replace(options, scheme=scheme))
                 schemes[part], drifts[part] = scheme, probe.run(part, target).drift_from(exact)
                 problem = excess(part, drifts[part], is_coarse=part == "decoder" and needs_data)
                 if not problem or not (safer := SCHEMES[scheme].safer):
@@ -98,5 +101,5 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
                     f"so it gets {safer}: slower, more exact"
                 )
                 scheme = safer
-            del plan  # Windows cannot delete a file that is still mapped.
+            del options  # Windows cannot delete a file that is still mapped.
     return schemes, drifts

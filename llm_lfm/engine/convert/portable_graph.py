@@ -1,9 +1,13 @@
 """Attention from ordinary operators, for one sequence, which every provider can run. `PortableDecoder` feeds it."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from .decoder_graph import DecoderGraph
 from .graph import Value
+from .layers import Layers
 
 
 class PortableGraph(DecoderGraph):
@@ -33,3 +37,12 @@ class PortableGraph(DecoderGraph):
         mixed = graph.op("MatMul", graph.op("Softmax", scores, axis=-1), values)
         mixed = graph.reshape(graph.op("Transpose", mixed, perm=[2, 0, 1, 3]), -1, self.heads * size)
         return graph.rows(mixed, "tail") if self._in_tail else mixed
+
+
+def decoder_graph(
+    layers: Layers, config: Mapping[str, Any], attention_layers: int, default_theta: float
+) -> DecoderGraph:
+    """Start the kind of decoder graph that the options ask for."""
+    return (PortableGraph if layers.options.is_portable else DecoderGraph)(
+        layers, config, attention_layers, default_theta
+    )

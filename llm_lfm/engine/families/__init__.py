@@ -27,13 +27,7 @@ def family_of(folder: Path, *, has_tower: bool = True) -> Family:
     config = read_config(folder)
     kind = str(config.get("model_type"))
     if kind not in FAMILIES:
-        near = (
-            "lfm-vl"
-            if kind.startswith("lfm") and "vision_config" in config
-            else "lfm"
-            if kind.startswith("lfm")
-            else "smolvlm"
-        )
+        near = ("lfm-vl" if "vision_config" in config else "lfm") if kind.startswith("lfm") else "smolvlm"
         raise ModelError(
             f"{folder} holds a model of type {kind!r}. LFM2 and LFM2.5 (with or without VL), SmolVLM and SmolLM2 are "
             f"supported; the nearest built-in one is {near}."

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from lfm_tasks import Request, Sampling
+from lfm_tasks.engine import BoxFormat
 
+TRAINED_CONTEXT_TOKENS = 32_768  # LFM's configs say 128,000, but its model cards promise only this many.
 Size = tuple[int, int]  # Width, height.
 
 
@@ -54,26 +56,27 @@ class PatchConfig:
         return View(resizes, (left, top, left + side, top + side), side**2 // self.token_side**2)
 
 
-class Family(Protocol):
-    architecture: str  # Of its decoder.
-    has_vision: bool
-    patch_config: PatchConfig
-    image_token_id: int
-    width: int
-    vocabulary_size: int
-    head_size: int
-    max_positions: int
-    context_tokens: int  # As far as it was trained, unless the roster says otherwise.
-    free_text_sampling: Sampling
-    strategy: str  # Unless the roster has another.
-    boxes: str | None  # The dialect in which it was trained to locate things.
+class Family:
+    """One architecture. This base class reads the decoder's sizes, and a vision model's subclass adds `layout`."""
+
+    architecture: str  # The kind of decoder, which chooses the converter.
+    has_vision = False
+    patch_config = PatchConfig(patch=1, merge=1, resample=0, mean=(), std=())
+    image_token_id = -1
+    free_text_sampling = Sampling(temperature=0)
+    strategy = "auto"  # The roster can override it.
+    boxes: BoxFormat | None = None
+
+    def __init__(self, text: Mapping[str, Any], default_positions: int) -> None:
+        self.width = int(text["hidden_size"])
+        self.vocabulary_size = int(text["vocab_size"])
+        self.head_size = int(text.get("head_dim") or self.width // text.get("num_attention_heads", 32))
+        self.max_positions = int(text.get("max_position_embeddings", default_positions))
+        self.context_tokens = min(self.max_positions, TRAINED_CONTEXT_TOKENS)  # The roster can override it.
 
     def layout(self, size: Size, request: Request) -> Layout:
         """Plan a picture of this size, within the request's detail, max_tiles and max_image_tokens."""
-
-
-def head_size_of(text: Mapping[str, Any]) -> int:
-    return int(text.get("head_dim") or text["hidden_size"] // text.get("num_attention_heads", 32))
+        raise NotImplementedError
 
 
 def count_tokens(layout: Layout) -> int:

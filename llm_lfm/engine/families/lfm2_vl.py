@@ -7,37 +7,26 @@ from typing import Any
 
 from lfm_tasks import Request, Sampling
 
-from .base import Layout, PatchConfig, Size, View, count_tokens, head_size_of
+from .base import TRAINED_CONTEXT_TOKENS, Family, Layout, PatchConfig, Size, View, count_tokens
 
-TRAINED_CONTEXT_TOKENS = 32_768  # The configs say 128,000, but the model cards promise this.
 MAX_VIEW_TOKENS = 1024  # The reference has no bound, and a hairline picture would need gigabytes.
 BILINEAR = 2
 
 
-class Lfm2Vl:
+class Lfm2Vl(Family):
     architecture = "lfm2"
     has_vision = True
+    free_text_sampling = Sampling(temperature=0.1, min_p=0.15, repetition_penalty=1.05)
 
-    def __init__(self, config: Mapping[str, Any], processor: Mapping[str, Any]) -> None:
-        settings = {**config, **processor}
-        text = config["text_config"]
-        self.patch_config = PatchConfig.from_settings(
-            processor,
-            patch=config["vision_config"].get("patch_size", 16),
-            merge=config.get("downsample_factor", 2),
-            resample=BILINEAR,
-        )
+    def __init__(self, config: Mapping[str, Any], images: Mapping[str, Any]) -> None:
+        super().__init__(config["text_config"], TRAINED_CONTEXT_TOKENS)
+        settings = {**config, **images}
+        patch, merge = config["vision_config"].get("patch_size", 16), config.get("downsample_factor", 2)
+        self.patch_config = PatchConfig.from_settings(images, patch=patch, merge=merge, resample=BILINEAR)
         self.image_token_id = int(config.get("image_token_id", config.get("image_token_index", 396)))
-        self.width = int(text["hidden_size"])
-        self.vocabulary_size = int(text["vocab_size"])
-        self.head_size = head_size_of(text)
-        self.max_positions = int(text.get("max_position_embeddings", TRAINED_CONTEXT_TOKENS))
-        self.context_tokens = min(self.max_positions, TRAINED_CONTEXT_TOKENS)
-        self.free_text_sampling = Sampling(temperature=0.1, min_p=0.15, repetition_penalty=1.05)
-        self.strategy = "auto"
-        # Boxes came with LFM2.5, which dropped the projector's norm; its 3B has more tokens, and its own dialect.
-        dialect = "permille" if self.vocabulary_size > 2**16 else "unit"
-        self.boxes = None if config.get("projector_use_layernorm", True) else dialect
+        # Only LFM2.5 writes boxes, and it has no norm in its projector. Its 3B has a larger vocabulary.
+        if not config.get("projector_use_layernorm", True):
+            self.boxes = "permille" if self.vocabulary_size > 2**16 else "unit"
         self._tile_side = int(settings.get("tile_size", 512))
         self._min_tiles = int(settings.get("min_tiles", 2))
         self._max_tiles = int(settings.get("max_tiles", 10)) if settings.get("do_image_splitting", True) else 1
@@ -97,12 +86,10 @@ class Lfm2Vl:
         elif columns * rows < fewest:
             grow = math.sqrt(fewest * side**2 / area)
             columns, rows = (math.ceil(length * grow / side) for length in size)
-        if columns * rows > allowed:
-            columns, rows = (
-                (max(1, allowed // rows), min(rows, allowed))
-                if columns >= rows
-                else (min(columns, allowed), max(1, allowed // columns))
-            )
+        if columns * rows > allowed and columns >= rows:
+            columns, rows = max(1, allowed // rows), min(rows, allowed)
+        elif columns * rows > allowed:
+            columns, rows = min(columns, allowed), max(1, allowed // columns)
         return self.patch_config.whole((columns * side, rows * side))
 
 

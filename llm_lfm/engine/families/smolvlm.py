@@ -4,35 +4,29 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from lfm_tasks import Request, RequestError, Sampling
+from lfm_tasks import Request, RequestError
 
-from .base import Layout, PatchConfig, Size, count_tokens, head_size_of
+from .base import Family, Layout, PatchConfig, Size, count_tokens
 
 LANCZOS = 1
 SQUEEZE_TILES = 0.25
 FENCE = "<fake_token_around_image>"
 
 
-class SmolVlm:
+class SmolVlm(Family):
     architecture = "llama"
     has_vision = True
+    strategy = "fields"  # It measured best: see docs/quality.md.
 
-    def __init__(self, config: Mapping[str, Any], processor: Mapping[str, Any]) -> None:
-        text, vision = config["text_config"], config["vision_config"]
-        self.patch_config = PatchConfig.from_settings(
-            processor, patch=vision["patch_size"], merge=config.get("scale_factor", 2), resample=LANCZOS
-        )
+    def __init__(self, config: Mapping[str, Any], images: Mapping[str, Any]) -> None:
+        super().__init__(config["text_config"], 8192)
+        self.context_tokens = self.max_positions
+        vision, merge = config["vision_config"], config.get("scale_factor", 2)
+        self.patch_config = PatchConfig.from_settings(images, patch=vision["patch_size"], merge=merge, resample=LANCZOS)
         self.image_token_id = int(config["image_token_id"])
-        self.width = int(text["hidden_size"])
-        self.vocabulary_size = int(text["vocab_size"])
-        self.head_size = head_size_of(text)
-        self.context_tokens = self.max_positions = int(text.get("max_position_embeddings", 8192))
-        self.free_text_sampling = Sampling(temperature=0)
-        self.strategy = "fields"  # Measured: see docs/quality.md.
-        self.boxes: str | None = None
         self._side = int(vision["image_size"])
-        self._longest = int(processor.get("size", {}).get("longest_edge", 4 * self._side))
-        self._splits = bool(processor.get("do_image_splitting", True))
+        self._longest = int(images.get("size", {}).get("longest_edge", 4 * self._side))
+        self._splits = bool(images.get("do_image_splitting", True))
 
     def layout(self, size: Size, request: Request) -> Layout:
         side = self._side
@@ -69,10 +63,8 @@ class SmolVlm:
         layout: Layout = []
         for row in range(rows):
             for column in range(columns):
-                layout += [
-                    f"{FENCE}<row_{row + 1}_col_{column + 1}>",
-                    self.patch_config.tile(resizes, row, column, self._side),
-                ]
+                marker = f"{FENCE}<row_{row + 1}_col_{column + 1}>"
+                layout += [marker, self.patch_config.tile(resizes, row, column, self._side)]
             layout.append("\n")
         return [*layout, f"\n{FENCE}<global-img>", self.patch_config.whole(*resizes, (self._side, self._side)), FENCE]
 

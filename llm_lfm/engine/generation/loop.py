@@ -1,9 +1,10 @@
 """The one generation loop."""
 
 import time
+from contextlib import closing
 from dataclasses import replace
 
-from lfm_tasks import Request, Result, Sampling
+from lfm_tasks import Request, Result, Sampling, Usage
 from lfm_tasks.errors import ContextOverflow, warn
 from lfm_tasks.result import TokenLogprob
 
@@ -21,13 +22,10 @@ DEFAULT_MAX_TOKENS = 1024
 TYPICAL_ANSWER_TOKENS = 128  # Room reserved up front; the buffers grow if an answer is longer.
 
 
-def generate(
-    model: LoadedModel, prefill: Prefill, writer: Writer, request: Request, *, drafts: bool = False
-) -> Steps[Result]:
-    """With `drafts`, each piece of text is the whole answer so far."""
+def generate(model: LoadedModel, prefill: Prefill, writer: Writer, request: Request, partials: bool) -> Steps[Result]:
+    """With `partials`, each piece of text is the whole answer so far."""
     prompt, given_characters = prefill.prompt, 0
-    state = model.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)
-    try:
+    with closing(model.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)) as state:
         logits = yield from prefill.run(state)
         started, backtracks, prompt_end = time.perf_counter(), 0, state.mark()
         text_tokens = prompt.tokens[prompt.tokens != model.processor.family.image_token_id].tolist()
@@ -41,8 +39,8 @@ def generate(
             if text := writer.advance((yield from speculation.logits_after(writer.tokens))):
                 given_characters += len(text)
                 yield text
-            elif drafts and hasattr(writer, "draft"):
-                yield writer.draft()
+            elif partials:
+                yield writer.partial_text()
         if isinstance(writer, TextWriter):
             speculation.settle()
             prefill.keep_answer(writer.tokens)
@@ -51,26 +49,13 @@ def generate(
         if request.wants_logprobs:
             state.rewind(prompt_end)
             chances = yield from scoring.token_logprobs(model, state, logits, writer.tokens, request.top_logprobs)
-        if rest := writer.text[given_characters:]:
+        result = writer.result()
+        if rest := result.text[given_characters:]:
             yield rest
-    finally:
-        state.release()
-    usage = replace(
-        prefill.usage,
-        completion_tokens=len(writer.tokens),
-        forced_tokens=writer.forced_tokens,
-        drafted_tokens=speculation.drafted_tokens,
-        decode_seconds=seconds,
+    usage = Usage(
+        completion_tokens=len(writer.tokens), drafted_tokens=speculation.drafted_tokens, decode_seconds=seconds
     )
-    return Result(
-        text=writer.text,
-        finish=writer.finish,
-        closed=writer.closed,
-        tool_calls=writer.tool_calls,
-        usage=usage,
-        probabilities=writer.probabilities,
-        logprobs=chances,
-    )
+    return replace(result, usage=prefill.usage + result.usage + usage, logprobs=chances)
 
 
 def make_writer(processor: Processor, request: Request, prompt: Prompt, name: str) -> Writer:

@@ -1,4 +1,7 @@
-"""Image features and decoder states, kept by content under one byte budget."""
+"""Image features and decoder states, kept by content under one byte budget.
+
+The keys name no weights, so a cache must serve only one set of them. Per-request adapters would have to join the keys.
+"""
 
 import hashlib
 from collections import OrderedDict
@@ -9,7 +12,6 @@ from ..arrays import Floats
 from ..families.base import View
 from ..graphs.decoder.base import Span
 from ..prompt.builder import Picture, Prompt
-from .disk_cache import DiskFeatureCache
 
 ENTRY_OVERHEAD_BYTES = 1024
 
@@ -36,13 +38,10 @@ class MemoryCache:
     def __init__(self, budget_bytes: int) -> None:
         self._budget_bytes = budget_bytes
         self._entries: OrderedDict[object, tuple[Prefix | Floats, int]] = OrderedDict()
-        self.size_bytes = 0
-        self.shelf: DiskFeatureCache | None = None
+        self.size_bytes = self._prefix_bytes = 0
 
     def features(self, picture: Picture, view: View) -> Floats | None:
         found = self._use((picture.cache_key, view))
-        if found is None and self.shelf:
-            return self.shelf.get((picture.cache_key, view), view.tokens)
         return None if isinstance(found, Prefix) else found
 
     def knows(self, picture: Picture) -> bool:
@@ -52,8 +51,6 @@ class MemoryCache:
     def keep_features(self, picture: Picture, view: View, features: Floats) -> None:
         self._add((picture.cache_key, view), features, features.nbytes)
         self._trim()
-        if self.shelf:
-            self.shelf.put((picture.cache_key, view), features)
 
     def prefix(self, key: bytes) -> Prefix | None:
         found = self._use(key)
@@ -64,7 +61,7 @@ class MemoryCache:
 
     def clear(self) -> None:
         self._entries.clear()
-        self.size_bytes = 0
+        self.size_bytes = self._prefix_bytes = 0
 
     def has_room(self, size_bytes: int) -> bool:
         return size_bytes < self._budget_bytes
@@ -85,16 +82,21 @@ class MemoryCache:
         return self._entries[key][0]
 
     def _add(self, key: object, value: Prefix | Floats, size_bytes: int) -> None:
-        self.size_bytes -= self._entries.pop(key, (None, 0))[1]
+        self._remove(key)
         self._entries[key] = (value, size_bytes + ENTRY_OVERHEAD_BYTES)
         self.size_bytes += size_bytes + ENTRY_OVERHEAD_BYTES
+        self._prefix_bytes += size_bytes + ENTRY_OVERHEAD_BYTES if isinstance(value, Prefix) else 0
 
     def _trim(self) -> None:
         while self.size_bytes > self._budget_bytes:
-            # Features are small and slow to make, so prefixes go first until features fill half of the budget.
-            prefixes = {key: size for key, (value, size) in self._entries.items() if isinstance(value, Prefix)}
-            victim = next(iter(prefixes if 2 * sum(prefixes.values()) > self._budget_bytes else self._entries))
-            self.size_bytes -= self._entries.pop(victim)[1]
+            # Features are small and slow to compute, so a prefix goes first while prefixes fill over half the budget.
+            keys = (key for key, (value, _) in self._entries.items() if isinstance(value, Prefix))
+            self._remove(next(keys if 2 * self._prefix_bytes > self._budget_bytes else iter(self._entries)))
+
+    def _remove(self, key: object) -> None:
+        value, size_bytes = self._entries.pop(key, (None, 0))
+        self.size_bytes -= size_bytes
+        self._prefix_bytes -= size_bytes if isinstance(value, Prefix) else 0
 
 
 def prefix_keys(prompt: Prompt, lengths: Iterable[int]) -> dict[int, bytes]:

@@ -13,6 +13,7 @@ from ..arrays import Floats
 from ..graphs.decoder.base import State, StepInput
 from ..prompt import images
 from ..prompt.builder import Picture, Prompt
+from .disk_cache import DiskFeatureCache
 from .loaded_model import LoadedModel
 from .memory_cache import Prefix, prefix_keys
 from .scheduler import Steps
@@ -23,7 +24,8 @@ MAX_ATTENTION_CELLS = 2**21  # Queries times keys in one chunk: bounds the memor
 
 
 class Prefill:
-    def __init__(self, model: LoadedModel, prompt: Prompt) -> None:
+    def __init__(self, model: LoadedModel, prompt: Prompt, disk_cache: DiskFeatureCache | None) -> None:
+        self._disk_cache = disk_cache
         self._model = model
         self.prompt = prompt
         self._prefix: Prefix | None = None
@@ -131,10 +133,14 @@ class Prefill:
         position, features = self._straddling  # A view cut by a chunk's end is needed twice.
         if position != picture.starts[index]:
             features = model.cache.features(picture, view)
+        if features is None and self._disk_cache:
+            features = self._disk_cache.get((picture.cache_key, view), view.tokens)
         if features is None:
             started, patch_config = time.perf_counter(), model.processor.family.patch_config
             features = model.vision.encode(images.patches(self._renderer.views(picture)[index], patch_config))
             model.cache.keep_features(picture, view, features)
+            if self._disk_cache:
+                self._disk_cache.put((picture.cache_key, view), features)
             self._vision_seconds += time.perf_counter() - started
         self._straddling = (picture.starts[index], features)
         return features

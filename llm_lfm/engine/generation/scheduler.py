@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from lfm_tasks import ModelError
 from lfm_tasks.background import stop_if_abandoned
+from lfm_tasks.result import final_value
 
 from ..graphs.decoder.base import Decoder, StepInput, StepOutput
 
@@ -63,13 +64,7 @@ class Scheduler:
         return request.value  # type: ignore[return-value]
 
     def wait(self, request: ScheduledRequest[T]) -> T:
-        following = self.follow(request)
-        while True:
-            try:
-                next(following)
-            except StopIteration as end:
-                value: T = end.value
-                return value
+        return final_value(self.follow(request))
 
     def cancel(self, request: ScheduledRequest[Any]) -> None:
         with self._turn:

@@ -1,6 +1,7 @@
 """Read the model's opinion without generating."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,11 +41,8 @@ class Tree:
 
 
 def first_logits(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
-    state = model.decoder.new_state(len(prefill.prompt.tokens))
-    try:
+    with closing(model.decoder.new_state(len(prefill.prompt.tokens))) as state:
         return (yield from prefill.run(state)).copy()
-    finally:
-        state.release()
 
 
 def score(
@@ -52,8 +50,7 @@ def score(
 ) -> Steps[tuple[list[float], Usage]]:
     """The log-probability of each token sequence, teacher-forced."""
     decoder, vocabulary = model.decoder, model.processor.tokenizer.size
-    state = decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)
-    try:
+    with closing(decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)) as state:
         first = (yield from prefill.run(state))[None, :vocabulary]
         totals = first[0, [candidate[0] for candidate in candidates]].astype(np.float64) - _normalisers(first)[0]
         prompt_end = state.mark()
@@ -74,8 +71,6 @@ def score(
                     totals[number] += (logits[range(len(fed)), following] - _normalisers(logits)).sum(dtype=np.float64)
                 state.rewind(prompt_end)
         return totals.tolist(), prefill.usage
-    finally:
-        state.release()
 
 
 def token_logprobs(
@@ -84,10 +79,9 @@ def token_logprobs(
     """Read a finished answer again, since forced tokens got no logits, and skimmed ones only some."""
     tokenizer = model.processor.tokenizer
     chances: list[TokenLogprob] = []
-    names = {token: name.encode() for name, token in tokenizer.control.items()}
 
     def chance(token: int, row: Floats, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
-        return TokenLogprob(names.get(token) or tokenizer.spell(token), float(row[token]), top)
+        return TokenLogprob(tokenizer.display(token), float(row[token]), top)
 
     rows = first[None]
     while len(chances) < len(tokens):
@@ -101,14 +95,11 @@ def token_logprobs(
 
 def mean_hidden_state(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
     length, total = len(prefill.prompt.tokens), np.zeros(model.processor.family.width, np.float64)
-    state = model.decoder.new_state(length)
-    try:
+    with closing(model.decoder.new_state(length)) as state:
         for start in range(0, length, TREE_TOKENS):
             embeddings = yield from prefill.embed(start, min(length, start + TREE_TOKENS))
             output = yield StepInput(state, embeddings, range(len(embeddings)), alone=True, wants_hidden=True)
             total += output.hidden.sum(axis=0)
-    finally:
-        state.release()
     return _unit(total)
 
 

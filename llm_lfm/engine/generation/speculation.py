@@ -66,11 +66,12 @@ class SpeculativeDecoder:
         """Go back to the end of the prompt, since tokens were taken back."""
         self._here = self._start
         self._guesses: deque[_Point] = deque()
-        self._lookup = PromptLookup(self._prompt_text)
+        self._lookup: PromptLookup | None = None
 
     def logits_after(self, answer: Sequence[int]) -> Steps[Floats]:
         fresh = answer[self._here.mark.length - self._start.mark.length :]
-        self._lookup.extend(fresh)
+        if self._lookup:
+            self._lookup.extend(fresh)
         while fresh and self._guesses and fresh[0] == self._guesses[0].token:
             self._here, fresh = self._guesses.popleft(), fresh[1:]
             self.drafted_tokens += 1
@@ -78,7 +79,9 @@ class SpeculativeDecoder:
             self.settle()
             chunk, fresh = fresh[: self._decoder.chunk_tokens], fresh[self._decoder.chunk_tokens :]
             spare = 0 if fresh else self._decoder.spare_tokens - (len(chunk) - 1)
-            yield from self._feed(chunk, self._lookup.propose(spare) if spare > 0 else [])
+            if spare > 0 and not self._lookup:  # Indexing the prompt takes time, and some decoders never speculate.
+                self._lookup = PromptLookup([*self._prompt_text, *answer])
+            yield from self._feed(chunk, self._lookup.propose(spare) if self._lookup and spare > 0 else [])
         return self._here.logits
 
     def settle(self) -> None:

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from typing import Protocol
 
-from lfm_tasks import ToolCall
+from lfm_tasks import Result
 from lfm_tasks.result import Finish
 
 from ..arrays import Floats
@@ -14,45 +14,22 @@ from ..sampling import Sampler
 
 
 class Writer(Protocol):
-    @property
-    def tokens(self) -> list[int]: ...
-
-    @property
-    def text(self) -> str:
-        """Complete once `finish` is set."""
-
-    @property
-    def finish(self) -> Finish | None: ...
-
-    @property
-    def closed(self) -> bool: ...
-
-    @property
-    def top_logits_only(self) -> bool:
-        """Whether its picks lie among the model's likeliest tokens."""
-
-    @property
-    def backtracks(self) -> int:
-        """Rises whenever tokens are taken back."""
-
-    @property
-    def tool_calls(self) -> tuple[ToolCall, ...]: ...
-
-    @property
-    def forced_tokens(self) -> int: ...
-
-    @property
-    def probabilities(self) -> dict[str, float]: ...
+    tokens: list[int]
+    finish: Finish | None
+    backtracks: int  # It rises each time that the writer takes tokens back.
+    top_logits_only: bool  # Whether the writer only ever picks among the model's likeliest tokens.
 
     def advance(self, logits: Floats) -> str:
         """Take the logits that follow `tokens`, and return any text that is now final."""
 
+    def partial_text(self) -> str: ...
+
+    def result(self) -> Result:
+        """Call this once `finish` is set. Its usage counts only the forced tokens."""
+
 
 class TextWriter:
-    closed = False
-    forced_tokens = 0
     backtracks = 0
-    tool_calls = ()
 
     def __init__(self, processor: Processor, sampler: Sampler, budget: int, stop: Sequence[str], lead: str) -> None:
         self._processor = processor
@@ -64,7 +41,6 @@ class TextWriter:
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = self.stopped_at = ""
         self.tokens: list[int] = []
-        self.probabilities: dict[str, float] = {}
         self.text = ""
         self.finish: Finish | None = None
 
@@ -85,6 +61,12 @@ class TextWriter:
         ready = self._release()
         self.text += ready
         return ready
+
+    def partial_text(self) -> str:
+        return self.text
+
+    def result(self) -> Result:
+        return Result(text=self.text, finish=self.finish or "stop")
 
     def flush(self) -> str:
         """Give out whatever was held back, since no more text will follow."""

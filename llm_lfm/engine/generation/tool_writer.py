@@ -1,10 +1,11 @@
 """Write either an answer or tool calls, as the model and `tool_choice` decide."""
 
 import uuid
+from dataclasses import replace
 
 import numpy as np
 
-from lfm_tasks import ParseError, Request, ToolCall
+from lfm_tasks import ParseError, Request, Result, ToolCall
 from lfm_tasks.result import Finish
 from lfm_tasks.schema.validation import validator_for
 
@@ -17,12 +18,6 @@ from ..sampling import Sampler
 from .text_writer import TextWriter, Writer
 
 MAX_CALLS = 16
-
-
-def calls_grammar(request: Request, *, is_python: bool) -> CallGrammar:
-    named = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
-    most = MAX_CALLS if request.parallel_tool_calls else 1
-    return CallGrammar(named or tuple(request.tools), is_python, most)
 
 
 class ToolWriter:
@@ -40,66 +35,58 @@ class ToolWriter:
         budget: int,
     ) -> None:
         tokenizer, self._is_native = processor.tokenizer, processor.prompts.has_call_tokens
+        self._lead = processor.template.lead
         self._opening = (
-            [tokenizer.control[NATIVE_OPENING]]
-            if self._is_native
-            else tokenizer.encode(processor.template.lead + JSON_OPENING)
+            [tokenizer.control[NATIVE_OPENING]] if self._is_native else tokenizer.encode(self._lead + JSON_OPENING)
         )
-        self._grammar = calls_grammar(request, is_python=self._is_native)
+        named = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
+        most = MAX_CALLS if request.parallel_tool_calls else 1
+        self._grammar = CallGrammar(named or tuple(request.tools), self._is_native, most)
         self._constraint = processor.grammars.compile(self._grammar, raw=True)
         self._tokenizer, self._sampler, self._exact = tokenizer, sampler, exact
         self._budget, self._close = budget, request.on_length == "close"
         self._answer = answer
         self._current: Writer | None = None
         self._before: list[int] = []
-        self._prose, self._lead, self._restarts = "", processor.template.lead, 0
+        self._prose, self._restarts = "", 0
+        self.tokens: list[int] = []
+        self.finish: Finish | None = None
+        self.backtracks = 0
         if answer is None:
             self._start_calls(self._opening)
         elif isinstance(answer, TextWriter) and not self._is_native:
             answer.stop = [*answer.stop, JSON_OPENING]
+        self._copy_progress()
 
-    @property
-    def tokens(self) -> list[int]:
-        return [*self._before, *self._current.tokens] if self._current else []
+    def advance(self, logits: Floats) -> str:
+        text = self._advance(logits)
+        self._copy_progress()
+        return text
 
-    @property
-    def text(self) -> str:
-        return self._current.text if self._current and self._current is self._answer else self._prose
+    def partial_text(self) -> str:
+        return self._current.partial_text() if self._current and not self._before else self._prose
 
-    @property
-    def finish(self) -> Finish | None:
-        finish = self._current.finish if self._current else None
-        return "tool_calls" if finish == "stop" and self._before else finish
-
-    @property
-    def closed(self) -> bool:
-        return bool(self._current and self._current.closed)
-
-    @property
-    def backtracks(self) -> int:
-        return self._restarts + (self._current.backtracks if self._current else 0)
-
-    @property
-    def forced_tokens(self) -> int:
-        return self._current.forced_tokens if self._current else 0
-
-    @property
-    def probabilities(self) -> dict[str, float]:
-        return self._current.probabilities if self._current else {}
-
-    @property
-    def tool_calls(self) -> tuple[ToolCall, ...]:
-        if not self._before or self._current is None:
-            return ()
-        cursor = CallCursor(self._grammar).feed(self._current.text.encode())
+    def result(self) -> Result:
+        assert self._current
+        result = self._current.result()
+        if not self._before:
+            return result
+        cursor = CallCursor(self._grammar).feed(result.text.encode())
         if not isinstance(cursor, CallCursor):
-            raise ParseError("The model's tool call does not fit its tool.", self._current.text)
-        return tuple(
+            raise ParseError("The model's tool call does not fit its tool.", result.text)
+        calls = tuple(
             ToolCall(tool.name, validator_for(tool.parameters).parse(text.decode()), f"call_{uuid.uuid4().hex[:24]}")
             for tool, text in cursor.done
         )
+        finish = "tool_calls" if result.finish == "stop" else result.finish
+        return replace(result, text=self._prose, finish=finish, tool_calls=calls)
 
-    def advance(self, logits: Floats) -> str:
+    def _copy_progress(self) -> None:
+        if self._current:
+            self.tokens, self.finish = [*self._before, *self._current.tokens], self._current.finish
+            self.backtracks = self._restarts + self._current.backtracks
+
+    def _advance(self, logits: Floats) -> str:
         prose = self._answer if isinstance(self._answer, TextWriter) else None
         # A control token opens calls by itself. A marker of plain text does so once it is whole, or in place of JSON.
         if not self._before and (self._is_native if prose else self._current is None):
@@ -112,7 +99,9 @@ class ToolWriter:
             logits[self._opening[0]] = -np.inf
         if self._current is None:
             self._current = self._answer
-            if self.tokens or self.finish:  # A structured answer starts with forced text, which is fed first.
+            if self._answer and (
+                self._answer.tokens or self._answer.finish
+            ):  # A structured answer starts with forced text, which is fed first.
                 return ""
         assert self._current
         text = self._current.advance(logits)
@@ -122,6 +111,6 @@ class ToolWriter:
         return text
 
     def _start_calls(self, before: list[int]) -> None:
-        self._prose, self._before = self.text, before
+        self._prose, self._before = self.partial_text(), before
         room = max(0, self._budget - len(before))
         self._current = StructuredWriter(self._constraint, self._exact, room, close=self._close, limit=self._budget)

@@ -28,6 +28,9 @@ class Device:
     index: int = 0
 
 
+CPU = Device()
+
+
 def find_device(name: str, installed: Collection[str]) -> Device:
     """`name` is such as cuda, cuda:1, or an installed provider's own."""
     kind, number = found.groups() if (found := re.fullmatch(r"(.*):(\d{1,3})", name)) else (name, "0")

@@ -15,7 +15,7 @@ from .decoder.converted import ConvertedDecoder
 from .decoder.files import DecoderConfig
 from .decoder.portable import PortableDecoder
 from .decoder.published import PublishedDecoder
-from .devices import Device
+from .devices import CPU, Device
 from .runtime import Session
 from .vision import ConvertedVision, PublishedVision, Vision
 
@@ -41,11 +41,11 @@ class GraphLoader:
         if self.published:
             embedder = Session(self.folder / self.published["embedder"], 1) if "embedder" in self.published else None
             return PublishedDecoder(self._session(self.published["decoder"]), embedder, self.family)
-        if DecoderConfig.read(self.folder).is_portable:
-            return PortableDecoder(self._session(DECODER_FILE), self.family, self.folder)
-        if self.device.provider != Device().provider:
+        if (config := DecoderConfig.read(self.folder)).is_portable:
+            return PortableDecoder(self._session(DECODER_FILE), self.family, self.folder, config)
+        if self.device.provider != CPU.provider:
             raise ModelError(f"{self.folder} was converted for the CPU, not for {self.device.name}. Export it as fp16.")
-        return ConvertedDecoder(self._session(DECODER_FILE), self.family, self.folder)
+        return ConvertedDecoder(self._session(DECODER_FILE), self.family, self.folder, config)
 
     def _session(self, name: str) -> Session:
         return Session(self.folder / name, self.threads, self.device)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from lfm_tasks.errors import ModelError, first_line
 
-from .devices import Device, find_device
+from .devices import CPU, Device, find_device
 
 try:
     import onnxruntime
@@ -28,7 +28,6 @@ except ImportError as error:
 
 onnxruntime.disable_telemetry_events()
 
-CPU = Device()
 _ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # Errors reach the caller as exceptions; the log would repeat them.
 

@@ -55,14 +55,13 @@ class PromptBuilder:
         self._template = template
         self._family = family
         self._control = splitter(tokenizer.control)
-        names = {token: name for name, token in tokenizer.control.items()}
         self.has_call_tokens = {tool_formats.NATIVE_OPENING, tool_formats.NATIVE_CLOSING} <= tokenizer.control.keys()
-        if family.has_vision and family.image_token_id not in names:
+        if family.has_vision and family.image_token_id not in tokenizer.control_names:
             raise ModelError(
                 f"config.json gives {family.image_token_id} as the image token, but tokenizer.json has no such "
                 "control token. Check that both belong to the same model."
             )
-        self._placeholder = names.get(family.image_token_id, "")
+        self._placeholder = tokenizer.control_names.get(family.image_token_id, "")
         # While the template runs, a lone surrogate stands in for each character that could start a control token.
         # Users' own surrogates are gone by then, so their text cannot spell one, alone or with its neighbours.
         initials = sorted({name[0] for name in tokenizer.control})

@@ -50,6 +50,7 @@ class Tokenizer:
                 for token in added
                 if token.get("special") or _CONTROL_NAME.fullmatch(token["content"])
             }
+            self.control_names = {token: name for name, token in self.control.items()}
             self._words = {token["content"]: token["id"] for token in added if token["content"] not in self.control}
             self.size: int = max([*self._vocabulary.values(), *(token["id"] for token in added)]) + 1
         self._word_splitter = splitter(self._words)
@@ -86,9 +87,9 @@ class Tokenizer:
         """A token's bytes. Control tokens have none."""
         return self._spelling(self._names[token]) if token not in self._literal else self._literal[token]
 
-    @cached_property
-    def spellings(self) -> list[bytes]:
-        return [self.spell(token) for token in range(self.size)]
+    def display(self, token: int) -> bytes:
+        """Like `spell`, but a control token gives its name."""
+        return self.control_names[token].encode() if token in self.control_names else self.spell(token)
 
     @cached_property
     def byte_tokens(self) -> dict[int, int]:

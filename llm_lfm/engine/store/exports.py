@@ -33,7 +33,7 @@ def is_export(folder: Path) -> bool:
     )
 
 
-def read(spec: ModelSpec) -> Manifest:
+def read(spec: ModelSpec, *, check_files: bool = True) -> Manifest:
     path = Path(spec.source) / MANIFEST_FILE
     try:
         content = json.loads(path.read_bytes())
@@ -43,7 +43,7 @@ def read(spec: ModelSpec) -> Manifest:
         for name in (*manifest.files, *manifest.graphs.values()):
             if Path(name).anchor or ".." in Path(name).parts or "\\" in name:
                 raise ModelError(f"{path} points outside its folder, to {name}. It is not followed.")
-        damaged = entries.damaged_file(path.parent, manifest)
+        damaged = entries.damaged_file(path.parent, manifest) if check_files else None
         with_settings(spec, manifest)
     except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise ModelError(f"{path} is damaged ({error}). Copy the exported folder again.") from None

@@ -1,6 +1,5 @@
 """Which files of a repository or folder a model needs, and in which format they are."""
 
-import hashlib
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Literal
 
 from lfm_tasks import ModelError
 
-from ...spec import ModelSpec
+from ...spec import ModelSpec, is_gguf
 from ..config_files import SETTINGS_FILES
 
 _CHECKPOINT = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
@@ -63,10 +62,6 @@ def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
         f"{spec.source} has neither model.safetensors, nor a GGUF file, nor an ONNX decoder. "
         "Give the folder or hub id of a whole model."
     )
-
-
-def is_gguf(name: str) -> bool:
-    return name.lower().endswith(".gguf")
 
 
 def _variants(names: Iterable[str], role: str) -> dict[str, str]:
@@ -148,40 +143,6 @@ def list_folder(folder: Path) -> list[str]:
         raise ModelError(f"The model folder {folder} does not exist. Restore it, or point the model at another one.")
     paths = (*folder.glob("*"), *folder.glob("onnx/*"))
     return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
-
-
-def local_revision(folder: Path, names: Collection[str]) -> str:
-    """Changes whenever one of the model's files does."""
-    stats = [(name, (stat := (folder / name).stat()).st_size, stat.st_mtime_ns) for name in sorted(names)]
-    return f"local-{hashlib.sha256(repr(stats).encode()).hexdigest()[:12]}"
-
-
-def additions(spec: ModelSpec) -> str | None:
-    """A mark for the revision, of all that is added to the source's own weights. None if some of that has gone."""
-    paths = [Path(name) for name in (spec.mmproj, spec.calibration, *(a.source for a in spec.lora)) if name]
-    paths = [path for path in paths if path.is_absolute()]
-    if not all(path.exists() for path in paths):
-        return None
-    revisions = [*map(_state_of, paths), *(_commit(a.source) for a in spec.lora if not Path(a.source).is_absolute())]
-    settings = {key: value for key, value in spec.build_settings().items() if key != "off_cpu"}
-    return f"+{hashlib.sha256(repr((settings, revisions)).encode()).hexdigest()[:8]}" if settings else ""
-
-
-def _commit(repository: str) -> str:
-    from .hub import adapter_folder
-
-    return adapter_folder(repository).name
-
-
-def overrides(spec: ModelSpec) -> str:
-    """Changes whenever the tokenizer or chat template that stand in for the model's own do."""
-    return "".join(f" {_state_of(Path(name))}" for name in (spec.tokenizer, spec.chat_template) if name)
-
-
-def _state_of(path: Path) -> str:
-    if path.is_dir():
-        return local_revision(path, [str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()])
-    return local_revision(path.parent, [path.name])
 
 
 def licence_of(folder: Path) -> str:

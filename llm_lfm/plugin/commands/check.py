@@ -3,7 +3,7 @@
 import click
 
 from ... import roster
-from .table import echo_table
+from .terminal import echo_table
 
 
 @click.command()
@@ -13,8 +13,8 @@ def check(model: str) -> None:
 
     Fails unless wrong image features change the answers, which shows that the model is really looking.
     """
-    from ...engine.loading import load
     from ...engine.self_check import run_check
+    from ...engines import load
 
     engine = load(model, cache_mib=0)
     report = run_check(engine)

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ... import roster
-from .table import echo_table
+from .terminal import Pairs, echo_table
 
 if TYPE_CHECKING:
-    from lfm_tasks.evaluation.metrics import Accuracy, Evaluation
+    from lfm_tasks.evaluation.metrics import Accuracy, Evaluation, FieldResult
 
-Pairs = Sequence[tuple[str, str]]
 THRESHOLDS = (0, 0.25, 0.5, 0.75, 0.9)
 WORST_MISTAKES = 5
 
@@ -90,16 +89,12 @@ def _print(results: Mapping[str, Evaluation]) -> None:
     for title, result in results.items():
         if mistakes := result.worst(WORST_MISTAKES):
             click.echo(f"\nWorst mistakes of {title}")
-            lines = [
-                (
-                    m.path.name,
-                    m.field,
-                    "" if m.probability is None else f"{m.probability:.2f}",
-                    f"{_short(m.answer)}, not {_short(m.label)}",
-                )
-                for m in mistakes
-            ]
-            echo_table(lines, "  ")
+            echo_table(list(map(_mistake, mistakes)), "  ")
+
+
+def _mistake(field: FieldResult) -> tuple[str, ...]:
+    probability = "" if field.probability is None else f"{field.probability:.2f}"
+    return field.path.name, field.field, probability, f"{_short(field.answer)}, not {_short(field.label)}"
 
 
 def _accuracy(accuracy: Accuracy) -> str:

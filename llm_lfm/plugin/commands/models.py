@@ -11,9 +11,8 @@ import click
 
 from ... import roster
 from ...spec import PRECISIONS
-from .table import echo_table
+from .terminal import Pairs, echo_table
 
-Pairs = Sequence[tuple[str, str]]
 _PATH = click.Path(exists=True, resolve_path=True)
 
 

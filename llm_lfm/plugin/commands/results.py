@@ -8,7 +8,7 @@ from typing import Literal
 
 import click
 
-from .progress import progress_bar
+from .terminal import progress_bar
 
 
 @click.command()

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from ... import roster
-from .progress import progress_bar
+from .terminal import Pairs, progress_bar
 
 if TYPE_CHECKING:
     from lfm_tasks import Summary
 
-Pairs = Sequence[tuple[str, str]]
 INTERRUPTED = 130
 
 
@@ -69,7 +68,7 @@ def run(
     from lfm_tasks.grammar import as_grammar
     from lfm_tasks.outputs.rows import dumps
 
-    from ...engine.loading import check_grammar
+    from ...engines import check_grammar
     from ..llm_engine import engine_loader
     from ..templates import inline_task, load_tasks, options_from_text, unique_pairs
 
@@ -109,7 +108,7 @@ def run(
 
 
 def _pages(text: str) -> set[int] | None:
-    from lfm_tasks.jobs.clerk import MAX_PAGES
+    from lfm_tasks.limits import MAX_JOB_PAGES
 
     if text == "all":
         return None
@@ -117,8 +116,10 @@ def _pages(text: str) -> set[int] | None:
         spans = [[int(end) for end in span.split("-", 1)] for span in text.split(",")]
     except ValueError:
         spans = [[0]]
-    if not all(1 <= span[0] <= span[-1] <= MAX_PAGES for span in spans):
-        raise click.UsageError(f"--pages takes all, or numbers from 1 to {MAX_PAGES:,} such as 1-3,7; got {text!r}.")
+    if not all(1 <= span[0] <= span[-1] <= MAX_JOB_PAGES for span in spans):
+        raise click.UsageError(
+            f"--pages takes all, or numbers from 1 to {MAX_JOB_PAGES:,} such as 1-3,7; got {text!r}."
+        )
     return {page for span in spans for page in range(span[0], span[-1] + 1)}
 
 

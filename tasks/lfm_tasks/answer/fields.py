@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any
 
 from ..background import map_in_threads
-from ..engine import Engine, traits_of
-from ..errors import Truncated, UnsupportedGrammar
+from ..engine import Engine, capabilities
+from ..errors import ParseError, Truncated, UnsupportedGrammar
 from ..grammar import Choice, JsonSchema
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
@@ -17,7 +17,7 @@ from ..schema.reduce import shapes_of
 from ..schema.shapes import Node, Object, Values, closed_values, shapes_besides_null
 from ..schema.validation import validator_for
 from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
-from .single_pass import ask_until_valid
+from .single_pass import Check, ask_plain
 from .wording import describe, with_words
 
 MAX_FIELDS = 64  # With more, one pass is far quicker.
@@ -32,8 +32,18 @@ def is_one_choice(grammar: JsonSchema | Choice) -> bool:
     return closed_values(node) is not None
 
 
-def ask_by_fields(engine: Engine, request: Request, *, strict: bool) -> Result | None:
-    """None means that this answer is better asked for whole."""
+def ask_by_fields(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result | None:
+    """None means that this answer should be asked for in one pass instead."""
+    try:
+        result = _ask_fields(engine, request, strict)
+        if result and check:
+            check(result)
+        return result
+    except ParseError:  # Each field was valid by itself, but together they were rejected.
+        return None
+
+
+def _ask_fields(engine: Engine, request: Request, strict: bool) -> Result | None:
     grammar = request.grammar
     assert isinstance(grammar, JsonSchema | Choice)
     root = Field((), _root(grammar), optional=False)
@@ -104,7 +114,7 @@ def _answers(engine: Engine, questioner: FieldQuestioner, root: Field) -> FieldA
         return questioner.absence(item[0]) if _members(*item) else questioner.ask(item[0])
 
     while level:
-        replies = list(map_in_threads(ask, level, min(len(level), traits_of(engine).concurrency)))
+        replies = list(map_in_threads(ask, level, min(len(level), capabilities(engine).concurrency)))
         answers |= {field.path: answer for (field, _), answer in zip(level, replies, strict=True) if answer}
         present = [item for item, answer in zip(level, replies, strict=True) if answer is None]
         level = [(member, inside | {field.node}) for field, inside in present for member in _members(field, inside)]
@@ -128,8 +138,7 @@ def _written(engine: Engine, request: Request, value: Any) -> Result:
         )
     if isinstance(request.grammar, JsonSchema):
         validator_for(request.grammar).parse(text)
-    usage = Usage(completion_tokens=_count(engine, text))
-    return Result(text=text, usage=usage, model=getattr(engine, "name", ""), revision=getattr(engine, "revision", ""))
+    return Result(text=text, usage=Usage(completion_tokens=_count(engine, text)))
 
 
 def _completed(
@@ -151,13 +160,13 @@ def _completed(
     rules = [*schema.get("allOf", ()), *([{"$ref": schema.pop("$ref")}] if "$ref" in schema else []), pins]
     pinned = with_words(request, describe(shapes_of(grammar)), grammar=JsonSchema(schema | {"allOf": rules}))
     try:
-        return ask_until_valid(engine, pinned, None, strict=strict, described=False)
+        return ask_plain(engine, pinned, None, strict)
     except UnsupportedGrammar:  # The answers so far contradict each other, or the schema itself is at fault.
         return None
 
 
 def _count(engine: Engine, text: str) -> int:
-    return len(engine.tokenize(text)) if hasattr(engine, "tokenize") else 0
+    return len(tokenize(text)) if (tokenize := capabilities(engine).tokenize) else 0
 
 
 def _too_long(engine: Engine, request: Request, text: str) -> bool:

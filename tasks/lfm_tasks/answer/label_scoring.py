@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ..engine import Scorer
+from ..engine import Score
 from ..image import Image
 from ..messages import Message
 from ..request import Request
@@ -25,24 +25,24 @@ _priors_lock = threading.Lock()
 
 
 def weigh(
-    engine: Scorer, wordings: Sequence[Request], labels: Sequence[str], *, calibrated: bool
+    score: Score, wordings: Sequence[Request], labels: Sequence[str], *, calibrated: bool
 ) -> tuple[list[float], Usage]:
     """The probability of each label, over all wordings. If `calibrated`, relative to that for a blank picture."""
     means, spent = [0.0] * len(labels), Usage()
     for request in wordings:
-        seen, usage = _log_shares(engine, request, labels)
+        seen, usage = _log_shares(score, request, labels)
         if calibrated and request.images and len(labels) > 1:
-            prior, best = _prior(engine, request, labels), seen.index(max(seen))
+            prior, best = _prior(score, request, labels), seen.index(max(seen))
             if min(seen[best], prior[best]) < math.log(SETTLED_BY_TEXT):
                 seen = [ours - theirs for ours, theirs in zip(seen, prior, strict=True)]
-        means = [mean + score / len(wordings) for mean, score in zip(means, seen, strict=True)]
+        means = [mean + value / len(wordings) for mean, value in zip(means, seen, strict=True)]
         spent += usage
     return list(map(math.exp, _normalised(means))), spent
 
 
-def log_chances(engine: Scorer, request: Request, texts: Sequence[str]) -> tuple[list[float], Usage]:
+def log_chances(score: Score, request: Request, texts: Sequence[str]) -> tuple[list[float], Usage]:
     """For each text, the log-probability that it is the answer, with a full stop or without."""
-    scores = engine.score(replace(request, grammar=None), [text + stop for text in texts for stop in ("", ".")])
+    scores = score(replace(request, grammar=None), [text + stop for text in texts for stop in ("", ".")])
     return [log_sum(scores[start : start + 2]) for start in range(0, len(scores), 2)], getattr(scores, "usage", Usage())
 
 
@@ -58,27 +58,27 @@ def blank_picture() -> Image:
     return Image.open(PIL.Image.new("RGB", (BLANK_SIDE, BLANK_SIDE), (128, 128, 128)))
 
 
-def _log_shares(engine: Scorer, request: Request, labels: Sequence[str]) -> tuple[list[float], Usage]:
+def _log_shares(score: Score, request: Request, labels: Sequence[str]) -> tuple[list[float], Usage]:
     # Models start an answer with a capital, unless that would confuse two labels.
     capitals = [text[:1].upper() + text[1:] for text in labels]
-    scores, usage = log_chances(engine, request, capitals if len(set(capitals)) == len(labels) else labels)
+    scores, usage = log_chances(score, request, capitals if len(set(capitals)) == len(labels) else labels)
     return _normalised(scores), usage
 
 
-def _prior(engine: Scorer, request: Request, labels: Sequence[str]) -> list[float]:
+def _prior(score: Score, request: Request, labels: Sequence[str]) -> list[float]:
     blanked = tuple(
         Message(turn.role, [part if isinstance(part, str) else blank_picture() for part in turn.parts])
         for turn in request.messages
     )
     key = (blanked, tuple(labels))
-    model = getattr(engine.score, "__self__", engine)  # Bridges come and go, and borrow their model's method.
+    model = getattr(score, "__self__", score)  # Key by the underlying engine, since wrappers are made for each call.
     with _priors_lock:  # Held while scoring, so that a batch of pictures computes each prior once.
         try:
             kept = _priors.setdefault(model, OrderedDict())
         except TypeError:  # Someone's own engine may be unhashable, as a dataclass is.
             kept = OrderedDict()
         if key not in kept:
-            kept[key] = _log_shares(engine, Request(blanked, detail="low"), labels)[0]
+            kept[key] = _log_shares(score, Request(blanked, detail="low"), labels)[0]
         kept.move_to_end(key)
         if len(kept) > KEPT_PRIORS:
             kept.popitem(last=False)

@@ -3,18 +3,17 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from dataclasses import field as with_default
+from dataclasses import dataclass, field as with_default, replace
 from typing import Any
 
-from ..engine import Engine, Scorer
+from ..engine import Engine, capabilities
 from ..errors import Truncated
 from ..grammar import Choice, Regex
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
 from ..schema.shapes import Array, Node, Scalar, Shape, Values, closed_values, shapes_besides_null
 from . import label_scoring, numbers_dates
-from .single_pass import ask_until_valid
+from .single_pass import ask_plain
 from .wording import in_words, label, listing, note, with_words
 
 ABSENT: Any = object()  # An optional field that is left out.
@@ -77,7 +76,7 @@ class FieldQuestioner:
         self._engine = engine
         self._request = replace(request, on_length="error")
         self._strict = strict
-        self._scorer = engine if isinstance(engine, Scorer) and not request.sampling.temperature else None
+        self._score = None if request.sampling.temperature else capabilities(engine).score
         self._is_alone = is_alone
         self._is_the_question = is_alone and request.messages[-1].text.rstrip().endswith("?")
         self.usages: list[Usage] = []
@@ -92,7 +91,7 @@ class FieldQuestioner:
         answer = method(field) if method else None
         if not answer or not field.node.accepts(answer.value):
             return FieldAnswer(UNASKED)
-        is_unscored = answer.distribution and not self._scorer  # A label that was picked says nothing of the others.
+        is_unscored = answer.distribution and not self._score  # A label that was picked says nothing of the others.
         return FieldAnswer(answer.value) if is_unscored else answer
 
     def absence(self, field: Field) -> FieldAnswer | None:
@@ -195,7 +194,7 @@ class FieldQuestioner:
         assert isinstance(shape, Array)
         question = field.own_question or f"List the {field.subject}."
         more = "" if shape.max_items is None else max(shape.max_items - 1, 0)
-        item, lead = r"[^,:\n\[\]\" ][^,:\n\[\]\"]{0,60}", f"{field.name.capitalize()}: " if self._scorer else ""
+        item, lead = r"[^,:\n\[\]\" ][^,:\n\[\]\"]{0,60}", f"{field.name.capitalize()}: " if self._score else ""
         try:
             result = self._generate(f"{question} Separate them with commas.", f"{item}(, {item}){{0,{more}}}", lead)
             text, chance = result.text, result.probabilities.get(WHOLE_ANSWER)
@@ -229,16 +228,16 @@ class FieldQuestioner:
         """Ask for a bare answer, and for one in a sentence. If they differ, keep the one that both find likelier."""
         asked = "" if self._is_the_question else self._what(field)
         ways = [(f"{asked} {BRIEF}".strip(), "")]
-        if self._scorer and asked.startswith("What is the") and not field.own_question:
+        if self._score and asked.startswith("What is the") and not field.own_question:
             ways.append((asked, f"The {field.name} is "))
         results = [self._generate(question, pattern, lead) for question, lead in ways]
         texts = list(dict.fromkeys(result.text.strip().removesuffix(".") for result in results))
-        if not self._scorer or len(texts) == 1:
+        if not self._score or len(texts) == 1:
             return texts[0], results[0].probabilities.get(WHOLE_ANSWER)
         shares = [0.0] * len(texts)
         for question, lead in ways:
             scores, usage = label_scoring.log_chances(
-                self._scorer, self._asking(question), [lead + text for text in texts]
+                self._score, self._asking(question), [lead + text for text in texts]
             )
             # The lead's own chance is the same for each text, and is no part of how sure the model is.
             offset = label_scoring.log_sum(scores) if lead else 0
@@ -250,11 +249,11 @@ class FieldQuestioner:
         return self._weigh([f"{question}\nAnswer yes or no.".strip()], ["yes", "no"], calibrated=calibrated)[0]
 
     def _weigh(self, questions: Sequence[str], options: Sequence[str], *, calibrated: bool = True) -> list[float]:
-        if self._scorer is None:
+        if self._score is None:
             picked = self._run(replace(self._asking(questions[0]), grammar=Choice(options))).text
             return [float(option == picked) for option in options]
         chances, usage = label_scoring.weigh(
-            self._scorer, list(map(self._asking, questions)), options, calibrated=calibrated
+            self._score, list(map(self._asking, questions)), options, calibrated=calibrated
         )
         self.usages.append(usage)
         return chances
@@ -269,6 +268,6 @@ class FieldQuestioner:
         return replace(result, text=result.text[len(lead) :])
 
     def _run(self, request: Request) -> Result:
-        result = ask_until_valid(self._engine, request, None, strict=self._strict, described=False)
+        result = ask_plain(self._engine, request, None, self._strict)
         self.usages.append(replace(result.usage, completion_tokens=0, forced_tokens=0))  # Counted in the final JSON.
         return result

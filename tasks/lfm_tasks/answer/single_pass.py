@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain, islice, repeat
 
-from ..engine import Engine, traits_of
+from ..engine import Engine, capabilities
 from ..errors import ParseError, Truncated, UnsupportedGrammar, first_line
 from ..grammar import Choice, Grammar, JsonSchema, Regex
 from ..messages import Message
@@ -18,13 +18,19 @@ Check = Callable[[Result], object]
 FIRST_RETRY_TEMPERATURE = 0.7
 
 
-def ask_until_valid(engine: Engine, request: Request, check: Check | None, *, strict: bool, described: bool) -> Result:
-    traits, grammar = traits_of(engine), request.grammar
-    enforced = grammar is None or traits.is_local or engine.supports(grammar)
-    if grammar is not None and (described or not enforced):
-        request = worded(request, grammar, enforced=enforced, strict=strict or traits.strict)
+def ask_whole(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
+    """Describe the grammar in the prompt, whether or not the engine enforces it."""
+    return ask_plain(engine, request, check, strict, describe=True)
+
+
+def ask_plain(engine: Engine, request: Request, check: Check | None, strict: bool, *, describe: bool = False) -> Result:
+    """Ask until the answer is valid. The prompt stays as it is, unless the engine cannot enforce the grammar."""
+    can, grammar = capabilities(engine), request.grammar
+    enforced = grammar is None or can.takes_any_grammar or engine.supports(grammar)
+    if describe or not enforced:
+        request = with_grammar_described(request, enforced=enforced, strict=strict or can.strict)
     spent = Usage()
-    tries = (2 if traits.is_local else 1) if request.max_retries is None else request.max_retries
+    tries = (2 if can.retries_by_sampling else 1) if request.max_retries is None else request.max_retries
     retries = islice(chain([FIRST_RETRY_TEMPERATURE], repeat(1.0)), tries)
     request = replace(request, max_retries=None)
     while True:
@@ -40,17 +46,18 @@ def ask_until_valid(engine: Engine, request: Request, check: Check | None, *, st
         except ParseError as error:
             if (temperature := next(retries, None)) is None:
                 raise
-            request = _resampled(request, temperature) if traits.is_local else _corrected(request, error)
+            request = _resampled(request, temperature) if can.retries_by_sampling else _corrected(request, error)
 
 
-def worded(request: Request, grammar: Grammar, *, enforced: bool, strict: bool) -> Request:
+def with_grammar_described(request: Request, *, enforced: bool, strict: bool) -> Request:
+    """Add the grammar to the prompt in words. Unless it is `enforced`, it is also taken out of the request."""
     from .wording import describe, listing, with_words
 
+    grammar = request.grammar
     if not enforced and (strict or not isinstance(grammar, JsonSchema | Choice | Regex)):
         fix = "Turn strict off to describe it and validate the answer" if strict else "Use a schema or a regex"
-        raise UnsupportedGrammar(
-            f"This model cannot be held to a {type(grammar).__name__}. {fix}, or use a local model."
-        )
+        kind = type(grammar).__name__
+        raise UnsupportedGrammar(f"This model cannot be held to a {kind}. {fix}, or use a local model.")
     if isinstance(grammar, JsonSchema):
         from ..schema.reduce import shapes_of
 
@@ -62,11 +69,9 @@ def worded(request: Request, grammar: Grammar, *, enforced: bool, strict: bool) 
         assert isinstance(grammar, Regex)
         _compiled(grammar)
         words = f"The answer must match the regular expression {grammar.pattern}"
-    return (
-        with_words(request, words)
-        if enforced
-        else with_words(request, f"{words}\nReply with nothing else.", grammar=None)
-    )
+    if enforced:
+        return with_words(request, words)
+    return with_words(request, f"{words}\nReply with nothing else.", grammar=None)
 
 
 def _validated(result: Result, grammar: Grammar, enforced: bool) -> Result:
@@ -99,10 +104,8 @@ def _compiled(grammar: Regex) -> re.Pattern[str]:
 
 def _resampled(request: Request, temperature: float) -> Request:
     sampling = request.sampling
-    seed = ((sampling.seed or 0) + 1) % 2**64
-    return replace(
-        request, sampling=replace(sampling, temperature=max(temperature, sampling.temperature or 0), seed=seed)
-    )
+    temperature, seed = max(temperature, sampling.temperature or 0), ((sampling.seed or 0) + 1) % 2**64
+    return replace(request, sampling=replace(sampling, temperature=temperature, seed=seed))
 
 
 def _corrected(request: Request, error: ParseError) -> Request:

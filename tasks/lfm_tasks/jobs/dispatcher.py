@@ -1,7 +1,7 @@
 """Keep a crew busy with a bounded number of pictures, and hand over each answer as it comes."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ from .worker import WorkItem
 MAX_BYTES_UNDER_WAY = 2**30
 MAX_WAITING_DUPLICATES = 1000
 MAX_MODEL_FAILURES = 12  # In a row. By then the fault is the model's or its server's, not the pictures'.
+WORKER_DIED = "The worker died on this picture. Check the file, and the free memory."
+Key = tuple[str | None, int | None, str]  # A file's SHA-256, a page number and a job hash identify an answer.
 Receiver = Callable[[Answer], None]
 
 
 @dataclass(frozen=True, slots=True)
 class _Item:
-    order: WorkItem
-    keys: list[object]
+    work: WorkItem
+    keys: list[Key]
     size_bytes: int
 
 
@@ -29,27 +31,27 @@ class Dispatcher:
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._receivers: dict[object, tuple[str, list[Receiver]]] = {}
+        self._receivers: dict[Key, tuple[str, list[Receiver]]] = {}
         self._batch: list[_Item] = []
         self._under_way: dict[Future[Answers], list[_Item]] = {}
-        self._suspects: deque[_Item] = deque()
+        self._to_retry: deque[_Item] = deque()
         self._bytes = self._model_failures = 0
         self._last_failure = ""
 
-    def origin(self, key: object) -> str | None:
+    def origin(self, key: Key) -> str | None:
         """The file for which this answer is under way, if it is."""
         if key in self._receivers and len(self._receivers[key][1]) > MAX_WAITING_DUPLICATES:
             self.finish()
         return self._receivers[key][0] if key in self._receivers else None
 
-    def join(self, key: object, receiver: Receiver) -> None:
+    def join(self, key: Key, receiver: Receiver) -> None:
         self._receivers[key][1].append(receiver)
 
-    def order(
-        self, order: WorkItem, origin: str, receivers: dict[object, Receiver], size_bytes: int, waiting: int
+    def add(
+        self, work: WorkItem, origin: str, receivers: Mapping[Key, Receiver], size_bytes: int, waiting: int
     ) -> None:
         self._receivers |= {key: (origin, [receiver]) for key, receiver in receivers.items()}
-        self._batch.append(_Item(order, list(receivers), size_bytes))
+        self._batch.append(_Item(work, list(receivers), size_bytes))
         self._bytes += size_bytes
         if len(self._batch) >= self._executor.batch_size(waiting) or self._bytes > MAX_BYTES_UNDER_WAY:
             self.send()
@@ -58,21 +60,21 @@ class Dispatcher:
         """Send what has been ordered, once there is room."""
         while self._under_way and (len(self._under_way) >= self._executor.slots or self._bytes > MAX_BYTES_UNDER_WAY):
             self.collect(None)
-        self._try_suspects()
+        self._retry_singly()
         if self._batch:
-            self._under_way[self._executor.submit([item.order for item in self._batch])], self._batch = self._batch, []
+            self._under_way[self._executor.submit([item.work for item in self._batch])], self._batch = self._batch, []
 
     def finish(self) -> None:
         self.send()
         while self._under_way:
             self.collect(None)
-        self._try_suspects()
+        self._retry_singly()
 
     def collect(self, seconds: float | None) -> None:
         for future in wait(self._under_way, seconds, FIRST_COMPLETED).done if self._under_way else ():
             items = self._under_way.pop(future)
             if (answers := self._executor.result(future)) is None:
-                self._suspects += items
+                self._to_retry += items
             else:
                 self._deliver(items, answers)
         if self._model_failures >= MAX_MODEL_FAILURES:
@@ -82,21 +84,21 @@ class Dispatcher:
                 "Mend that, and run the command again with --retry-failed."
             )
 
-    def salvage(self) -> None:
+    def collect_finished(self) -> None:
         """On the way out, keep whatever is already answered."""
         for future in [future for future in self._under_way if future.done()]:
             with suppress(Exception, CancelledError):
                 self._deliver(self._under_way.pop(future), future.result())
 
-    def _try_suspects(self) -> None:
+    def _retry_singly(self) -> None:
         """Pictures whose worker died go again one at a time, which shows whether one of them killed it."""
-        while self._suspects and self._under_way:
+        while self._to_retry and self._under_way:
             self.collect(None)
-        while self._suspects:
-            item = self._suspects.popleft()
-            wait([future := self._executor.submit([item.order])])
-            died = [[failure("The worker died on this picture. Check the file, and the free memory.")] * len(item.keys)]
-            self._deliver([item], self._executor.result(future) or died)
+        while self._to_retry:
+            item = self._to_retry.popleft()
+            wait([future := self._executor.submit([item.work])])
+            died = failure(WORKER_DIED, self._executor.info.model, self._executor.info.revision)
+            self._deliver([item], self._executor.result(future) or [[died] * len(item.keys)])
 
     def _deliver(self, items: list[_Item], answers: Answers) -> None:
         for item, own in zip(items, answers, strict=True):

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from ..background import stopping_when
 from ..catalog import FILE_MODULE_PREFIX
+from ..engine import is_engine
 from ..errors import ModelError, RequestError, first_line
 from ..outputs.rows import Answer
 from .worker import JobInfo, JobSpec, Worker, WorkItem, remote_answers, remote_info
@@ -39,7 +40,7 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class Threads:
+class ThreadExecutor:
     """One picture per thread. The engine batches them, and each row is written the moment it is ready."""
 
     def __init__(self, spec: JobSpec, concurrency: int | None) -> None:
@@ -53,7 +54,7 @@ class Threads:
         return 1
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
-        at_once = self.info.concurrency if self.info.is_local else 1  # A provider counts every request.
+        at_once = self.info.concurrency if self.info.batches else 1  # A provider counts every request.
         return self._pool.submit(stopping_when(self._is_over.is_set).run, self._worker.answers, items, at_once)
 
     def result(self, future: Future[Answers]) -> Answers | None:
@@ -64,7 +65,7 @@ class Threads:
         self._pool.shutdown(cancel_futures=True)
 
 
-class _Remote:
+class _RemoteExecutor:
     """Each worker gets pictures a parcel at a time, and batches them."""
 
     info: JobInfo
@@ -87,7 +88,7 @@ class _Remote:
         return max(1, min(self._at_once, waiting // self.slots))
 
 
-class Processes(_Remote):
+class ProcessExecutor(_RemoteExecutor):
     def __init__(self, spec: JobSpec, concurrency: int | None, workers: int) -> None:
         super().__init__(spec, concurrency)
         self.workers = workers
@@ -122,7 +123,7 @@ class Processes(_Remote):
         return ProcessPoolExecutor(self.workers, multiprocessing.get_context("spawn"), _follow_the_driver)
 
 
-class Cluster(_Remote):
+class DaskExecutor(_RemoteExecutor):
     """Pictures travel inside the Dask tasks, so the scheduler can hand a dead worker's parcel to another."""
 
     def __init__(self, spec: JobSpec, concurrency: int | None, address: str) -> None:
@@ -185,7 +186,7 @@ class Cluster(_Remote):
 def _packed(spec: JobSpec) -> bytes:
     import cloudpickle
 
-    if spec.has_engine:
+    if is_engine(spec.engine):
         raise RequestError('Each worker loads its own engine. Pass a way to, as partial(llm_lfm.load, "lfm-vl").')
     for name, module in list(sys.modules.items()):
         if name.startswith(FILE_MODULE_PREFIX):  # Workers have no such file.

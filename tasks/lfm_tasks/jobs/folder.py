@@ -5,27 +5,30 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..engine import Engine
 from ..errors import ModelError, RequestError, first_line
 from ..options import OPTIONS, refuse_unknown
 from ..outputs.base import output_errors
 from ..outputs.index import ResultIndex
 from ..outputs.results import output_for
 from ..outputs.rows import Row
-from ..task import Task, is_task
+from ..prepared_task import is_task, task_name
+from ..task import Task
 from . import executors
-from .clerk import Clerk, Policy, Summary
 from .dispatcher import Dispatcher
+from .duplicates import Duplicates
 from .inputs import InputFinder, require_found
+from .planner import FilePlanner
+from .resume import ResumePolicy
+from .row_writer import RowWriter, Summary
 from .scanner import FolderScanner
-from .worker import JobSpec
+from .worker import EngineOrLoader, JobSpec
 
 Location = str | os.PathLike[str]
 
 
 def run_folder(
     tasks: Task[Any] | Sequence[Task[Any]] | Mapping[str, Task[Any]],
-    engine: Engine | Callable[[], Engine],
+    engine: EngineOrLoader,
     paths: Location | Iterable[Location] = (),
     *,
     files: Iterable[Location] = (),
@@ -64,32 +67,25 @@ def run_folder(
     spec, started = JobSpec.of(_named(tasks), engine, options), time.monotonic()
     output = None if out is None else output_for(out)
     finder, listed = InputFinder(recursive=recursive), list(listed) if watch else listed
-
     summary = Summary()
-
-    def notify(row: Row | None) -> None:
-        if row and on_row:
-            on_row(row)
-        elif not row and on_progress:
-            on_progress(summary)
-
     try:
         with output_errors(output.path if output else "the results"), ResultIndex(output) as index:
             try:
                 executor = _executor(spec, concurrency, workers, cluster)
             except OSError as error:
                 raise ModelError(f"Cannot start the engine: {first_line(error)}") from error
-            dispatcher = Dispatcher(executor)
-            clerk = Clerk(index, dispatcher, executor.info, Policy(retry_failed, skip_similar, pages), summary, notify)
-            scanner = FolderScanner(index, clerk, dispatcher, lambda: finder.entries(sources, listed), limit, notify)
+            dispatcher, writer = Dispatcher(executor), RowWriter(index, summary, on_row, on_progress)
+            resume = ResumePolicy(index, executor.info.job_hashes, retry_failed, skip_similar, pages)
+            planner = FilePlanner(executor.info, resume, Duplicates(resume, dispatcher, writer), dispatcher, writer)
+            scanner = FolderScanner(planner, lambda: finder.files(sources, listed), limit)
             try:
                 scanner.watch() if watch else scanner.once()
             except KeyboardInterrupt:
                 summary.interrupted = True
             finally:
-                dispatcher.salvage()
+                dispatcher.collect_finished()
                 executor.close()
-                dispatcher.salvage()  # A hosted model's requests cannot be stopped, but are paid for.
+                dispatcher.collect_finished()  # A hosted model's requests cannot be stopped, but are paid for.
             scanner.count_errors()
     except KeyboardInterrupt:
         summary.interrupted = True
@@ -99,8 +95,12 @@ def run_folder(
 
 def _executor(spec: JobSpec, concurrency: int | None, workers: int | None, cluster: str | None) -> executors.Executor:
     if cluster:
-        return executors.Cluster(spec, concurrency, cluster)
-    return executors.Processes(spec, concurrency, workers) if workers else executors.Threads(spec, concurrency)
+        return executors.DaskExecutor(spec, concurrency, cluster)
+    return (
+        executors.ProcessExecutor(spec, concurrency, workers)
+        if workers
+        else executors.ThreadExecutor(spec, concurrency)
+    )
 
 
 def _named(tasks: Any) -> dict[str, Task[Any]]:
@@ -108,6 +108,6 @@ def _named(tasks: Any) -> dict[str, Task[Any]]:
         return dict(tasks)
     named: dict[str, Task[Any]] = {}
     for task in tasks if isinstance(tasks, Sequence) and tasks and not is_task(tasks) else [tasks]:
-        if named.setdefault(name := getattr(task, "name", type(task).__name__), task) is not task:
+        if named.setdefault(name := task_name(task), task) is not task:
             raise RequestError(f"Two tasks are called {name}. Give them as a dict, with a name for each.")
     return named

@@ -8,17 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
-from urllib.parse import quote_from_bytes, unquote_to_bytes
+from urllib.parse import quote_from_bytes
 
 from ..errors import RequestError, first_line
+from ..media.readers import ENDINGS, reader_for
 from ..text_files import decode_text
 
-PICTURE_ENDINGS = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .tif .tiff .bmp .avif .heic .heif .hif .jp2 .j2k .ppm .pgm .pbm "  # noqa: SIM905
-    ".pnm .ico .pdf".split()
-)
-# TIFF is missing on purpose: camera RAW files start like it, and would give only their thumbnails.
-_PICTURE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftyp(hei|mif1|avif)|%PDF-", re.S)
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.~-]+")  # Quoting would not change it, and is slow.
 Folder = tuple[int, int]  # Device and inode.
 
@@ -34,7 +29,7 @@ class InputFile(NamedTuple):
     problem: str | None = None
 
     @property
-    def file(self) -> str:
+    def name(self) -> str:
         """The path as valid text. `uri` keeps the bytes of a name that is not."""
         return os.fsencode(self.path).decode(errors="backslashreplace")
 
@@ -43,11 +38,6 @@ def uri_of(path: str) -> str:
     return (
         Path(path).resolve().as_uri() if os.name == "nt" else "file://" + quote_from_bytes(os.fsencode(_absolute(path)))
     )
-
-
-def path_of(uri: str) -> Path:
-    text = os.fsdecode(unquote_to_bytes(uri.removeprefix("file://")))
-    return Path((text[1:] if text.startswith("/") else f"//{text}") if os.name == "nt" else text)
 
 
 def require_found(sources: Iterable[str]) -> None:
@@ -62,7 +52,7 @@ class InputFinder:
         self._recursive = recursive
         self._followed: set[Folder] = set()
 
-    def entries(self, sources: Iterable[str], listed: Iterable[str]) -> Iterator[InputFile]:
+    def files(self, sources: Iterable[str], listed: Iterable[str]) -> Iterator[InputFile]:
         """A `listed` path is never a pattern, and one that is missing is a problem."""
         self._followed.clear()
         for source in sources:
@@ -72,7 +62,7 @@ class InputFinder:
             yield from self._visit(path, uri_of(path), (), is_named=True)
 
     def _visit(self, path: str, uri: str, above: tuple[Folder, ...], *, is_named: bool) -> Iterator[InputFile]:
-        looks_right = path[path.rfind(".") :].lower() in PICTURE_ENDINGS and not uri.rpartition("/")[2].startswith("._")
+        looks_right = path[path.rfind(".") :].lower() in ENDINGS and not uri.rpartition("/")[2].startswith("._")
         try:
             facts = os.stat(path)
         except (OSError, ValueError) as error:
@@ -152,7 +142,7 @@ def _matches(source: str) -> Iterator[str]:
 
 def _starts_like_a_picture(path: str) -> bool:
     with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return bool(_PICTURE_START.match(file.read(16)))
+        return reader_for(file.read(16)) is not None
     return False
 
 

@@ -1,41 +1,38 @@
 """The part of a job that needs the model. It runs in this process, in another, or on another machine."""
 
-import ast
-import hashlib
-import inspect
 import json
 import pickle
-import textwrap
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, Self
 
 from ..background import Abandoned, map_in_threads
-from ..engine import Engine, traits_of
+from ..engine import Engine, capabilities, is_engine
 from ..errors import ModelError, RequestError, TaskError, UnsupportedGrammar, first_line
 from ..image import Image
-from ..messages import Message
 from ..outputs.rows import Answer, failure
-from ..running import fitted, run, task_request
+from ..prepared_task import PreparedTask, task_classes
+from ..running import answer_task
 from ..task import Task
 from ..values import plain
+from .job_hash import job_hash, source_code
 
+EngineOrLoader = Engine | Callable[[], Engine]
 KEPT_LABELS = 10  # Of a scored field's distribution.
 
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
-    """`jobs` has a hash for each task, of all that decides its answer but the picture."""
+    """What the process that writes the rows needs to know about a worker's engine and tasks."""
 
     model: str
     revision: str
-    jobs: dict[str, str]
+    job_hashes: dict[str, str]  # By task name.
     concurrency: int
-    is_local: bool
+    batches: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,52 +46,49 @@ class JobSpec:
     """A job, as it travels to a worker. `code` is read beforehand, since a worker gets classes without their files."""
 
     tasks: Mapping[str, Task[Any]]
-    engine: Engine | Callable[[], Engine]
+    engine: EngineOrLoader
     options: Mapping[str, Any]
     code: Mapping[str, str]
 
     @classmethod
-    def of(
-        cls, tasks: Mapping[str, Task[Any]], engine: Engine | Callable[[], Engine], options: Mapping[str, Any]
-    ) -> Self:
-        code = {name: _code(type(task)) + _code(getattr(task, "kind", None)) for name, task in tasks.items()}
+    def of(cls, tasks: Mapping[str, Task[Any]], engine: EngineOrLoader, options: Mapping[str, Any]) -> Self:
+        code = {name: "".join(map(source_code, task_classes(task))) for name, task in tasks.items()}
         return cls(tasks, engine, options, code)
-
-    @property
-    def has_engine(self) -> bool:
-        return hasattr(self.engine, "generate") and not isinstance(self.engine, type)
 
 
 class Worker:
-    """Tasks and their engine. Making one shows any mistake that would fail every picture."""
+    """Answers pictures for one job. Its constructor raises any mistake that would fail every picture."""
 
     def __init__(self, spec: JobSpec) -> None:
-        self._tasks, self._options, self._code = spec.tasks, spec.options, spec.code
         given: Any = spec.engine
-        self._engine = given if spec.has_engine else given()
-        self.info = JobInfo(
-            getattr(self._engine, "name", type(self._engine).__name__),
-            getattr(self._engine, "revision", ""),
-            {name: self._job(name, task) for name, task in self._tasks.items()},
-            traits_of(self._engine).concurrency,
-            traits_of(self._engine).is_local,
-        )
+        engine: Engine = given if is_engine(given) else given()
+        can, hashes = capabilities(engine), {}
+        self._tasks = {name: PreparedTask(task, engine, spec.options) for name, task in spec.tasks.items()}
+        for name, prepared in self._tasks.items():
+            request = prepared.request()
+            if can.takes_any_grammar:
+                if request.grammar is not None and not engine.supports(request.grammar):
+                    engine.generate(request)  # This raises the reason why the grammar is unsupported.
+            elif can.refuse_unusable:
+                can.refuse_unusable(request)
+            hashes[name] = job_hash(name, prepared, spec.code[name])
+        self.info = JobInfo(can.name, can.revision, hashes, can.concurrency, can.batches)
 
     def answers(self, items: Sequence[WorkItem], at_once: int) -> list[list[Answer]]:
         """A picture's tasks start together, so the first to encode it serves the others."""
-        pairs = [(name, order.image) for order in items for name in order.tasks]
+        pairs = [(self._tasks[name], item.image) for item in items for name in item.tasks]
         found = iter(list(map_in_threads(self._answer, pairs, min(len(pairs), at_once))))
-        return [[next(found) for _ in order.tasks] for order in items]
+        return [[next(found) for _ in item.tasks] for item in items]
 
-    def _answer(self, pair: tuple[str, Image]) -> Answer:
-        started = time.perf_counter()
+    def _answer(self, pair: tuple[PreparedTask[Any], Image]) -> Answer:
+        (prepared, image), started = pair, time.perf_counter()
         try:
-            outcome = run(self._tasks[pair[0]], self._engine, pair[1], **self._options)
+            outcome = answer_task(prepared, prepared.request([image]))
             value = json.loads(json.dumps(plain(outcome.value)), parse_constant=str)
         except (Abandoned, UnsupportedGrammar):
             raise
         except Exception as error:  # One picture must never end the night's work.
-            return failure(f"{type(error).__name__}: {first_line(error, 1000)}")
+            return failure(f"{type(error).__name__}: {first_line(error, 1000)}", self.info.model, self.info.revision)
         result = outcome.result
         return Answer(
             value=value,
@@ -108,30 +102,9 @@ class Worker:
             closed=result.closed,
             seconds=round(time.perf_counter() - started, 3),
             usage=_rounded(asdict(result.usage)),
+            model=result.model,
+            revision=self.info.revision if result.model == self.info.model else result.revision,
         )
-
-    def _job(self, name: str, task: Task[Any]) -> str:
-        engine, traits = self._engine, traits_of(self._engine)
-        task, options = fitted(task, engine), {k: v for k, v in self._options.items() if k not in ("strict", "system")}
-        request = task_request(task, engine, [Message("user", [])], options)
-        if traits.is_local and request.grammar is not None and not engine.supports(request.grammar):
-            engine.generate(request)  # Raises, with the reason.
-        if not traits.is_local and hasattr(engine, "refuse_unusable"):
-            engine.refuse_unusable(request)
-        facts = {
-            "task": [
-                name,
-                task.prompt,
-                self._options.get("system", getattr(task, "system", "")),
-                repr(request.grammar),
-            ],
-            "parameters": _parameters(task),
-            "code": self._code[name],
-            "options": {"strategy": traits.strategy, "detail": traits.detail} | request.options(),
-            "model": getattr(engine, "fingerprint", None)
-            or [getattr(engine, "name", type(engine).__name__), getattr(engine, "revision", "")],
-        }
-        return hashlib.sha256(json.dumps(facts, sort_keys=True, default=_stable).encode()).hexdigest()[:16]
 
 
 def remote_info(packed: bytes) -> JobInfo:
@@ -139,7 +112,7 @@ def remote_info(packed: bytes) -> JobInfo:
 
 
 def remote_answers(packed: bytes, info: JobInfo, at_once: int, items: Sequence[WorkItem]) -> list[list[Answer]]:
-    if (worker := _worker(packed)).info.jobs != info.jobs:
+    if (worker := _worker(packed)).info.job_hashes != info.job_hashes:
         raise ModelError(
             f"The workers differ in their model or task: one has revision {info.revision}, and another "
             f"{worker.info.revision}. Give them all the same files and the same version of llm-lfm."
@@ -169,26 +142,3 @@ def _unpacked(packed: bytes) -> Worker:
 
 def _rounded(numbers: Mapping[str, float]) -> dict[str, float]:
     return {name: round(number, 4) for name, number in numbers.items()}
-
-
-def _parameters(task: Task[Any]) -> dict[str, Any]:
-    """What it was made with, and its version if it gives one."""
-    names = ["version"]
-    with suppress(TypeError, ValueError):
-        names += inspect.signature(type(task)).parameters
-    return {name: getattr(task, name) for name in names if name != "schema" and hasattr(task, name)}
-
-
-def _code(kind: object) -> str:
-    """A user's class, apart from its comments and layout. Ours are left out, so that an upgrade redoes nothing."""
-    if not isinstance(kind, type) or kind.__module__.partition(".")[0] in ("lfm_tasks", "llm_lfm"):
-        return ""
-    with suppress(OSError, TypeError, SyntaxError, ValueError):
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(kind))))
-    return ""
-
-
-def _stable(value: object) -> Any:
-    if isinstance(value, set | frozenset):
-        return sorted(map(str, value))
-    return type(value).__name__ if " at 0x" in repr(value) else repr(value)

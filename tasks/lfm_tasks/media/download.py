@@ -28,38 +28,21 @@ def fetch(url: str, *, seconds: float = FETCH_SECONDS, max_bytes: int = MAX_FILE
 
 
 def _fetch(url: str, seconds: float, max_bytes: int) -> bytes:
-    import http.client
-    import urllib.request
+    import httpx2
 
-    # Built by hand so that it knows only HTTP: the stock opener also follows redirects to FTP.
-    opener = urllib.request.OpenerDirector()
-    for name in ("Proxy", "HTTP", "HTTPS", "HTTPRedirect", "HTTPDefaultError", "Unknown"):
-        opener.add_handler(getattr(urllib.request, f"{name}Handler")())
-    opener.add_handler(urllib.request.HTTPErrorProcessor())
     too_large = ImageError(f"{url[:200]} is larger than the limit of {max_bytes:,} bytes. Use a smaller copy.")
     deadline, data = time.monotonic() + seconds, bytearray()
+    headers = {"User-Agent": "llm-lfm", "Accept-Encoding": "identity"}  # A compressed body could hide its real size.
     try:
-        request = urllib.request.Request(_escaped(url), headers={"User-Agent": "llm-lfm"})
-        with opener.open(request, timeout=seconds) as response:
-            if (response.length or 0) > max_bytes:
+        with httpx2.stream("GET", url, headers=headers, timeout=seconds, follow_redirects=True) as response:
+            if int(response.raise_for_status().headers.get("Content-Length", 0)) > max_bytes:
                 raise too_large
-            while piece := response.read1(2**16):
+            for piece in response.iter_raw():
                 data += piece
                 if len(data) > max_bytes:
                     raise too_large
                 if time.monotonic() > deadline:
-                    raise TimeoutError("timed out")
-    except ImageError:
-        raise
-    except (OSError, ValueError, http.client.HTTPException) as error:
+                    raise TimeoutError
+    except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
         raise ImageError(f"Cannot fetch {url[:200]}: {first_line(error)}. Download it and pass the file.") from None
     return bytes(data)
-
-
-def _escaped(url: str) -> str:
-    """Spaces and accents, as a browser's address bar shows them."""
-    from urllib.parse import quote, urlsplit
-
-    parts = urlsplit(url)
-    safe = "%/:=&?~+!$,;'@()*[]"
-    return parts._replace(path=quote(parts.path, safe), query=quote(parts.query, safe)).geturl()

@@ -10,43 +10,42 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ImageError, first_line
-from ..limits import MAX_PDF_PAGES
 
 if TYPE_CHECKING:
     import PIL.Image
 
+SIGNATURE = rb"[\xef\xbb\xbf \t\r\n\0]{0,1019}%PDF-"
 LONG_SIDE_PIXELS = 2048  # The most that any supported model looks at.
 _pdfium_lock = threading.Lock()  # PDFium is not thread-safe, even across documents.
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class PdfPage:
     document: bytes
     document_digest: str
-    index: int
+    number: int
     size: tuple[int, int]
 
-    def render(self, name: str) -> PIL.Image.Image:
+    def digest(self) -> str:
+        return f"{self.document_digest}-page{self.number - 1}"
+
+    def render(self, name: str, at_least: tuple[int, int] | None) -> PIL.Image.Image:
         with _opened(self.document, name) as document:
             document.init_forms()  # Otherwise filled-in fields render blank.
-            page = document[self.index]
+            page = document[self.number - 1]
             bitmap = page.render(scale=LONG_SIDE_PIXELS / max(*page.get_size(), 1))
             picture: PIL.Image.Image = bitmap.to_pil().convert("RGB").resize(self.size)
             bitmap.close()
             return picture
 
 
-def is_pdf(data: bytes) -> bool:
-    return data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n\0").startswith(b"%PDF-")
-
-
-def pages(data: bytes, name: str, most: int = MAX_PDF_PAGES) -> list[Page]:
+def read_pages(data: bytes, name: str, max_pages: int) -> list[PdfPage]:
     with _opened(data, name) as document:
-        if not 0 < len(document) <= most:
-            raise ImageError(f"{name} has {len(document)} pages, and the limit is {most:,}. Split it.")
+        if not 0 < len(document) <= max_pages:
+            raise ImageError(f"{name} has {len(document)} pages, and the limit is {max_pages:,}. Split it.")
         sizes = [document.get_page_size(index) for index in range(len(document))]
     digest = hashlib.sha256(data).hexdigest()
-    return [Page(data, digest, index, _in_pixels(*size)) for index, size in enumerate(sizes)]
+    return [PdfPage(data, digest, number, _in_pixels(*size)) for number, size in enumerate(sizes, 1)]
 
 
 def _in_pixels(width: float, height: float) -> tuple[int, int]:

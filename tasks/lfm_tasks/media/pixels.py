@@ -1,6 +1,7 @@
 """Turn files, as people really save them, into upright sRGB on white. Imported on first use: Pillow is heavy."""
 
 import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from PIL import Image, ImageChops, UnidentifiedImageError
 
 from ..errors import ImageError, first_line
 from ..limits import MAX_PIXELS
-from .pdf import is_pdf
+from . import pdf
 
 # Pillow opens more, but some of the rest (EPS) run outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM", "ICO", "HEIF")
@@ -110,7 +111,7 @@ def _why_unreadable(data: bytes) -> str:
     start = data[:1024].lower()
     if not data:
         return "is empty. Copy or save it again."
-    if is_pdf(data):
+    if re.match(pdf.SIGNATURE, data):
         return "is a PDF, not one picture. Open it with lfm_tasks.open_pages, or convert a page to PNG."
     if b"<html" in start or b"<!doctype html" in start:
         return "is a web page, not a picture. Download the picture itself."

@@ -62,7 +62,7 @@ class ResultIndex:
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         with self._cleanup, suppress(*((OSError, sqlite3.Error) if failure else ())):
             if self._writable:
-                self._tidy()
+                self._compact()
 
     def __contains__(self, number: object) -> bool:
         """Whether the output's row of this number has been replaced or forgotten."""
@@ -72,9 +72,7 @@ class ResultIndex:
         query = "select task, page, job, size, mtime_ns, sha256, pages, failed, is_new from rows where uri = ?"
         return list(map(RowState._make, self.scratch.execute(query, [uri])))
 
-    def answered(
-        self, uri: str, sha256: str, page: int | None, jobs: Sequence[str], *, old_failures: bool
-    ) -> Row | None:
+    def find(self, uri: str, sha256: str, page: int | None, jobs: Sequence[str], *, old_failures: bool) -> Row | None:
         """A row for this content, preferably the file's own."""
         self.scratch.execute("create index if not exists by_content on rows (sha256, page, job, failed)")
         where = "sha256 = ? and page = ? and job = ? and (not failed or is_new or ?)"
@@ -93,7 +91,7 @@ class ResultIndex:
                 return former
         return None
 
-    def namesakes(self, row: Row) -> list[str]:
+    def same_file_elsewhere(self, row: Row) -> list[str]:
         """Where else this content had this name, as when a folder has moved together with its results."""
         self.scratch.execute("create index if not exists by_name on rows (file)")
         query = "select distinct uri from rows where file = ? and +sha256 = ? and uri != ?"
@@ -108,7 +106,7 @@ class ResultIndex:
         self.scratch.execute(_INSERT, _record(number, row, json.dumps(row), is_new=True))
         return bool(old)
 
-    def forget(self, uri: str, task: str, page: int) -> None:
+    def delete(self, uri: str, task: str, page: int) -> None:
         self._remember(uri, task, page)
         query = "delete from rows where uri = ? and task = ? and page = ? returning number"
         self._drop([number for (number,) in self.scratch.execute(query, [uri, task, page]).fetchall()])
@@ -119,14 +117,14 @@ class ResultIndex:
     def rows(self) -> Iterator[Row]:
         return self._select("order by number")
 
-    def tidy(self) -> None:
+    def compact(self) -> None:
         """Take replaced rows out of the output now, rather than at the end."""
-        if self._tidy():
+        if self._compact():
             self.scratch.executescript("delete from rows; delete from dropped;")
             self._load()
             self._is_stale = False
 
-    def _tidy(self) -> bool:
+    def _compact(self) -> bool:
         if not self._output or self._is_stale or not self.scratch.execute("select 1 from dropped").fetchone():
             return False
         self._is_stale = True  # The rows are about to get other numbers.

@@ -1,13 +1,16 @@
 """A result row: one task's answer for one picture. docs/folders.md describes the format."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypedDict, cast
+from urllib.parse import unquote_to_bytes
 
 from ..errors import OutputError
 
 FORMAT = 1
-ALIKE = "~"  # Ends the job of a row that was copied from a near-identical frame.
+SIMILAR_SUFFIX = "~"  # Ends the job of a row that was copied from a near-identical frame.
 MAX_FIELD_COLUMNS = 200
 
 
@@ -22,6 +25,8 @@ class Answer(TypedDict):
     closed: bool
     seconds: float
     usage: dict[str, float]
+    model: str
+    revision: str
 
 
 class Row(Answer):
@@ -29,8 +34,6 @@ class Row(Answer):
     file: str
     page: int | None
     task: str
-    model: str
-    revision: str
     copy_of: str | None
     width: int | None
     height: int | None
@@ -42,10 +45,16 @@ class Row(Answer):
     job: str
 
 
-def failure(error: str) -> Answer:
-    return Answer(
-        value=None, error=error, probabilities={}, distributions={}, finish=None, closed=False, seconds=0.0, usage={}
-    )
+def failure(error: str, model: str, revision: str) -> Answer:
+    empty: Any = {
+        "probabilities": {},
+        "distributions": {},
+        "finish": None,
+        "closed": False,
+        "seconds": 0.0,
+        "usage": {},
+    }
+    return cast(Answer, {"value": None, "error": error, **empty, "model": model, "revision": revision})
 
 
 def answer_of(row: Row) -> Answer:
@@ -70,6 +79,11 @@ def loads(text: str | bytes) -> Row | None:
         raise OutputError(f"These results have format {row['format']}, from a newer llm-lfm. Upgrade it to use them.")
     is_whole = row.keys() >= Row.__required_keys__ and type(row["file"]) is type(row["uri"]) is type(row["task"]) is str
     return cast(Row, row) if is_whole else None
+
+
+def path_of(uri: str) -> Path:
+    text = os.fsdecode(unquote_to_bytes(uri.removeprefix("file://")))
+    return Path((text[1:] if text.startswith("/") else f"//{text}") if os.name == "nt" else text)
 
 
 def confidence(row: Row) -> float | None:

@@ -12,10 +12,9 @@ from typing import Any, Literal
 from lxml import etree
 
 from ..errors import OutputError, first_line, warn
-from ..jobs.inputs import path_of
 from ..presets.classify import UNSURE
 from .base import replace_file
-from .rows import Row
+from .rows import Row, path_of
 
 RDF, DC = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://purl.org/dc/elements/1.1/"
 LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from lfm_tasks import Choice, Engine, Image, JsonTask, RequestError, Result
+from lfm_tasks import Choice, Engine, Image, JsonTask, RequestError, Result, capabilities
 
 UNSURE = "unsure"
 
@@ -33,7 +33,7 @@ class Classify:
         self.options = {"detail": "low", "strategy": "fields"}
 
     def for_engine(self, engine: Engine) -> Self:
-        if self.threshold is not None and not hasattr(engine, "score"):
+        if self.threshold is not None and not capabilities(engine).score:
             raise RequestError("threshold needs probabilities, which this model does not give. Drop it.")
         return self
 

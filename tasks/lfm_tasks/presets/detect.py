@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from lfm_tasks import Engine, Image, JsonTask, RequestError, Result
+from lfm_tasks import Engine, Image, JsonTask, RequestError, Result, capabilities
 
 # What each dialect calls a box, and the coordinate of a picture's far edge in it.
 DIALECTS = {"unit": ("bbox", 1), "permille": ("bbox_2d", 1000)}
@@ -56,7 +56,7 @@ class Detect:
         self.options = {"strategy": "plain"}  # The model was trained on this form of question.
 
     def for_engine(self, engine: Engine) -> "Detect":
-        dialect = self.dialect or getattr(getattr(engine, "traits", None), "boxes", None)
+        dialect = self.dialect or capabilities(engine).boxes
         if dialect is None:
             raise RequestError(
                 "This model was not trained to locate things, so its boxes would be made up. "

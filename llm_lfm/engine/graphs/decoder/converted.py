@@ -40,10 +40,9 @@ class ConvertedDecoder:
     chunk_tokens = 320
     max_batch = 16
 
-    def __init__(self, session: Session, family: Family, folder: Path) -> None:
+    def __init__(self, session: Session, family: Family, folder: Path, config: DecoderConfig) -> None:
         self._session = session
         self._family = family
-        config = DecoderConfig.read(folder)
         self._memory, self._tail_reach = config.convolution_memory, config.tail_reach
         self._frequencies = np.array(config.rotary_frequencies, np.float32)
         self._rotary = np.zeros((2, 0, len(self._frequencies)), np.float32)

@@ -74,7 +74,7 @@ class SlotState:
         self._kv_cache.buffers[:, self.slot, :, self.length : span.end.length] = span.attention
         self.rewind(span.end)
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._kv_cache.give_back(self)
 
 

@@ -20,10 +20,10 @@ class PortableDecoder:
     max_batch = 1
     spare_tokens = 0
 
-    def __init__(self, session: Session, family: Family, folder: Path) -> None:
+    def __init__(self, session: Session, family: Family, folder: Path, config: DecoderConfig) -> None:
         self._session = session
         self._family = family
-        self._config = config = DecoderConfig.read(folder)
+        self._config = config
         self._embeddings = Embeddings(folder, family)
         self._frequencies = np.array(config.rotary_frequencies, np.float32)
         heads, head_size, tensors = config.key_value_heads, 2 * len(self._frequencies), 2 * config.attention_layers

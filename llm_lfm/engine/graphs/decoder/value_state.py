@@ -26,5 +26,5 @@ class ValueState:
     def append(self, span: Span) -> None:
         self.rewind(span.end)
 
-    def release(self) -> None:
+    def close(self) -> None:
         self.tensors = {}

@@ -11,12 +11,11 @@ from pathlib import Path
 
 from ...background import map_in_threads
 from ...errors import ImageError, OutputError
-from ...image import Image, read_source
-from ...jobs.clerk import MAX_PAGES
-from ...jobs.inputs import path_of
-from ...media import pdf
+from ...limits import MAX_JOB_PAGES
+from ...media.files import read_source
+from ...media.readers import read_pages
 from ..base import output_errors, replace_file
-from ..rows import Row, confidence
+from ..rows import Row, confidence, path_of
 
 MARK = '<meta name="generator" content="llm-lfm report">'
 MANY_PICTURES = 2000
@@ -77,8 +76,7 @@ def _thumbnail(sha256: str | None, page: int | None, uris: list[str], side: int)
             data, name = read_source(path)
             if hashlib.sha256(data).hexdigest() != sha256:
                 continue
-            sheet = pdf.pages(data, name, MAX_PAGES)[page - 1] if page else None
-            picture = (Image(sheet, sheet.size, name) if sheet else Image.open(data)).to_pil((side, side))
+            picture = read_pages(data, name, MAX_JOB_PAGES)[(page or 1) - 1].render(name, (side, side))
         except ImageError:
             continue
         picture.thumbnail((side, side))

@@ -1,9 +1,19 @@
-"""A progress bar on stderr, when that is a terminal."""
+"""What the commands share: repeated flags, tables and a progress bar."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
+
+import click
+
+Pairs = Sequence[tuple[str, str]]  # The values of a repeated flag, such as -p NAME VALUE.
+
+
+def echo_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
 
 
 @contextmanager

@@ -1,0 +1,30 @@
+"""Answer a prompt that `llm -t lfm:TASK` made, and parse the answer with that task."""
+
+from dataclasses import replace
+from typing import Any
+
+import llm
+
+from lfm_tasks import Engine, Message, Request, RequestError, Result, Task
+from lfm_tasks.prepared_task import PreparedTask
+from lfm_tasks.running import answer_task
+from lfm_tasks.values import printed
+
+from .translate import options_of
+
+# An llm template cannot hold a parser, so the template loader leaves each task here, under its name.
+loaded_tasks: dict[str, Task[Any]] = {}
+
+
+def run_template(prompt: llm.Prompt, request: Request, engine: Engine) -> tuple[str, Result]:
+    """Returns the task's value as text, and the result. Words that the user added stay after the task's prompt."""
+    name = dict(prompt.options)["task"]
+    if name not in loaded_tasks:
+        raise RequestError(f"The task option is set by a template. Use: llm -t lfm:{name}")
+    prepared = PreparedTask(loaded_tasks[name], engine, options_of(prompt) | {"tools": request.tools})
+    *earlier, last = request.messages
+    if prepared.system and not prompt.system:
+        earlier.insert(0, Message("system", [prepared.system]))
+    last = replace(last, parts=[*last.images, prepared.task.prompt + last.text.removeprefix(loaded_tasks[name].prompt)])
+    outcome = answer_task(prepared, prepared.request_from([*earlier, last]))
+    return printed(outcome.value), outcome.result

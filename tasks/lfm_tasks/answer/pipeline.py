@@ -1,0 +1,49 @@
+"""The steps of every answer: apply the defaults, let the model call tools, choose a strategy, and run it."""
+
+from dataclasses import replace
+
+from ..engine import Engine, capabilities
+from ..request import Request
+from ..result import Result, final_value
+from .single_pass import Check, ask_plain
+from .tool_turn import tool_turn
+
+DEFAULT_QUESTION = "Describe the image."
+
+
+def answer(engine: Engine, request: Request, check: Check | None = None, *, strict: bool = False) -> Result:
+    """Return a valid answer. `check` may raise `ParseError` to reject one, and the model is then asked again.
+
+    With `strict`, a grammar that the engine cannot enforce is refused rather than described in the prompt.
+    """
+    request = with_defaults(engine, request)
+    result = final_value(tool_turn(engine, request)) or run_strategy(engine, request, check, strict)
+    can = capabilities(engine)
+    if result.model in ("", can.name):  # An engine that passed the request on to another model has named that model.
+        return replace(result, model=can.name, revision=result.revision or can.revision)
+    return result
+
+
+def run_strategy(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
+    """Answer without tools, by the strategy that suits the request and the engine."""
+    asked = replace(request, strategy="auto", tools=(), tool_choice="auto")
+    if request.grammar is None:
+        return ask_plain(engine, asked, check, strict)
+    from .strategy import STRATEGIES, choose_strategy  # These import jsonschema, which free text does not need.
+
+    ask = STRATEGIES[choose_strategy(request, capabilities(engine))]
+    result = ask(engine, asked, check, strict) or STRATEGIES["whole"](engine, asked, check, strict)
+    assert result is not None
+    return result
+
+
+def with_defaults(engine: Engine, request: Request) -> Request:
+    """Fill in the engine's detail level, and a question for pictures that came with no words."""
+    if request.detail == "auto":
+        request = replace(request, detail=capabilities(engine).detail)  # type: ignore[arg-type]
+    last = request.messages[-1]
+    if request.raw or request.grammar is not None or last.role != "user" or not last.images or last.text.strip():
+        return request
+    if len(request.messages) > 1 and request.messages[-2].role == "tool":  # The pictures are that tool's result.
+        return request
+    return replace(request, messages=[*request.messages[:-1], replace(last, parts=[*last.images, DEFAULT_QUESTION])])

@@ -1,0 +1,31 @@
+"""The ways to ask for a structured answer, and the choice among them. docs/quality.md describes each."""
+
+from collections.abc import Callable
+
+from ..engine import Capabilities, Engine
+from ..grammar import Choice, JsonSchema
+from ..request import Request
+from ..result import Result
+from .fields import ask_by_fields, is_one_choice
+from .single_pass import Check, ask_plain, ask_whole
+
+# A strategy returns a valid answer, or None to hand the request over to "whole".
+STRATEGIES: dict[str, Callable[[Engine, Request, Check | None, bool], Result | None]] = {
+    "plain": ask_plain,
+    "whole": ask_whole,
+    "fields": ask_by_fields,
+}
+
+
+def choose_strategy(request: Request, can: Capabilities, *, one_pass: bool = False) -> str:
+    """Return a key of `STRATEGIES`. This is a pure function: it never calls the engine."""
+    wanted = can.strategy if request.strategy == "auto" else request.strategy
+    if wanted == "plain" or request.raw or not isinstance(request.grammar, JsonSchema | Choice):
+        return "plain"
+    if one_pass or request.wants_logprobs:
+        return "whole"
+    if wanted == "auto":
+        return "fields" if can.score and is_one_choice(request.grammar) else "whole"
+    if wanted == "fields" and request.strategy == "auto" and not request.images:
+        return "whole"  # One question per field helps with pictures, but did worse on text alone.
+    return wanted

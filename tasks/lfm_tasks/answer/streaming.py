@@ -1,0 +1,55 @@
+"""The streaming forms of `answer`."""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+from ..engine import Engine, capabilities
+from ..errors import ParseError, RequestError
+from ..request import Request
+from ..result import Result, Stream
+from .pipeline import answer, with_defaults
+from .single_pass import Check, with_grammar_described
+from .tool_turn import tool_turn
+
+
+def answer_stream(engine: Engine, request: Request, check: Check | None = None) -> Stream:
+    """Free text comes as it is written. A structured answer comes in one piece, since it may yet be rejected."""
+
+    def pieces(request: Request) -> Generator[str, None, Result]:
+        if result := (yield from tool_turn(engine, request)):
+            return result
+        request = replace(request, tools=(), tool_choice="auto")
+        if request.grammar is None and (open_stream := capabilities(engine).stream):
+            with open_stream(request) as stream:
+                yield from stream
+                return stream.result
+        result = answer(engine, request, check)
+        yield result.text
+        return result
+
+    return Stream(pieces(with_defaults(engine, request)))
+
+
+def answer_partials(engine: Engine, request: Request, check: Check | None = None) -> Stream:
+    """Each piece is the whole JSON text so far, and later pieces may differ from it. Only the result is valid."""
+    from .strategy import choose_strategy
+
+    if request.strategy == "fields" or request.may_call:
+        raise RequestError("Partial answers come from one JSON pass, with no tools. Drop those, or strategy fields.")
+    can, request = capabilities(engine), with_defaults(engine, request)
+    strategy, asked = choose_strategy(request, can, one_pass=True), replace(request, strategy="auto")
+    if strategy == "whole":
+        asked = with_grammar_described(asked, enforced=True, strict=False)
+
+    def pieces() -> Generator[str, None, Result]:
+        assert can.drafts
+        try:
+            with can.drafts(asked) as stream:
+                yield from stream
+            if check:
+                check(stream.result)
+            return stream.result
+        except ParseError:
+            return answer(engine, replace(request, strategy=strategy), check)  # type: ignore[arg-type]
+
+    return Stream(pieces())

@@ -1,0 +1,64 @@
+"""Avoid asking the model twice about the same picture, or about camera frames that look the same."""
+
+from dataclasses import dataclass
+
+from ..errors import ImageError
+from ..image import Image
+from ..outputs.rows import SIMILAR_SUFFIX, answer_of
+from .dispatcher import Dispatcher
+from .resume import ResumePolicy
+from .row_writer import InputPage, RowWriter
+
+GRID = 32
+MAX_CHANGE = 10  # In levels of 255. Sensor noise stays below this, and a small object that enters a cell exceeds it.
+
+
+@dataclass
+class Duplicates:
+    resume: ResumePolicy
+    dispatcher: Dispatcher
+    writer: RowWriter
+    _last_frame: tuple[InputPage, bytes] | None = None  # The last frame that the model saw, and its grid of colours.
+
+    def reuse_answers(self, page: InputPage, image: Image) -> list[str]:
+        """Give the page every answer that is stored or under way. Returns the tasks that still need the model."""
+        tasks = [task for task in self.resume.job_hashes if not self._reuse(page, page, task)]
+        if tasks and self.resume.skip_similar and (similar := self._similar_frame(page, image)):
+            return [task for task in tasks if not self._reuse(page, similar, task)]
+        return tasks
+
+    def _reuse(self, page: InputPage, source: InputPage, task: str) -> bool:
+        assert source.sha256
+        file, index, hashes = page.file, self.resume.index, self.resume.current_hashes(task)
+        job = hashes[0] if source is page else hashes[0] + SIMILAR_SUFFIX
+        if origin := self.dispatcher.origin(key := (source.sha256, source.number, hashes[0])):
+            self.dispatcher.join(key, self.writer.write_later(page, task, job, origin))
+            return True
+        row = index.find(file.uri, source.sha256, source.number, hashes, old_failures=not self.resume.retry_failed)
+        if row is None:
+            return False
+        if (row["uri"], row["page"], row["sha256"]) != (file.uri, page.number, page.sha256):
+            self.writer.write(page, task, row["job"] if source is page else job, row["file"], answer_of(row))
+        elif (row["size"], row["mtime_ns"]) != (file.size, file.mtime_ns):  # The file was touched, but not changed.
+            index.add(row | {"size": file.size, "mtime_ns": file.mtime_ns})
+        return True
+
+    def _similar_frame(self, page: InputPage, image: Image) -> InputPage | None:
+        """Compare with the last frame that the model saw, not the previous one, so that slow changes add up."""
+        from PIL.Image import Resampling
+
+        if page.number is not None:
+            return None
+        try:
+            grid = image.to_pil((4 * GRID, 4 * GRID)).resize((GRID, GRID), Resampling.BOX).tobytes()
+        except ImageError:
+            return None
+        last, last_grid = self._last_frame or (None, b"")
+        if (
+            last
+            and last.size == page.size
+            and all(abs(a - b) <= MAX_CHANGE for a, b in zip(grid, last_grid, strict=True))
+        ):
+            return last
+        self._last_frame = (page, grid)
+        return None

@@ -1,0 +1,42 @@
+"""The hash in each row's `job` key, which covers everything but the picture that decides an answer.
+
+It is a stored format: if it changes, every user's folders are answered again. tests/released pins its values.
+"""
+
+import ast
+import hashlib
+import inspect
+import json
+import textwrap
+from contextlib import suppress
+from typing import Any
+
+from ..engine import capabilities
+from ..prepared_task import PreparedTask
+
+
+def job_hash(name: str, prepared: PreparedTask[Any], code: str) -> str:
+    can, request = capabilities(prepared.engine), prepared.request()
+    facts = {
+        "task": [name, prepared.task.prompt, prepared.system, repr(request.grammar)],
+        "parameters": prepared.parameters(),
+        "code": code,
+        "options": {"strategy": can.strategy, "detail": can.detail} | request.options(),
+        "model": can.fingerprint or [can.name, can.revision],
+    }
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=_stable).encode()).hexdigest()[:16]
+
+
+def source_code(kind: type) -> str:
+    """A user's class, without its comments and layout. Our own classes are left out, so an upgrade redoes nothing."""
+    if kind.__module__.partition(".")[0] not in ("lfm_tasks", "llm_lfm"):
+        with suppress(OSError, TypeError, SyntaxError, ValueError):
+            return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(kind))))
+    return ""
+
+
+def _stable(value: object) -> Any:
+    """Stand in for a value that JSON cannot hold, in a way that is the same in every process."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return type(value).__name__ if " at 0x" in repr(value) else repr(value)

@@ -1,0 +1,75 @@
+"""Open a file, and queue the work that its pages still need."""
+
+import hashlib
+from dataclasses import dataclass
+
+from ..errors import ImageError, warn
+from ..image import Image
+from ..limits import MAX_JOB_PAGES
+from ..media.files import read_source
+from ..media.readers import read_pages
+from ..outputs.rows import failure, path_of
+from .dispatcher import Dispatcher
+from .duplicates import Duplicates
+from .inputs import InputFile
+from .resume import ResumePolicy
+from .row_writer import InputPage, RowWriter
+from .worker import JobInfo, WorkItem
+
+
+@dataclass(frozen=True)
+class FilePlanner:
+    info: JobInfo
+    resume: ResumePolicy
+    duplicates: Duplicates
+    dispatcher: Dispatcher
+    writer: RowWriter
+
+    def plan(self, file: InputFile, *, may_be_incomplete: bool) -> bool:
+        """Returns False, and writes nothing, for a file that cannot be opened yet and `may_be_incomplete`."""
+        sha256 = None
+        try:
+            if file.problem:
+                raise ImageError(file.problem)
+            data, _ = read_source(path_of(file.uri))
+            sha256 = hashlib.sha256(data).hexdigest()
+            pages = read_pages(data, "The file", MAX_JOB_PAGES)  # Copies share an error row, so it names no path.
+        except ImageError as error:
+            if not may_be_incomplete:
+                self._write_error(InputPage(file, sha256), error)
+            return not may_be_incomplete
+        self.resume.delete_outdated(file, {page.number or 0 for page in pages}, sha256)
+        page_count = len(pages) if pages[0].number else None
+        if not (wanted := [page for page in pages if self.resume.wants_page(page.number)]):
+            warn(f"{file.name} has {page_count} pages, and none of those that were asked for.")
+        self.writer.begin_step(file)
+        for done, page in enumerate(wanted):
+            image = Image(page, page.size, "The page" if page.number else "The file")
+            input_page = InputPage(file, sha256, page.number, page_count, page.size)
+            self._queue(input_page, image, size_bytes=0 if done else len(data), pages_left=len(wanted) - done - 1)
+        self.writer.end_step(file)
+        return True
+
+    def _queue(self, page: InputPage, image: Image, *, size_bytes: int, pages_left: int) -> None:
+        if tasks := self.duplicates.reuse_answers(page, image):
+            jobs, summary = self.info.job_hashes, self.writer.summary
+            receivers = {
+                (page.sha256, page.number, jobs[task]): self.writer.write_later(page, task, jobs[task], None)
+                for task in tasks
+            }
+            waiting = summary.total_files - summary.done_files + pages_left
+            self.dispatcher.add(WorkItem(image, tuple(tasks)), page.file.name, receivers, size_bytes, waiting)
+
+    def _write_error(self, page: InputPage, error: ImageError) -> None:
+        self.writer.begin_step(file := page.file)
+        if page.sha256:
+            self.resume.delete_outdated(file, {0}, page.sha256)
+        # A file whose bytes cannot be read keeps its answers, because its drive may only be unplugged for a moment.
+        kept = {row.task for row in self.resume.index.states(file.uri) if not row.failed and not page.sha256}
+        answer = failure(f"ImageError: {error}", self.info.model, self.info.revision)
+        for task, job in self.info.job_hashes.items():
+            if task not in kept:
+                self.writer.write(page, task, job, None, answer)
+        if kept & self.info.job_hashes.keys():
+            self.writer.summary.count_error(file.name, f"{error} Its earlier rows are kept.")
+        self.writer.end_step(file)

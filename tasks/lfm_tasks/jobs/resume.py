@@ -1,0 +1,55 @@
+"""Decide which of an output's rows are still current, and delete those that no longer apply."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from ..outputs.index import ResultIndex, RowState
+from ..outputs.rows import SIMILAR_SUFFIX
+from .inputs import InputFile
+
+
+@dataclass(frozen=True)
+class ResumePolicy:
+    index: ResultIndex
+    job_hashes: Mapping[str, str]  # By task name.
+    retry_failed: bool
+    skip_similar: bool
+    pages: Collection[int] | None
+
+    def current_hashes(self, task: str) -> tuple[str, ...]:
+        """A row is current if its `job` is one of these."""
+        own = self.job_hashes[task]
+        return (own, own + SIMILAR_SUFFIX) if self.skip_similar else (own,)
+
+    def wants_page(self, number: int | None) -> bool:
+        return not number or not self.pages or number in self.pages
+
+    def is_up_to_date(self, file: InputFile) -> bool:
+        """Whether every task has its rows. This goes by the file's size and time, and never opens it."""
+        rows = self.index.states(file.uri)
+        return all(self._is_complete(file, [row for row in rows if row.task == task]) for task in self.job_hashes)
+
+    def delete_errors(self, file: InputFile) -> None:
+        """Delete the old error rows of a path that is now a folder or an unsupported file."""
+        for row in self.index.states(file.uri):
+            if row.failed:
+                self.index.delete(file.uri, row.task, row.page)
+
+    def delete_outdated(self, file: InputFile, pages: Collection[int], sha256: str) -> None:
+        """Delete the rows of pages that have changed or gone, and other tasks' errors about the old content."""
+        for row in self.index.states(file.uri):
+            is_ours, has_changed = row.task in self.job_hashes, row.sha256 != sha256
+            if (row.page not in pages or (row.page and has_changed)) if is_ours else row.failed and has_changed:
+                self.index.delete(file.uri, row.task, row.page)
+
+    def _is_complete(self, file: InputFile, rows: list[RowState]) -> bool:
+        if not all(self._is_current(file, row) for row in rows if self.wants_page(row.page)):
+            return False
+        if not rows or any(not row.pages for row in rows):  # It is a single picture, or it could not be opened.
+            return len(rows) == 1 or any(row.failed and row.is_new for row in rows)
+        return {row.page for row in rows} >= set(filter(self.wants_page, range(1, (rows[0].pages or 0) + 1)))
+
+    def _is_current(self, file: InputFile, row: RowState) -> bool:
+        needs_retry = row.failed and not row.is_new and (self.retry_failed or not row.sha256)
+        is_unchanged = (row.size, row.mtime_ns) == (file.size, file.mtime_ns)
+        return is_unchanged and not needs_retry and row.job in self.current_hashes(row.task)

@@ -1,0 +1,110 @@
+"""What a task wants. No other module looks for a task's optional members, which docs/tasks.md lists."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from .engine import Engine, capabilities
+from .errors import ParseError, RequestError, TaskError, first_line
+from .image import Image
+from .messages import Message
+from .request import Request, build_request
+from .result import Result
+from .task import FieldEnd, Task
+
+T = TypeVar("T")
+
+
+class PreparedTask(Generic[T]):
+    """A task, adapted to one engine and to the caller's options. It builds the requests and parses the answers."""
+
+    def __init__(self, task: Task[T], engine: Engine, options: Mapping[str, Any]) -> None:
+        if isinstance(task, type):
+            raise RequestError(f"{task.__name__} is a class. Pass an instance: {task.__name__}().")
+        if not is_task(task):
+            kind = type(task).__name__
+            raise RequestError(f"A task has a prompt (a string), a schema and a parse method; got {kind}.")
+        self.task: Task[T] = task.for_engine(engine) if hasattr(task, "for_engine") else task
+        if options.get("tools"):
+            raise RequestError("A task gives a value, and cannot call tools. Drop the tools, or the task.")
+        self.engine = engine
+        self.system: str | None = options.get("system", system_prompt(self.task))
+        self.strict: bool = options.get("strict", False)
+        self.needs_pictures: bool = getattr(self.task, "needs_pictures", False)
+        # The caller's options override the engine's, and the engine's override the task's own.
+        can = capabilities(engine)
+        defaults = dict(getattr(self.task, "options", {})) if can.takes_any_option else {}
+        defaults |= {**can.tuned.get(task_name(self.task, ""), {}), **can.options}
+        in_sampling = options["sampling"].given() if options.get("sampling") else {}
+        self._options = {name: value for name, value in defaults.items() if name not in in_sampling}
+        self._options |= {k: v for k, v in options.items() if v is not None and k not in ("system", "strict")}
+
+    def request(self, images: Sequence[Image] = ()) -> Request:
+        """The system prompt, then the pictures, then the task's prompt. Raises if an option is wrong."""
+        system = [Message("system", [self.system])] if self.system else []
+        return self.request_from([*system, Message("user", [*images, self.task.prompt])])
+
+    def request_from(self, messages: Sequence[Message]) -> Request:
+        """A request with the task's schema and options, for a conversation that the caller has put together."""
+        return build_request(messages, self.task.schema, **self._options)
+
+    def parse(self, result: Result, images: Sequence[Image]) -> T:
+        """The task's value. A `ParseError` means that the model may be asked again."""
+        task: Any = self.task
+        try:
+            if hasattr(task, "interpret"):
+                value: T = task.interpret(result, images)
+            elif hasattr(task, "parse_ended"):
+                value = task.parse_ended(result.text, self._field_ends(result))
+            else:
+                value = task.parse(result.text)
+        except ParseError as error:
+            error.raw = error.raw or result.text
+            raise
+        except TaskError:
+            raise
+        except (ValueError, LookupError) as error:  # json.loads, int, pydantic and a missing key all raise these.
+            message = f"{type(task).__name__} rejected the answer: {first_line(repr(error))}"
+            raise ParseError(message, result.text) from error
+        except Exception as error:
+            raise TaskError(f"{type(task).__name__} failed to parse the answer: {first_line(repr(error))}") from error
+        return value
+
+    def parameters(self) -> dict[str, Any]:
+        """The task's `version`, and the constructor arguments that it keeps as attributes."""
+        names = ["version"]
+        with suppress(TypeError, ValueError):
+            names += inspect.signature(type(self.task)).parameters
+        return {name: getattr(self.task, name) for name in names if name != "schema" and hasattr(self.task, name)}
+
+    def _field_ends(self, result: Result) -> dict[str, FieldEnd]:
+        """How each text field with a length cap ended. That is unknown if the answer was closed early."""
+        from .schema.validation import load_json
+
+        caps = getattr(self.task, "field_caps", {})
+        caps = caps() if callable(caps) else caps
+        members = load_json(result.text) if caps and not result.closed else {}
+        return {
+            name: FieldEnd(text, "cap" if len(text) == cap else "model")
+            for name, cap in caps.items()
+            if isinstance(members, dict) and isinstance(text := members.get(name), str)
+        }
+
+
+def is_task(task: object) -> bool:
+    return isinstance(getattr(task, "prompt", None), str) and hasattr(task, "schema") and hasattr(task, "parse")
+
+
+def task_name(task: Task[Any], default: str | None = None) -> str:
+    """The task's `name`. If it has none, `default` or else the name of its class."""
+    return getattr(task, "name", type(task).__name__ if default is None else default)
+
+
+def system_prompt(task: Task[Any]) -> str | None:
+    return getattr(task, "system", "")
+
+
+def task_classes(task: Task[Any]) -> list[type]:
+    """The classes whose code decides a task's value: its own, and the type that a `JsonTask` parses into."""
+    return [kind for kind in (type(task), getattr(task, "kind", None)) if isinstance(kind, type)]
