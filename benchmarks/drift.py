@@ -38,7 +38,7 @@ def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str,
     [reading] = parts.decoder.step(
         [StepInput(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)), top_logits_only=top_logits_only)]
     )
-    state.release()
+    state.close()
     return log_softmax(reading.logits)
 
 
@@ -59,7 +59,7 @@ if __name__ == "__main__":
     parser.add_argument("pictures", nargs="+", type=Path)
     parser.add_argument("--model", default="smolvlm")
     parser.add_argument("--precision", default="int8")
-    parser.add_argument("--skim", action="store_true", help="judge the quick head, unlikely tokens included")
+    parser.add_argument("--top-logits-only", action="store_true", help="judge the 4-bit output layer on all tokens")
     arguments = parser.parse_args()
     divergence, agreement, count = measure(
         arguments.model, arguments.precision, arguments.pictures, arguments.top_logits_only

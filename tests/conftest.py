@@ -3,12 +3,16 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import itertools
+import signal
 
 import pytest
 
 import llm_lfm
 from llm_lfm import roster
 from support.random_models import write_lfm
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

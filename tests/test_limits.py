@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -9,15 +10,33 @@ import pytest
 from lfm_tasks import Image, Message, Request, RequestError, Sampling
 from support import ask, past_limits
 
+REFUSALS = {
+    "pixels": "limit of 120 million pixels",
+    "far more pixels": "limit of 120 million pixels",
+    "file bytes": "huge.jpg is larger than the limit of 256 MiB",
+    "pictures": "257 pictures, and the limit is 256",
+    "PDF pages": "101 pages, and the limit is 100",
+    "pictures, in PDFs": "300 pictures, and the limit is 256",
+    "characters": "1,000,001 characters of text, and the limit is 1,000,000",
+    "messages": "4,097 messages, and the limit is 4,096",
+    "context, by text": "holds 32,768. To fit, shorten the text",
+    "context, by one word": "holds 32,768. To fit, shorten the text",
+    "context, by pictures": "holds 32,768. To fit, send fewer pictures",
+    "schema size": "schema is longer than the limit of 1,000,000 characters",
+    "schema size, unfolded": "schema is longer than the limit of 1,000,000 characters",
+    "schema depth": "deeper than the limit of 100 levels",
+    "choices": "limit of 10,000; got 10,001",
+}
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 def test_every_limit_is_refused_by_name_under_a_memory_cap(tiny_folder, tmp_path):
     done = subprocess.run([sys.executable, past_limits.__file__, tiny_folder, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     refusals = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(refusals) == 15
+    assert [refusal["limit"] for refusal in refusals] == list(REFUSALS)
     for refusal in refusals:
-        assert ("holds 32,768" if "context" in refusal["limit"] else "limit") in refusal["error"], refusal
+        assert re.search(REFUSALS[refusal["limit"]], refusal["error"] or ""), refusal
 
 
 def test_a_108_megapixel_photo_passes(engine):

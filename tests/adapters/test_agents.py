@@ -48,6 +48,7 @@ def shapes(tmp_path, monkeypatch):
     drawings.shape("circle", "red").resize((400, 380)).save("query.jpg")
 
 
+@pytest.mark.slow
 def test_the_llm_command_runs_a_tool_and_the_schema_holds_after_its_result(tiny):
     schema = json.dumps(Verdict.model_json_schema())
     out, err = cli.llm(
@@ -138,6 +139,7 @@ def test_looking_is_confined_to_the_folder(smolvlm, shapes):
         assert Look("shapes", "smolvlm").look(path, "What?").startswith("Error: the folder has no picture")
 
 
+@pytest.mark.slow
 def test_the_toolbox_works_on_the_command_line(tiny, shapes):
     options = ("-o", "tool_choice", "Look_list_pictures", "-o", "max_tokens", 60, "-o", "on_length", "close", "--td")
     _, err = cli.llm("-m", tiny, "-T", 'Look("shapes")', *options, "Go.")
@@ -145,6 +147,7 @@ def test_the_toolbox_works_on_the_command_line(tiny, shapes):
     assert "is not a folder" in cli.llm("-m", tiny, "-T", "Look", "Go.", code=1)[1]
 
 
+@pytest.mark.slow
 def test_llm_finds_look_alike_pictures_and_refuses_words(smolvlm, shapes):
     cli.llm("embed-multi", "shapes", "-m", "smolvlm-image", "--files", "shapes", "*.png", "--binary")
     out, _ = cli.llm("similar", "shapes", "-i", "query.jpg", "--binary")

@@ -59,6 +59,7 @@ def test_a_conversation_continues_with_its_picture_and_a_new_system_prompt(tiny,
     assert str(photo) in llm("-c", "Three", code=1)[1]
 
 
+@pytest.mark.slow
 def test_a_logged_command_does_not_encode_a_picture_twice(tiny, photo, tmp_path, monkeypatch):
     monkeypatch.setenv("LLM_LFM_CACHE", str(tmp_path / "store"))
     arguments = ["-m", tiny, "-a", photo, "Hi", *SHORT]
@@ -89,6 +90,7 @@ def test_both_schema_flags_work(tiny, photo):
     assert all(set(item) == {"red", "big"} for item in json.loads(out)["items"])
 
 
+@pytest.mark.slow
 def test_a_cut_answer_is_an_error_or_a_flagged_close(tiny):
     schema = json.dumps(
         record(story={"type": "string", "pattern": "^[a-z]*$"}, more={"type": "string", "pattern": "^[a-z]*$"})
@@ -174,6 +176,7 @@ def test_listing_models_imports_nothing_heavy():
     assert "LFM: lfm-vl\n" in out and "Most tiles for one picture" in out and "heavy: []" in out
 
 
+@pytest.mark.slow
 def test_models_are_added_pulled_listed_and_removed(tmp_path, user_folder):
     folder = write_lfm(tmp_path / "my model")
     llm("lfm", "add", "mine", folder, "--precision", "fp32")
@@ -186,6 +189,7 @@ def test_models_are_added_pulled_listed_and_removed(tmp_path, user_folder):
     assert "already names" in llm("lfm", "add", "gpt-4o", folder, code=1)[1]
 
 
+@pytest.mark.slow
 def test_check_fails_for_a_model_that_ignores_its_pictures(tmp_path, tiny):
     assert "Wrong image features change the answers" in llm("lfm", "check", tiny)[0]
 
@@ -196,6 +200,7 @@ def test_check_fails_for_a_model_that_ignores_its_pictures(tmp_path, tiny):
     assert "not using its pictures" in llm("lfm", "check", edit_weights(write_lfm(tmp_path), blind), code=1)[1]
 
 
+@pytest.mark.slow
 def test_smolvlm_passes_its_check(smolvlm):
     out, _ = llm("lfm", "check", "smolvlm")
     assert "4 of 4 answers are as expected" in out

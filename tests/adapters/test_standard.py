@@ -13,7 +13,8 @@ from langchain_lfm import ChatLFM
 from support import noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning")
-needs_judgement = pytest.mark.xfail(reason="SmolVLM-256M was not trained to choose a tool or to fill one in rightly.")
+# These four would pass or fail by luck, so they are not run.
+needs_judgement = pytest.mark.xfail(run=False, reason="SmolVLM-256M was not trained to choose a tool or fill one in.")
 
 
 class TestUnit(ChatModelUnitTests):

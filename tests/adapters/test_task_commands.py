@@ -38,6 +38,7 @@ def test_a_built_in_task_is_a_template_with_parameters(tiny, photo, engine):
     assert "Did you mean labels" in llm("-t", "lfm:classify", "-p", "label", "a", "-m", tiny, code=1)[1]
 
 
+@pytest.mark.slow
 def test_a_users_task_is_found_in_a_file_and_by_entry_point(tiny, photo, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_TASKS)
     assert (
@@ -63,6 +64,7 @@ def test_a_users_task_is_found_in_a_file_and_by_entry_point(tiny, photo, tmp_pat
         (["lfm:classify", "-p", "labels", "a,b", "-p", "threshold", "0.9", "-o", "temperature", "1"], "scored labels"),
     ],
 )
+@pytest.mark.slow
 def test_what_a_template_cannot_honour_is_an_error(tiny, arguments, message):
     assert message in llm("-m", tiny, "-t", *arguments, code=1)[1]
 

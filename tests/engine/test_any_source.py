@@ -115,6 +115,7 @@ def test_compensation_beats_plain_rounding_on_the_inputs_that_it_was_shown():
     assert ours < plain / 2
 
 
+@pytest.mark.slow
 def test_int4_keeps_vision_at_eight_bits_and_follows_the_users_data(tmp_path, tiny_folder):
     (tmp_path / "prompts.txt").write_text("the cat\r\n\r\nthe red dog\r\n", encoding="utf-16")
     picture().to_pil().save(tmp_path / "a.jpg")
@@ -131,6 +132,7 @@ def test_int4_keeps_vision_at_eight_bits_and_follows_the_users_data(tmp_path, ti
     ]
 
 
+@pytest.mark.slow
 def test_layers_get_their_precision_by_range_or_pattern(tiny_folder):
     rules = {
         "0-1": "int4",
@@ -256,6 +258,7 @@ def test_an_export_loads_elsewhere_as_it_is_with_its_licence_and_settings(tmp_pa
     assert "points outside" in command("add", "other", moved, code=1)
 
 
+@pytest.mark.slow
 def test_models_shows_downloads_and_remove_frees_them(tmp_path, tmp_path_factory, tiny_folder):
     write_adapter(adapter := tmp_path_factory.mktemp("adapter"))
     with hub({"acme/tiny": tiny_folder, "acme/adapter": adapter}) as server:

@@ -21,7 +21,7 @@ def read_all(decoder, tokens, chunk):
             [decoder.step([StepInput(state, decoder.embed(p), range(len(p)))])[0].logits for p in pieces]
         )
     finally:
-        state.release()
+        state.close()
 
 
 @pytest.mark.parametrize("chunk", [1, 2, 3, 7, 39])
@@ -39,7 +39,7 @@ def test_reading_few_positions_changes_neither_them_nor_what_follows(decoder):
     [nothing] = decoder.step([StepInput(state, decoder.embed(TOKENS[:15]), [])])
     [some] = decoder.step([StepInput(state, decoder.embed(TOKENS[15:35]), [12, 19], wants_hidden=True)])
     [last] = decoder.step([StepInput(state, decoder.embed(TOKENS[35:36]), [0])])
-    state.release()
+    state.close()
     assert nothing.logits.shape == (0, 1024)
     assert some.hidden.shape == (2, 64)
     np.testing.assert_array_equal([*some.logits, *last.logits], read_all(decoder, TOKENS, 40)[[27, 34, 35]])
@@ -56,7 +56,7 @@ def test_a_row_does_not_depend_on_its_neighbours(decoder):
     ]
     readings = [*decoder.step([feeds[row] for row in rows]), *decoder.step([feeds[2]])]
     for state in states:
-        state.release()
+        state.close()
     for row, reading in zip([*rows, 2], readings, strict=True):
         np.testing.assert_array_equal(reading.logits[0], read_all(decoder, texts[row], 40)[-1])
 
@@ -68,6 +68,6 @@ def test_each_branch_of_a_tree_reads_as_it_would_alone(tiny_folder):
     tokens, parents = [600, 601, 602, 603, 604, 605], [-1, 0, 0, -1, 2, 4]
     [reading] = decoder.step([StepInput(state, decoder.embed(tokens), range(6), parents)])
     assert state.length == 10
-    state.release()
+    state.close()
     for node, path in {1: [600, 601], 3: [603], 5: [600, 602, 604, 605]}.items():
         np.testing.assert_allclose(reading.logits[node], read_all(decoder, TOKENS[:10] + path, 40)[-1], atol=1e-4)

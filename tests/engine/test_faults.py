@@ -58,6 +58,7 @@ def test_the_first_run_says_what_it_does_and_later_ones_are_offline(server, answ
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_only_the_chosen_variant_of_the_export_is_downloaded(server):
     llm("-m", "lfm-vl-onnx", "Hi", "-o", "max_tokens", "2")
     stems = ("vision_encoder_q8", "embed_tokens_fp16", "decoder_model_merged_q8")
@@ -72,6 +73,7 @@ def test_a_refusal_names_the_ways_on(server):
     assert all(words in err for words in ("hub refused", "403", "llm lfm add lfm-vl FOLDER", "smolvlm"))
 
 
+@pytest.mark.slow
 def test_offline_it_says_so_or_converts_what_was_downloaded(server, answer):
     offline = {"HF_HUB_OFFLINE": "1"}
     assert "out of reach" in llm(*ASK, env=offline, code=1)[1]
@@ -80,6 +82,7 @@ def test_offline_it_says_so_or_converts_what_was_downloaded(server, answer):
     assert llm(*ASK, env=offline)[0] == answer
 
 
+@pytest.mark.slow
 def test_an_update_brings_the_new_revision(server):
     llm("lfm", "pull")
     server.revision = "b" * 40
@@ -87,6 +90,7 @@ def test_an_update_brings_the_new_revision(server):
     assert "b" * 40 in llm("lfm", "pull", "--update")[0]
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_downloading_spoils_nothing(server, answer):
     server.stalling.set()
     with start(*ASK, stdin=subprocess.DEVNULL) as process:
@@ -96,6 +100,7 @@ def test_a_process_killed_while_downloading_spoils_nothing(server, answer):
     assert llm(*ASK)[0] == answer
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_converting_spoils_nothing(server, answer, tmp_path):
     with start(*ASK, stdin=subprocess.DEVNULL) as process:
         next(line for line in process.stderr if b"quantising" in line)
@@ -105,6 +110,7 @@ def test_a_process_killed_while_converting_spoils_nothing(server, answer, tmp_pa
     assert not list(tmp_path.glob("store/*.partial"))
 
 
+@pytest.mark.slow
 def test_two_first_runs_at_once_convert_once(server, answer, tmp_path):
     # A user folder each, because llm itself cannot create one log database from two processes.
     folders = [{"LLM_USER_PATH": str(tmp_path / name)} for name in "ab"]
@@ -115,6 +121,7 @@ def test_two_first_runs_at_once_convert_once(server, answer, tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["download", "conversion"])
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_gives_advice_and_spoils_nothing(server, answer, tmp_path, stage):
     if stage == "conversion":
         llm("lfm", "pull")
@@ -127,6 +134,7 @@ def test_a_disk_that_takes_no_more_gives_advice_and_spoils_nothing(server, answe
     assert llm(*ASK)[0] == answer
 
 
+@pytest.mark.slow
 def test_truncated_files_are_fetched_and_made_again(server, answer, tmp_path):
     llm("lfm", "pull")
     for path in (*tmp_path.glob("store/*/decoder.data"), *tmp_path.glob("hub/*/snapshots/*/model.safetensors")):

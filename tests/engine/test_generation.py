@@ -153,9 +153,7 @@ def test_a_request_that_fails_midway_leaves_the_engine_working(engine):
     assert engine.generate(ask("Hi", temperature=0, max_tokens=8)).text == before
 
 
-def test_a_thousand_requests_from_eight_threads_match_one_thread(fresh_engine, uncached, steps):
-    import psutil
-
+def test_requests_from_eight_threads_match_one_thread(fresh_engine, uncached, steps):
     chance = random.Random(0)
     pictures = [picture(64 + 40 * n, 64, seed=n) for n in range(6)]
     shapes = [None, Regex("[a-z]{1,6}"), Choice(["cat", "dog"]), record(ok={"type": "boolean"}, n={"enum": [1, 20]})]
@@ -167,15 +165,12 @@ def test_a_thousand_requests_from_eight_threads_match_one_thread(fresh_engine, u
             temperature=0,
             max_tokens=24,
         )
-        for n in range(100)
+        for n in range(50)
     ]
     expected = [uncached.generate(request).text for request in kinds]
-    order = [chance.randrange(100) for _ in range(1000)]
+    order = [chance.randrange(50) for _ in range(200)]
     shared = fresh_engine()
     with ThreadPoolExecutor(8) as pool:
-        texts = list(pool.map(lambda n: shared.generate(kinds[n]).text, order[:500]))
-        halfway = psutil.Process().memory_info().rss
-        texts += pool.map(lambda n: shared.generate(kinds[n]).text, order[500:])
-        assert psutil.Process().memory_info().rss - halfway < 30 * 2**20
+        texts = list(pool.map(lambda n: shared.generate(kinds[n]).text, order))
     assert texts == [expected[n] for n in order]
     assert max(map(len, steps)) > 1

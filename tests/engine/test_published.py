@@ -163,6 +163,8 @@ def test_graphs_with_exactly_the_published_signature_run(tmp_path):
             assert found == [(port["name"], port["dtype_id"], port["shape"]) for port in wanted]
     engine = llm_lfm.load(folder, precision="fp32")
     outcome = run(JsonTask("Is it red?", record(red={"type": "boolean"})), engine, picture(640, 480))
-    assert outcome.value["red"] in (True, False)
+    distribution = outcome.result.distributions["red"]
+    assert all(0 < share < 1 for share in distribution.values()) and sum(distribution.values()) == pytest.approx(1)
+    assert outcome.probabilities["red"] == distribution[json.dumps(outcome.value["red"])] >= 0.5
     assert outcome.result.usage.image_tokens % 234 == 0
     shutil.rmtree(folder)

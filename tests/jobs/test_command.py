@@ -86,6 +86,7 @@ def test_a_stopped_run_resumes_to_the_same_rows(tiny, engine, many, out, stop):
 
 
 @pytest.mark.parametrize(("out", "room"), [("o.jsonl", 9000), ("o.db", 300_000)])
+@pytest.mark.slow
 def test_a_full_disk_ends_the_run_with_whole_rows(tiny, engine, many, out, room):
     def fill_up():
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
@@ -110,6 +111,7 @@ def test_watching_waits_for_a_half_written_file(tiny, photos):
     assert [(row["file"], row["error"]) for row in (first, second)] == [("camera/b.png", None), ("camera/a.jpg", None)]
 
 
+@pytest.mark.slow
 def test_workers_run_a_task_file_and_outlive_a_picture_that_kills_one(tiny, photos):
     Path("mine.py").write_text(OWN_TASK, encoding="utf-16")
     command = ("lfm", "run", "mine.py:Word", "photos", "-m", tiny, "--out")
@@ -122,6 +124,7 @@ def test_workers_run_a_task_file_and_outlive_a_picture_that_kills_one(tiny, phot
     assert {row["job"] for row in lines("workers.jsonl")} == {row["job"] for row in lines("local.jsonl")}
 
 
+@pytest.mark.slow
 def test_workers_end_when_their_driver_is_killed(tiny, many):
     with start("lfm", "run", *INLINE, "photos", "-m", tiny, "--workers", 1) as process:
         process.stdout.readline()
@@ -137,6 +140,7 @@ def test_workers_end_when_their_driver_is_killed(tiny, many):
     wait_for(lambda: all(map(is_over, children)))
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_a_local_runs_rows_though_a_worker_is_killed(tiny, engine, many, tmp_path, monkeypatch):
     from distributed import Client, LocalCluster
 

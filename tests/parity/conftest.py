@@ -82,7 +82,7 @@ class Ours:
             for token in following:
                 readings += decoder.step([StepInput(state, decoder.embed([token]), [0], wants_hidden=True)])
         finally:
-            state.release()
+            state.close()
         return np.concatenate([r.logits for r in readings]), np.concatenate([r.hidden for r in readings])
 
 

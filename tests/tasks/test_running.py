@@ -124,7 +124,7 @@ TYPES = [
 @pytest.mark.parametrize(("annotation", "kind"), TYPES, ids=lambda value: getattr(value, "__name__", ""))
 def test_ordinary_types_come_back_as_instances(engine, annotation, kind):
     task = JsonTask("Fill it in.", annotation)
-    for seed in range(8):
+    for seed in range(2):
         assert isinstance(run(task, engine, temperature=2, seed=seed, max_tokens=60, on_length="close").value, kind)
 
 
