@@ -39,7 +39,7 @@ def random_1_6b() -> Path:
 
 
 def _random_lfm(name: str, sizes: random_models.Sizes) -> Path:
-    """A published model's shapes with random weights, written once."""
+    """A model of a published architecture and size, with random weights. It is written on first use."""
     folder = entries.root() / "benchmark" / name
     if not (folder / "model.safetensors").exists():
         random_models.write_lfm(folder, sizes)
@@ -47,7 +47,10 @@ def _random_lfm(name: str, sizes: random_models.Sizes) -> Path:
 
 
 def smolvlm_with_five_views() -> Path:
-    """Real weights. As published, every engine would enlarge a photo to 17 views; llama.cpp cannot do just 1."""
+    """Real SmolVLM weights, set to make five views of a photo.
+
+    With the published settings, every engine would enlarge a photo to 17 views. llama.cpp cannot use just one view.
+    """
     folder = entries.root() / "benchmark" / "smolvlm-five-views"
     if not folder.exists():
         shutil.copytree(hub.download(roster.BUILT_IN["smolvlm"])[0], folder)
@@ -57,12 +60,12 @@ def smolvlm_with_five_views() -> Path:
 
 
 def photo(width: int, height: int, number: int = 0) -> bytes:
-    """A JPEG file. Each number gives other pixels, so that no cache can answer for it."""
+    """A JPEG file. Each `number` gives different pixels, so the picture is never found in a cache."""
     picture = drawings.busy_scene().rotate(number * 1.7 + 1).resize((width, height))
     picture.save(file := io.BytesIO(), "JPEG", quality=90)
     return file.getvalue()
 
 
 def memory_mib(field: str) -> float:
-    """VmRSS is resident now; VmHWM is the peak."""
+    """This process's resident memory: `field` is "VmRSS" for the current size, or "VmHWM" for the peak."""
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024

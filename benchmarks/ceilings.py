@@ -1,4 +1,4 @@
-"""What this machine can do at best, and how much work a model is."""
+"""Measure this machine's peak arithmetic and memory speeds, and count the work that a model needs."""
 
 import math
 import tempfile
@@ -14,7 +14,7 @@ import safetensors
 from llm_lfm.engine.convert.graph import Graph
 from llm_lfm.engine.graphs.runtime import Session
 
-PATCHES = 1024  # In a 512 px view.
+PATCHES = 1024  # The number of patches in a 512 px view.
 
 
 def _quickest(work: Callable[[], object]) -> float:
@@ -27,7 +27,7 @@ def _quickest(work: Callable[[], object]) -> float:
 
 
 def int8_operations_per_second(threads: int, side: int = 2048) -> float:
-    """One large product in ONNX Runtime's int8 kernel, with nothing around it."""
+    """Time one large matrix product in ONNX Runtime's int8 kernel, in a graph that has no other node."""
     with tempfile.TemporaryDirectory() as folder:
         with Graph(path := Path(folder) / "product.onnx") as graph:
             one, weight = graph.constant(np.array(1, np.float32)), graph.constant(np.ones((side, side), np.int8))
@@ -38,14 +38,14 @@ def int8_operations_per_second(threads: int, side: int = 2048) -> float:
 
 
 def bytes_per_second(threads: int) -> float:
-    """Each thread reads its share of 1 GiB."""
+    """Measure the memory bandwidth. Each thread reads its share of 1 GiB."""
     shares = np.array_split(np.ones(2**30, np.uint8), threads)
     with ThreadPoolExecutor(threads) as pool:
         return 2**30 / _quickest(lambda: list(pool.map(np.max, shares)))
 
 
 def first_token_operations(model: Path, views: int, prompt_tokens: int) -> float:
-    """Of the layers' matrices alone, for 512 px views and their prompt. Attention counts as overhead."""
+    """Count the operations in the layers' matrix products, for 512 px views and their prompt. Attention is left out."""
     with safetensors.safe_open(model / "model.safetensors", "numpy") as file:
         shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
     matrices = {name: math.prod(shape) for name, shape in shapes.items() if ".layers." in name and len(shape) == 2}
@@ -53,7 +53,10 @@ def first_token_operations(model: Path, views: int, prompt_tokens: int) -> float
 
 
 def step_bytes(converted: Path) -> int:
-    """The matrices that a free-text step reads: all but the int8 head, which is the last of its kind."""
+    """Count the bytes of weights that a free-text step reads.
+
+    That is every matrix except the 8-bit output layer, which is the last int8 product in the graph.
+    """
     graph = onnx.load(converted / "decoder.onnx", load_external_data=False).graph
     sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
     int8, int4 = (

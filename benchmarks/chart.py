@@ -1,4 +1,4 @@
-"""Draw the comparison: a panel per model, and in it each engine's speed relative to llama.cpp Q8_0."""
+"""Draw the comparison. Each model gets a panel that shows each engine's speed relative to llama.cpp Q8_0."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ COLOURS = ("#d9480f", "#1c4e80", "#6fa3d0", "#868e96", "#2b8a3e", "#8ccf98", "#f
 
 
 def draw(results: dict[str, dict[str, dict[str, float]]], path: Path) -> None:
-    """`results` holds seconds by model, work and engine."""
+    """`results[model][work][engine]` is a time in seconds."""
     import matplotlib
 
     matplotlib.use("svg")

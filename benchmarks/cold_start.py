@@ -1,4 +1,4 @@
-"""What loading adds to a new `llm` process: its first request's time, less that of a like request afterwards."""
+"""Measure a new `llm` process's loading time: the time of its first request, minus that of a similar second one."""
 
 import os
 import statistics

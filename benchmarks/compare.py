@@ -1,4 +1,6 @@
-"""Us and our peers in turns: the same weights, pictures, token counts and threads. Writes a table and a chart.
+"""Compare llm-lfm's speed with that of other engines, and write a table and a chart.
+
+The engines take turns, with the same weights, pictures, token counts and number of threads.
 
 python benchmarks/compare.py --source llama.cpp --binaries llama.cpp/build/bin --python .venv-parity/bin/python
 """
@@ -54,7 +56,7 @@ class Model:
     title: str
     folder: Callable[[], Path]
     sampling: dict
-    rounds: dict[str, int]  # Of each work.
+    rounds: dict[str, int]  # How many rounds to run, for each key of WORKS.
     detail: str = "auto"
 
 
@@ -81,14 +83,14 @@ MODELS = {
 
 
 def one_round(work: Work, model: Model, engines: dict[str, Contender]) -> dict[str, tuple[float, list[Reply]]]:
-    """New pictures, which every engine then gets. We go first, and the others write as many tokens as we did."""
+    """Give every engine the same new pictures. llm-lfm goes first, and the others write as many tokens as it did."""
     pictures = [work.size and bench.photo(*work.size, next(_numbers)) for _ in range(work.count)]
     questions = [
         Question(picture, work.prompt, work.tokens, work.schema, model.sampling, model.detail) for picture in pictures
     ]
     found = {}
     for name, engine in engines.items():
-        time.sleep(0.5)  # Until the last one's threads have stopped spinning.
+        time.sleep(0.5)  # Wait for the previous engine's threads to stop spinning.
         started = time.perf_counter()
         if replies := engine.ask(questions):
             seconds = (time.perf_counter() - started) / len(replies)
@@ -124,7 +126,7 @@ def compare(model: Model, arguments: argparse.Namespace, say: Callable[[str], No
     with ExitStack() as stack:
         engines = start_engines(folder, arguments, stack)
         ours = engines[OURS].engine
-        one_round(replace(WORKS["first"], size=(256, 256), tokens=4), model, engines)  # Warms them up.
+        one_round(replace(WORKS["first"], size=(256, 256), tokens=4), model, engines)  # Warm the engines up.
         say(f"\n### {model.title}\n")
         say(f"| Work | {' | '.join(engines)} | Mean tokens in, out |\n{'|---' * (len(engines) + 2)}|")
         for key in arguments.works or model.rounds:
@@ -153,7 +155,7 @@ def _cell(name: str, row: dict[str, float]) -> str:
 
 
 def _counts(replies: dict[str, list[Reply]]) -> str:
-    """Ours, and those of any engine that differs."""
+    """llm-lfm's mean token counts, followed by those of any engine whose counts differ."""
     means = {
         name: ", ".join(
             f"{statistics.mean(getattr(r, key) for r in own):.0f}" for key in ("prompt_tokens", "new_tokens")

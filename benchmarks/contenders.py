@@ -1,4 +1,4 @@
-"""The engines that `compare.py` sets side by side, behind one call."""
+"""The engines that `compare.py` compares. Each has the same `ask` method."""
 
 import base64
 import json
@@ -40,7 +40,10 @@ class Reply:
 
 class Contender(Protocol):
     def ask(self, questions: Sequence[Question]) -> list[Reply]:
-        """Answer them all, as many at once as suits it. It may answer only the first few, or none if it cannot."""
+        """Answer the questions, as many at once as suits this engine.
+
+        An engine may answer only the first few, or none if it does not support them.
+        """
 
 
 class Ours:
@@ -60,7 +63,10 @@ def _request(question: Question):
 
 
 class LlamaServer:
-    """It fails a request whose answer is not valid UTF-8, so random weights get `banned` tokens."""
+    """Asks llama-server, which fails any request whose answer is not valid UTF-8.
+
+    Random weights would write such answers, so the tokens that could cause one are passed in as `banned`.
+    """
 
     def __init__(self, post: Callable[[dict], dict], banned: list[int]) -> None:
         self._post = post
@@ -86,7 +92,7 @@ class LlamaServer:
 
 
 def gguf_files(model: Path, source: Path, binaries: Path, python: str, kind: str) -> tuple[Path, Path]:
-    """The decoder and the vision file. Q8_0 has Q8_0 vision and Q4_0 has f16, as they are published."""
+    """The decoder and vision files. As in published files, vision is Q8_0 for a Q8_0 decoder, and f16 for Q4_0."""
     folder = entries.root() / "benchmark" / f"{model.name}-gguf"
     folder.mkdir(parents=True, exist_ok=True)
     vision_type = "q8_0" if kind == "Q8_0" else "f16"
@@ -98,7 +104,7 @@ def gguf_files(model: Path, source: Path, binaries: Path, python: str, kind: str
 
 
 class Worker:
-    """A peer in another Python environment: see `worker.py`."""
+    """An engine that runs in another Python environment, through `worker.py`."""
 
     def __init__(self, process: subprocess.Popen) -> None:
         self._process = process
@@ -124,7 +130,7 @@ def worker(python: str, kind: str, model: Path, threads: int) -> Iterator[Worker
 
 
 def genai_export(model: Path, python: str, precision: str) -> Path | None:
-    """The decoder, from onnxruntime-genai's own builder. It exports no vision graph, and knows no SmolVLM."""
+    """Export the decoder with onnxruntime-genai's builder, which supports neither vision graphs nor SmolVLM."""
     folder = entries.root() / "benchmark" / f"{model.name}-genai-{precision}"
     if not (folder / "genai_config.json").exists():
         command = [python, "-m", "onnxruntime_genai.models.builder", "-i", model, "-o", folder, "-c", folder / "work"]

@@ -1,4 +1,6 @@
-"""A device against the CPU at fp32, on the 450M's shapes: agreement, speed, and where the graphs' nodes ran.
+"""Compare a device with the CPU at fp32, on LFM2.5-VL-450M with random weights.
+
+It reports how well the two agree, how fast the device is, and where the graphs' nodes ran.
 
 python benchmarks/device.py cuda
 """
@@ -39,7 +41,7 @@ def seconds(engine: llm_lfm.OnnxEngine, size: tuple[int, int]) -> float:
 
 
 def placement(model: Path, device: str) -> Counter:
-    """How many node runs each provider did, and how many copied between host and device."""
+    """Count the nodes that each provider ran. Nodes that copy between host and device are counted as "copies"."""
     options = onnxruntime.SessionOptions
     with tempfile.TemporaryDirectory() as folder:
 

@@ -1,4 +1,4 @@
-"""How far a precision is from fp32: mean KL divergence over teacher-forced descriptions of pictures.
+"""Measure how far a precision is from fp32, as the mean KL divergence over teacher-forced descriptions of pictures.
 
 python benchmarks/drift.py PICTURE... [--model smolvlm]
 """
@@ -27,7 +27,7 @@ def request_for(path: Path) -> Request:
 
 
 def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str, top_logits_only: bool) -> np.ndarray:
-    """The distribution before each token of `answer`."""
+    """The model's log-probabilities for the next token, at each position of `answer`."""
     parts = internals(engine)
     prompt, family = parts.processor.prompts.build(request), parts.processor.family
     tokens = np.array([*prompt.tokens, *engine.tokenize(parts.processor.template.lead + answer)[:-1]])

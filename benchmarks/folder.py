@@ -1,4 +1,4 @@
-"""Folder jobs: their rate against run_many, and the driver's time and memory at 100,000 files.
+"""Measure folder jobs: their rate compared with run_many, and the main process's time and memory at 100,000 files.
 
 The large folders hold tiny pictures and get an engine that answers at once, so that only the job itself is measured.
 """
@@ -34,7 +34,7 @@ class Instant:
 def fill(folder: Path, count: int, picture: bytes) -> None:
     for number in range(count):
         (path := folder / str(number // 1000) / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(picture + str(number).encode())  # No two have the same content.
+        path.write_bytes(picture + str(number).encode())  # Make each file's content unique.
 
 
 def job(folder: str, out: str) -> None:

@@ -1,4 +1,7 @@
-"""Peak memory of the 450M: converting it, and answering on a 12 MP photo. Each runs in its own process."""
+"""Measure the peak memory of converting LFM2.5-VL-450M (random weights), and of answering about a 12 MP photo.
+
+Each of the two runs in its own process.
+"""
 
 import os
 import subprocess

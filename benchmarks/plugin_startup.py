@@ -1,4 +1,7 @@
-"""What the plugin adds to `llm models`. Timed inside the process, since starting Python varies by more than that."""
+"""Measure the time that the plugin adds to `llm models`.
+
+It is timed inside the process, because Python's own start-up time varies by more than the plugin adds.
+"""
 
 import statistics
 import subprocess

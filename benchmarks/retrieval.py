@@ -1,4 +1,4 @@
-"""How often a picture's nearest neighbour has its label.
+"""Measure how often a picture and its nearest neighbour have the same label.
 
 python benchmarks/retrieval.py labels.jsonl [MODEL...]
 """

@@ -1,4 +1,4 @@
-"""First token of a first question about a picture, of a second one, and of a chat's next turn."""
+"""Measure the time to the first token for a first question about a picture, a second one, and a chat's next turn."""
 
 import statistics
 import sys

@@ -1,4 +1,4 @@
-"""Time and memory at ten times the usual prompt length and picture count, on the 450M's shapes."""
+"""Measure time and memory at ten times the usual text and pictures, on LFM2.5-VL-450M with random weights."""
 
 import subprocess
 import sys

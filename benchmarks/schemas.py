@@ -1,4 +1,4 @@
-"""How many of a set of JSON Schemas get a valid answer. Stock jsonschema is the judge.
+"""Count how many JSON Schemas in a set get a valid answer, as judged by the unmodified jsonschema package.
 
 python benchmarks/schemas.py schemas.jsonl      (one {"id": ..., "schema": ...} per line)
 """

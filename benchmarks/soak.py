@@ -1,4 +1,4 @@
-"""Whether memory stays flat over thousands of mixed requests from eight threads, on a tiny random model."""
+"""Check that memory stays flat over thousands of mixed requests from eight threads, on a tiny random model."""
 
 import random
 import tempfile

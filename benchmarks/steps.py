@@ -1,4 +1,4 @@
-"""Inside decoding: the time per step outside ONNX Runtime, and what drafting gains on real SmolVLM.
+"""Measure a decoding step's time outside ONNX Runtime, and the gain from speculative decoding on real SmolVLM.
 
 python benchmarks/steps.py PICTURE...
 """

@@ -1,6 +1,6 @@
-"""transformers or onnxruntime-genai, answering lines of JSON from `contenders.Worker`.
+"""Run transformers or onnxruntime-genai, and answer the lines of JSON that `contenders.Worker` sends.
 
-Neither is given the grammar, which only spares them work: they write as many tokens as we did.
+Neither is given the grammar. That can only make them faster, because they still write as many tokens as llm-lfm did.
 """
 
 import base64
@@ -16,7 +16,7 @@ os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "TRANSFORMER
 import PIL.Image
 import transformers
 
-BATCH = 8  # transformers gets one batch of a folder, since every batch costs the same.
+BATCH = 8  # transformers answers only the first batch of a folder, since every batch takes the same time.
 
 
 class Transformers:

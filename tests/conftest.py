@@ -47,7 +47,7 @@ def uncached(tiny_folder):
 
 @pytest.fixture(scope="session")
 def fresh_engine(tiny_folder):
-    """Engines are shared by their settings, so each of these gets a cache size of its own."""
+    """A function that loads a new engine. Equal settings would share an engine, so each gets its own cache size."""
     sizes = itertools.count(64)
     return lambda folder=tiny_folder, **options: llm_lfm.load(folder, cache_mib=next(sizes), **options)
 

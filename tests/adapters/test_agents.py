@@ -1,4 +1,4 @@
-"""Tools, agents and embeddings through both frameworks."""
+"""Tools, agents and embeddings, through both llm and LangChain."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""The same task on another provider: OpenAI's real client, against a server on loopback."""
+"""Tasks on another provider's model. The tests use OpenAI's real client, with a server on loopback."""
 
 import asyncio
 import base64

@@ -28,7 +28,7 @@ def last_log():
 
 
 def test_a_picture_is_answered_and_logged(tiny, photo, engine, tmp_path, monkeypatch):
-    monkeypatch.setenv("LLM_LFM_CACHE", str(tmp_path / "store"))  # One that has not seen the picture.
+    monkeypatch.setenv("LLM_LFM_CACHE", str(tmp_path / "store"))  # A new store has no cached image features.
     out, err = llm("-m", tiny, "-a", photo, "What is this?", "-u", *SHORT)
     assert out == engine.generate(ask(picture(), "What is this?", **GREEDY)).text + "\n"
     assert "Token usage" in err

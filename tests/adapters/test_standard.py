@@ -13,7 +13,7 @@ from langchain_lfm import ChatLFM
 from support import noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning")
-# These four would pass or fail by luck, so they are not run.
+# The four tests with this mark would pass or fail by luck, so they are not run.
 needs_judgement = pytest.mark.xfail(run=False, reason="SmolVLM-256M was not trained to choose a tool or fill one in.")
 
 
@@ -24,7 +24,10 @@ class TestUnit(ChatModelUnitTests):
 
     @pytest.fixture(autouse=True)
     def trusted(self, monkeypatch):
-        """The suite loads only classes on LangChain's own list. Users name ours instead, as the next test does."""
+        """Add ChatLFM to LangChain's list of trusted classes, because the suite loads only classes on that list.
+
+        Users pass `allowed_objects` instead, as the next test does.
+        """
         module = importlib.import_module("langchain_core.load.load")
         monkeypatch.setitem(
             module.ALL_SERIALIZABLE_MAPPINGS, ("langchain_lfm", "ChatLFM"), ("langchain_lfm", "ChatLFM")
@@ -47,7 +50,7 @@ class TestIntegration(ChatModelIntegrationTests):
 
     @pytest.fixture(autouse=True)
     def local_downloads(self, monkeypatch):
-        """The suite fetches its sample picture and PDF."""
+        """The suite tries to download a sample picture and a PDF, so give it generated ones instead."""
 
         def get(url, **options):
             noise().save(file := io.BytesIO(), "PDF" if url.endswith(".pdf") else "PNG")

@@ -101,7 +101,7 @@ def test_a_task_that_cannot_be_loaded_says_why(tmp_path, monkeypatch, name, mess
 
 @pytest.fixture
 def labelled(tmp_path, engine):
-    """Four pictures labelled as the model sees them, one labelled otherwise, and a broken one."""
+    """A label file for six pictures: the model agrees with four labels, disagrees with one, and one file is broken."""
     (tmp_path / "set").mkdir()
     rows = []
     for number in range(6):

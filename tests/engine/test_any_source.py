@@ -1,4 +1,7 @@
-"""The roster's settings, and what they make of a model. tests/parity compares each source with its own library."""
+"""How the roster's settings change a model.
+
+tests/parity compares each kind of source with the library that makes it.
+"""
 
 import json
 import shutil

@@ -41,7 +41,7 @@ def test_a_loud_channel_is_balanced_away_at_no_cost(tmp_path, tiny_folder):
 
 
 def twin_outliers(writers, reader):
-    """Two equal, huge channels that cancel out. fp32 takes that in its stride, and no rescaling can hide it."""
+    """Plant two equal, huge channels that cancel out. They do not harm fp32, but no rescaling makes them fit 8 bits."""
 
     def plant(weights):
         for name in (name for name in weights if name.startswith(writers)):

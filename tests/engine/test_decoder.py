@@ -50,7 +50,7 @@ def test_a_row_does_not_depend_on_its_neighbours(decoder):
     states = [decoder.new_state(40) for _ in texts]
     for state, text, fresh in zip(states, texts, (1, 3, 5, 2), strict=True):
         decoder.step([StepInput(state, decoder.embed(text[:-fresh]), [])])
-    rows = [0, 1, 3]  # Row 2 sits the step out, and goes after.
+    rows = [0, 1, 3]  # Row 2 is left out of the shared step, and runs alone afterwards.
     feeds = [
         StepInput(s, decoder.embed(t[s.length :]), [len(t) - s.length - 1]) for s, t in zip(states, texts, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""First runs, and what can go wrong with them, through the real command and a hub on loopback."""
+"""A model's first use, and what can go wrong with it. The tests use the real llm command and a hub on loopback."""
 
 import os
 import resource
@@ -112,7 +112,7 @@ def test_a_process_killed_while_converting_spoils_nothing(server, answer, tmp_pa
 
 @pytest.mark.slow
 def test_two_first_runs_at_once_convert_once(server, answer, tmp_path):
-    # A user folder each, because llm itself cannot create one log database from two processes.
+    # Each process gets its own user folder, because llm fails if two processes create the same log database.
     folders = [{"LLM_USER_PATH": str(tmp_path / name)} for name in "ab"]
     processes = [start(*ASK, env=folder, stdin=subprocess.DEVNULL) for folder in folders]
     outputs = [process.communicate(timeout=300) for process in processes]

@@ -18,7 +18,7 @@ WILD = {"temperature": 3, "min_p": 0, "max_tokens": 40}
 
 @pytest.fixture
 def steps(monkeypatch):
-    """The token counts of each decoder call's feeds."""
+    """For each call of the decoder, the number of tokens in each of its inputs."""
     calls, step = [], ConvertedDecoder.step
 
     def counted(self, feeds):

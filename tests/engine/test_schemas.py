@@ -1,4 +1,7 @@
-"""A valid answer or a clear error. Stock jsonschema is the judge, and stand-in models play the awkward parts."""
+"""Every schema must give a valid answer or a clear error.
+
+The unmodified jsonschema package judges the answers. Scripted stand-ins for the model produce the awkward cases.
+"""
 
 import json
 import random
@@ -23,7 +26,7 @@ STRINGS = {"type": "array", "items": {"type": "string"}}
 
 @pytest.fixture
 def write(engine):
-    """Run a writer against `model`, a function from the text so far to the texts that it would like to go on with."""
+    """Run a writer against `model`, a function from the text so far to its preferred continuations, best first."""
     processor = internals(engine).processor
     spellings = list(map(processor.tokenizer.spell, range(processor.tokenizer.size)))
 
@@ -233,7 +236,7 @@ def test_a_misspelt_keyword_is_pointed_out():
 
 
 def outcome(engine, schema, budget, **options):
-    """An answer is checked here, and must be valid and within its budget. An error gives its type."""
+    """Check that the answer is valid and within its budget, and return "valid". For an error, return its type."""
     try:
         result = engine.generate(ask("Hi", schema=schema, max_tokens=budget, on_length="close", **options))
     except (UnsupportedGrammar, Truncated, ParseError) as error:

@@ -1,4 +1,4 @@
-"""Each shortcut runs, and changes no answer. Their times are in benchmarks/."""
+"""Check that each optimisation is used, and that it changes no answer. Speed is measured in benchmarks/."""
 
 import shutil
 import subprocess
@@ -68,7 +68,7 @@ def test_drafting_and_the_quick_head_change_no_answer(uncached, smolvlm, monkeyp
         ]
     drafted = [engine.generate(request) for engine, request in cases]
     monkeypatch.setattr(ConvertedDecoder, "spare_tokens", 0)
-    monkeypatch.setattr("llm_lfm.engine.sampling.MILD_PENALTY", 0)  # So the quick head is off too.
+    monkeypatch.setattr("llm_lfm.engine.sampling.MILD_PENALTY", 0)  # This turns off the 4-bit output layer too.
     plain = [engine.generate(request) for engine, request in cases]
     assert [(r.text, r.probabilities) for r in drafted] == [(r.text, r.probabilities) for r in plain]
     assert drafted[0].usage.drafted_tokens

@@ -59,7 +59,7 @@ def prompt_text(engine, request):
 
 
 def written(engine, request, wanted):
-    """Run the writer on logits that always prefer to go on with `wanted`, in which ⟦ stands for the opening token."""
+    """Run the writer on logits that always favour the text `wanted`, where ⟦ stands for the token that opens a call."""
     processor = internals(engine).processor
     tokenizer, opening = processor.tokenizer, processor.tokenizer.control.get(tool_formats.NATIVE_OPENING)
     writer = loop.make_writer(processor, request, internals(engine).prompt(request), "test")

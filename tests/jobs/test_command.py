@@ -146,7 +146,7 @@ def test_a_cluster_gives_a_local_runs_rows_though_a_worker_is_killed(tiny, engin
 
     run_folder({"prompt": TASK}, engine, "photos", out="local.jsonl")
     addresses = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
-    monkeypatch.chdir(tmp_path / "user")  # So the workers cannot reach the pictures by their paths.
+    monkeypatch.chdir(tmp_path / "user")  # Now the workers cannot reach the pictures by their paths.
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", processes=True, **addresses) as cluster,
         Client(cluster) as client,

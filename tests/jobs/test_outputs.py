@@ -27,7 +27,7 @@ SIDECAR = """<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
 
 
 class Giving:
-    """Asks the model, and then gives each of `answers` in turn."""
+    """A task that ignores the model's text and returns each of `answers` in turn. The last one then repeats."""
 
     prompt, schema = TASK.prompt, TASK.schema
 

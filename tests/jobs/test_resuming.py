@@ -137,7 +137,7 @@ def test_odd_names_links_and_unreadable_folders(engine, photos, out, monkeypatch
     os.mkfifo("photos/pipe.jpg")
     Path("photos/locked").mkdir()
     listdir = os.listdir
-    with monkeypatch.context() as patch:  # Permissions do not bind root.
+    with monkeypatch.context() as patch:  # Patch, because file permissions would not stop root.
         patch.setattr(os, "listdir", lambda p: listdir(p) if "locked" not in str(p) else photos.rmdir())
         summary = run_folder(TASK, engine, "photos", out=out)
     assert (summary.answered + summary.copied, summary.skipped_files, summary.first_errors[0][0]) == (

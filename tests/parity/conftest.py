@@ -1,4 +1,4 @@
-"""transformers as the oracle. These tests run in their own environment, the only one with torch."""
+"""Compare the engine with transformers. These tests run in their own environment, the only one that has torch."""
 
 import numpy as np
 import pytest
@@ -52,7 +52,7 @@ class Reference:
 
 
 class Ours:
-    """The same stages, from inside our engine."""
+    """Runs the same stages as `Reference`, using the internals of llm-lfm's engine."""
 
     def __init__(self, engine):
         self.engine = engine
@@ -88,7 +88,7 @@ class Ours:
 
 @pytest.fixture(scope="session")
 def pair():
-    """Load one folder on both sides."""
+    """A function that loads one model folder in both llm-lfm and transformers."""
     import llm_lfm
 
     return lambda folder, ours=None: (Ours(llm_lfm.load(ours or folder, precision="fp32")), Reference(folder))

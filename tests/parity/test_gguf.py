@@ -1,4 +1,4 @@
-"""Files from llama.cpp's own converter. LLAMA_CPP names its source tree, and LLAMA_CPP_BINARIES a build of it."""
+"""Test GGUF files from llama.cpp's converter. LLAMA_CPP names its source tree, and LLAMA_CPP_BINARIES its build."""
 
 import base64
 import io
@@ -97,5 +97,5 @@ def test_the_top_eight_first_step_logits_equal_llama_cpps(converted, with_pictur
     shared = set(np.argsort(-logits)[:8].tolist()) & theirs.keys()
     if ours.count_tokens(request) == reply["usage"]["prompt_tokens"]:
         assert len(shared) == 8 and gap < 0.02
-    else:  # Around SmolVLM's tiles, llama.cpp's prompt has one token more than that of transformers and ours.
+    else:  # Around SmolVLM's tiles, llama.cpp's prompt has one token more than that of transformers and llm-lfm.
         assert with_picture and len(shared) >= 7 and logits.argmax() == max(theirs, key=theirs.get)

@@ -60,7 +60,7 @@ def test_plans_match_on_random_sizes(tiny_pair):
 
 def test_greedy_answers_and_scores_match(tiny_pair):
     ours, reference = tiny_pair
-    picture, question = noise(512, 512), "What is this?"  # Needs no resizing, so the pixels are equal.
+    picture, question = noise(512, 512), "What is this?"  # Not resized, so both sides get the same pixels.
     inputs = reference.inputs([picture], question)
     request = ask(Image.open(picture), question, temperature=0, repetition_penalty=1.3, max_tokens=12)
     tail = list(range(ours.parts.processor.tokenizer.size, 1024))

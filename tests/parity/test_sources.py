@@ -1,4 +1,4 @@
-"""Each kind of source against the library that makes it."""
+"""Compare each kind of model source with the library that makes it."""
 
 import os
 import subprocess

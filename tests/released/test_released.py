@@ -22,7 +22,7 @@ RESULTS = ["results.jsonl", "results.csv", "results.db"]
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name, autouse=True)
 def home(request, tmp_path, monkeypatch):
-    """A copy of the fixtures, as the working folder, the store and llm's user folder."""
+    """Copy the fixtures. The copy is the working folder, and it holds the store and llm's user folder."""
     home = Path(shutil.copytree(request.param, tmp_path / "home"))
     for path in (home / "pictures").iterdir():
         os.utime(path, ns=(released.MTIME_NS,) * 2)

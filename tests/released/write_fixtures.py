@@ -1,4 +1,6 @@
-"""Write a release's fixtures. Run it with that release installed, on a folder that holds the user's own files:
+"""Write a release's fixtures.
+
+Run it with that release installed, on a folder that already holds own_tasks.py and template.yaml:
 
 PYTHONPATH=tests python tests/released/write_fixtures.py tests/released/COMMIT
 """
@@ -20,7 +22,7 @@ from support.random_models import Sizes, write_lfm
 HOME = Path(urlsplit(released.PICTURES_URI).path).parent
 SMALLEST = Sizes(width=32, inner=32, layers="cAc", heads=2, key_value_heads=1, vocabulary=928, vision_width=16,
                  vision_inner=16, vision_layers=1, vision_heads=1, projector=32)  # fmt: skip
-# Every key of the roster that the commands below do not write.
+# These entries use every key of the roster that the commands below do not write.
 TYPED_ENTRIES = """
 # A comment of the user's own.
 [models.shipped]

@@ -1,4 +1,4 @@
-"""Material that the tests and benchmarks make for themselves."""
+"""Helpers and generated test data, shared by the tests and benchmarks."""
 
 from pathlib import Path
 from types import SimpleNamespace

@@ -13,7 +13,7 @@ def start(*arguments, env=None, **options):
 
 
 def llm(*arguments, stdin=b"", code=0, **options):
-    """Returns stdout and stderr. No outcome may be a traceback."""
+    """Run llm, and return its stdout and stderr. A traceback, or an exit status other than `code`, fails the test."""
     with start(*arguments, **options) as process:
         out, err = (data.decode() for data in process.communicate(stdin, timeout=600))
     assert "Traceback" not in err, err

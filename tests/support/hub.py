@@ -36,7 +36,7 @@ def serving(handler):
 
 
 class Hub(Quiet):
-    """The server's `repos` maps ids to folders. While its `stalling` is set, weights stop halfway."""
+    """The server's `repos` maps ids to folders. While its `stalling` is set, downloads of weights stop halfway."""
 
     def do_GET(self):
         server, path = self.server, unquote(urlsplit(self.path).path)

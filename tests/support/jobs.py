@@ -1,4 +1,4 @@
-"""A quick task for folder jobs, and their results."""
+"""A quick task for the tests of folder jobs, and helpers that read their results."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""llama.cpp's converter, and its server on loopback."""
+"""Run llama.cpp's converter, and its server on loopback."""
 
 import json
 import socket
@@ -8,7 +8,8 @@ import urllib.request
 from contextlib import contextmanager, suppress
 
 SLOT_TOKENS = 2304
-# Its converter knows tokenizers by a hash, and the stand-in has LFM's structure but not its words.
+# The converter recognises a tokenizer by a hash. The stand-in tokenizer has LFM's structure but a different
+# vocabulary, so this script tells the converter that it is LFM's.
 CONVERT = """
 import runpy, sys
 source, stand_in, *sys.argv[1:] = sys.argv[1:]
@@ -21,7 +22,7 @@ runpy.run_path(source + "/convert_hf_to_gguf.py", run_name="__main__")
 
 
 def convert(python, source, model, target, kind):
-    """A target whose name starts with mmproj gets the vision tower."""
+    """Convert a model to GGUF. If the target's name starts with mmproj, convert the vision encoder."""
     stand_in = "lfm2" in (model / "config.json").read_text()
     options = ["--outfile", target, "--outtype", kind, *["--mmproj"] * target.name.startswith("mmproj")]
     make(target, [python, "-c", CONVERT, source, str(stand_in), model, *options])

@@ -1,4 +1,4 @@
-"""Run as a script: go past each limit under a memory cap, and print the errors. A spike would be a MemoryError."""
+"""A script that exceeds each limit and prints the errors. Memory is capped, so a spike would raise MemoryError."""
 
 import io
 import json

@@ -1,4 +1,7 @@
-"""Graphs with the signature of Liquid's ONNX export, written apart from our converter and from ordinary operators."""
+"""Build graphs with the same inputs and outputs as Liquid's ONNX export.
+
+They use only ordinary operators, and are written independently of llm-lfm's converter.
+"""
 
 import json
 from dataclasses import dataclass
@@ -19,7 +22,9 @@ class Layout:
     keeps_logits: bool = False
     has_batched_features: bool = False
     has_half_caches: bool = False
-    is_genai: bool = False  # Two remembered inputs under other names, and an embedder that splices.
+    # As in onnxruntime-genai's exports, the convolution state has other names and keeps two inputs instead of three,
+    # and the embedding graph inserts the image features itself.
+    is_genai: bool = False
 
 
 LAYOUTS = {
@@ -33,7 +38,7 @@ LAYOUTS = {
 
 
 def write_export(folder, sizes=TINY, suffixes=("", "", ""), layout=LAYOUTS["A"]):
-    """The same weights as `write_lfm` gives. `suffixes` names the vision, embedding and decoder variants."""
+    """Export the weights that `write_lfm` writes. `suffixes` names the vision, embedding and decoder variants."""
     weights = {name.removeprefix("model."): tensor for name, tensor in read_weights(write_lfm(folder, sizes)).items()}
     (folder / "model.safetensors").unlink()
     (folder / "onnx").mkdir(exist_ok=True)
@@ -66,7 +71,7 @@ def _vision(graph, weights, sizes, layout):
     pixels = graph.input("pixel_values", np.float32, BATCH, "num_patches", 768)
     graph.input("pixel_attention_mask", np.int64, BATCH, "num_patches")
     shapes = graph.input("spatial_shapes", np.int64, BATCH, 2)
-    grid = graph.op("ReduceMax", shapes, graph.integers([0]), keepdims=0)  # One size for the batch, as published.
+    grid = graph.op("ReduceMax", shapes, graph.integers([0]), keepdims=0)  # As published, a whole batch has one size.
     table = weights[f"{tower}.embeddings.position_embedding.weight"].T.reshape(1, width, 16, 16)
     size = graph.op("Concat", graph.integers([1, width]), grid, axis=0)
     resized = graph.op("Resize", graph.constant(table), "", "", size, mode="linear")

@@ -1,4 +1,7 @@
-"""LFM checkpoints with seeded random weights. Norms and biases are random too, or a missing term would go unseen."""
+"""LFM checkpoints with seeded random weights.
+
+Norms and biases are random too, so that the tests notice if the converter leaves one out.
+"""
 
 import json
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ from . import tokenizer
 class Sizes:
     width: int = 64
     inner: int = 96
-    layers: str = "ccAcAcc"  # Convolution or Attention.
+    layers: str = "ccAcAcc"  # One letter for each layer: c for convolution, A for attention.
     heads: int = 4
     key_value_heads: int = 2
     vocabulary: int = 1024
@@ -47,7 +50,10 @@ LFM_450M = Sizes(
 
 
 def write_lfm(folder, sizes=TINY, *, first_generation=False, published_names=True, seed=0, processor=None):
-    """LFM2.5-VL, or with `first_generation` LFM2-VL: a projector norm, bicubic resizing and the older key names."""
+    """Write an LFM2.5-VL checkpoint.
+
+    With `first_generation`, write LFM2-VL instead, which has a projector norm, bicubic resizing and older key names.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     names = {
         "bos": "startoftext",
@@ -106,7 +112,7 @@ def _draw(random, name, shape, logit_spread):
     if len(shape) == 1:
         values = 0.1 * values + name.endswith("weight")
     else:
-        # As in a trained model, each layer adds only a little to what flows past it.
+        # As in a trained model, each layer adds only a little to the residual stream.
         gain = logit_spread if "embed_tokens" in name else 0.3 if name.endswith(("out_proj.weight", "w2.weight")) else 1
         values *= gain * shape[-1] ** -0.5
     return values.astype(ml_dtypes.bfloat16)

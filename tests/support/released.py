@@ -67,7 +67,7 @@ def public_names():
 
 
 def sample_objects():
-    """Objects whose attributes are set when they are made. It needs the fixtures' folder and roster."""
+    """Instances of the classes that set their attributes in `__init__`. This needs the fixtures' folder and roster."""
     import llm_lfm
     from langchain_lfm import ChatLFM, LangChainEngine
 

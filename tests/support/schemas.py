@@ -1,4 +1,4 @@
-"""Seeded random JSON Schemas, rich in what a mask cannot enforce."""
+"""Seeded random JSON Schemas, with many keywords that a token mask cannot enforce."""
 
 KEYS = ["a", "b", "name", "<image>", "é"]
 FORMATS = ["date", "date-time", "time", "email", "uuid", "uri", "ipv4", "duration", "colour"]

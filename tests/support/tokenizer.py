@@ -1,4 +1,4 @@
-"""A stand-in for LFM's tokenizer: its structure and control ids, with a vocabulary of our own."""
+"""A stand-in for LFM's tokenizer. It has the same structure and control token ids, but a made-up vocabulary."""
 
 import itertools
 import string

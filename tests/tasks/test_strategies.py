@@ -35,7 +35,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning")
 
 @pytest.fixture
 def asked(monkeypatch):
-    """Each call of the real engine, as its method and the last turn's text."""
+    """Record each call of the real engine, as the method's name and the text of the last turn."""
     calls = []
     for name, method in (("generate", OnnxEngine.generate), ("score", OnnxEngine.score)):
 

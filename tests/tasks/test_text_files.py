@@ -36,7 +36,7 @@ def test_short_and_long_files_are_read_as_they_were_saved(encoding):
         text = "".join(
             chance.choice(LINES).format(*chance.choices(words, k=2)) for _ in range(chance.choice([1, 2, 30]))
         )
-        if encoding.startswith("utf-16-"):  # With no byte-order mark, only some plain letters can reveal UTF-16.
+        if encoding.startswith("utf-16-"):  # Without a byte-order mark, detecting UTF-16 needs some ASCII letters.
             text = "labels\n" + text
         assert decode_text(text.replace("\n", chance.choice(["\n", "\r\n", "\r"])).encode(encoding)) == text
 
