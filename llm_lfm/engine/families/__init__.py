@@ -1,18 +1,17 @@
-"""The supported architectures. A new one is a file here and a row in `FAMILIES`."""
+"""The supported architectures. To add one, write a module here and add a row to `FAMILIES`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from lfm_tasks.errors import ModelError
 
 from ..config_files import config_errors, image_settings, read_config
-from .base import Family
+from .base import Config, Family
 from .lfm2_vl import Lfm2Vl
 from .smolvlm import SmolVlm
 from .text import TextOnly
 
-FAMILIES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Any]], Family]] = {
+FAMILIES: dict[str, Callable[[Config, Config], Family]] = {
     "lfm2_vl": Lfm2Vl,
     "lfm2-vl": Lfm2Vl,
     "idefics3": SmolVlm,
@@ -23,14 +22,14 @@ FAMILIES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Any]], Family]] = 
 
 
 def family_of(folder: Path, *, has_tower: bool = True) -> Family:
-    """Without its tower, a vision model still reads text."""
+    """Return the family of the model in `folder`. With `has_tower` off, a vision model is treated as text-only."""
     config = read_config(folder)
     kind = str(config.get("model_type"))
     if kind not in FAMILIES:
-        near = ("lfm-vl" if "vision_config" in config else "lfm") if kind.startswith("lfm") else "smolvlm"
+        lfm = "lfm-vl" if "vision_config" in config else "lfm"
         raise ModelError(
             f"{folder} holds a model of type {kind!r}. LFM2 and LFM2.5 (with or without VL), SmolVLM and SmolLM2 are "
-            f"supported; the nearest built-in one is {near}."
+            f"supported; the nearest built-in one is {lfm if kind.startswith('lfm') else 'smolvlm'}."
         )
     with config_errors(folder / "config.json"):
         return (FAMILIES[kind] if has_tower else TextOnly)(config, image_settings(folder))

@@ -1,4 +1,4 @@
-"""What the engine needs to know of a model family: how a picture becomes views, and how those sit in a prompt."""
+"""What the engine knows of a model family: its sizes, how it cuts a picture into views, and their prompt layout."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,23 +9,24 @@ from lfm_tasks.engine import BoxFormat
 
 TRAINED_CONTEXT_TOKENS = 32_768  # LFM's configs say 128,000, but its model cards promise only this many.
 Size = tuple[int, int]  # Width, height.
+Config = Mapping[str, Any]  # The contents of a model's config file, or one section of it.
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """One call of the vision graph: the picture is resized to each of `resizes` in turn, then cut to `box`."""
+    """One input of the vision encoder: the picture is resized to each of `resizes` in turn, then cropped to `box`."""
 
     resizes: tuple[Size, ...]
     box: tuple[int, int, int, int]
     tokens: int
 
 
-Layout = list[str | View]  # A picture's place in the prompt: control tokens and text around its views.
+Layout = list[str | View]  # How a picture appears in the prompt: its views, with control tokens and text around them.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PatchConfig:
-    """How pixels reach the vision graph. One token covers `merge` x `merge` patches."""
+    """How a view's pixels are resampled, normalised and cut into patches. A token covers `merge` x `merge` patches."""
 
     patch: int
     merge: int
@@ -34,7 +35,7 @@ class PatchConfig:
     std: tuple[float, ...]
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any], *, patch: int, merge: int, resample: int) -> "PatchConfig":
+    def from_settings(cls, settings: Config, *, patch: int, merge: int, resample: int) -> "PatchConfig":
         return cls(
             patch=int(patch),
             merge=int(merge),
@@ -47,7 +48,7 @@ class PatchConfig:
     def token_side(self) -> int:
         return self.patch * self.merge
 
-    def whole(self, *resizes: Size) -> View:
+    def full_view(self, *resizes: Size) -> View:
         width, height = resizes[-1]
         return View(resizes, (0, 0, width, height), width * height // self.token_side**2)
 
@@ -59,7 +60,7 @@ class PatchConfig:
 class Family:
     """One architecture. This base class reads the decoder's sizes, and a vision model's subclass adds `layout`."""
 
-    architecture: str  # The kind of decoder, which chooses the converter.
+    architecture: str  # The kind of decoder. It selects the converter's graph builders.
     has_vision = False
     patch_config = PatchConfig(patch=1, merge=1, resample=0, mean=(), std=())
     image_token_id = -1
@@ -67,7 +68,7 @@ class Family:
     strategy = "auto"  # The roster can override it.
     boxes: BoxFormat | None = None
 
-    def __init__(self, text: Mapping[str, Any], default_positions: int) -> None:
+    def __init__(self, text: Config, default_positions: int) -> None:
         self.width = int(text["hidden_size"])
         self.vocabulary_size = int(text["vocab_size"])
         self.head_size = int(text.get("head_dim") or self.width // text.get("num_attention_heads", 32))
@@ -75,7 +76,7 @@ class Family:
         self.context_tokens = min(self.max_positions, TRAINED_CONTEXT_TOKENS)  # The roster can override it.
 
     def layout(self, size: Size, request: Request) -> Layout:
-        """Plan a picture of this size, within the request's detail, max_tiles and max_image_tokens."""
+        """Choose the views for a picture of this size, within the request's detail, max_tiles and max_image_tokens."""
         raise NotImplementedError
 
 

@@ -1,15 +1,13 @@
-"""LFM2-VL and LFM2.5-VL: a small picture is one view in its own proportions; a large one is tiles and a thumbnail."""
+"""LFM2-VL and LFM2.5-VL. A small picture is one view of the same shape. A large one is tiles and a thumbnail."""
 
 import math
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 from lfm_tasks import Request, Sampling
 
-from .base import TRAINED_CONTEXT_TOKENS, Family, Layout, PatchConfig, Size, View, count_tokens
+from .base import TRAINED_CONTEXT_TOKENS, Config, Family, Layout, PatchConfig, Size, View, count_tokens
 
-MAX_VIEW_TOKENS = 1024  # The reference has no bound, and a hairline picture would need gigabytes.
+MAX_VIEW_TOKENS = 1024  # transformers has no such limit, so there a very long, thin picture would need gigabytes.
 BILINEAR = 2
 
 
@@ -18,13 +16,13 @@ class Lfm2Vl(Family):
     has_vision = True
     free_text_sampling = Sampling(temperature=0.1, min_p=0.15, repetition_penalty=1.05)
 
-    def __init__(self, config: Mapping[str, Any], images: Mapping[str, Any]) -> None:
+    def __init__(self, config: Config, images: Config) -> None:
         super().__init__(config["text_config"], TRAINED_CONTEXT_TOKENS)
         settings = {**config, **images}
         patch, merge = config["vision_config"].get("patch_size", 16), config.get("downsample_factor", 2)
         self.patch_config = PatchConfig.from_settings(images, patch=patch, merge=merge, resample=BILINEAR)
         self.image_token_id = int(config.get("image_token_id", config.get("image_token_index", 396)))
-        # Only LFM2.5 writes boxes, and it has no norm in its projector. Its 3B has a larger vocabulary.
+        # Only LFM2.5 writes boxes. Unlike LFM2, it has no norm in its projector. Its 3B model has a larger vocabulary.
         if not config.get("projector_use_layernorm", True):
             self.boxes = "permille" if self.vocabulary_size > 2**16 else "unit"
         self._tile_side = int(settings.get("tile_size", 512))
@@ -33,20 +31,20 @@ class Lfm2Vl(Family):
         self._min_tokens = int(settings.get("min_image_tokens", 64))
         self._max_tokens = int(settings.get("max_image_tokens", 256))
         self._tolerance = float(settings.get("max_pixels_tolerance", 2.0))
-        self._thumbnail = bool(settings.get("use_thumbnail", True))
-        self._markers = bool(settings.get("use_image_special_tokens", True))
+        self._uses_thumbnail = bool(settings.get("use_thumbnail", True))
+        self._uses_markers = bool(settings.get("use_image_special_tokens", True))
 
     def layout(self, size: Size, request: Request) -> Layout:
         allowed = request.max_image_tokens or math.inf
         if request.detail != "low" and self._is_large(size):
             for most in range(min(self._max_tiles, request.max_tiles or self._max_tiles), 1, -1):
                 if count_tokens(tiled := self._tiled(size, most)) <= allowed:
-                    return self._bracketed(tiled)
-        return self._bracketed([self._fitted(size, int(min(allowed, MAX_VIEW_TOKENS)))])
+                    return self._with_markers(tiled)
+        return self._with_markers([self._single_view(size, int(min(allowed, MAX_VIEW_TOKENS)))])
 
-    def _bracketed(self, layout: Layout) -> Layout:
+    def _with_markers(self, layout: Layout) -> Layout:
         marked: Layout = ["<|image_start|>", *layout, "<|image_end|>"]
-        return marked if self._markers else [item for item in layout if isinstance(item, View)]
+        return marked if self._uses_markers else [item for item in layout if isinstance(item, View)]
 
     def _is_large(self, size: Size) -> bool:
         side = self.patch_config.token_side
@@ -54,18 +52,21 @@ class Lfm2Vl(Family):
         return width * height > self._max_tokens * side**2 * self._tolerance
 
     def _tiled(self, size: Size, most: int) -> Layout:
-        columns, rows = self._grid(size, most)
+        columns, rows = self._closest_grid(size, most)
         canvas = (columns * self._tile_side, rows * self._tile_side)
         if columns * rows == 1:
-            return [self.patch_config.whole(canvas)]
+            return [self.patch_config.full_view(canvas)]
         layout: Layout = []
         for row in range(rows):
             for column in range(columns):
                 marker = f"<|img_row_{row + 1}_col_{column + 1}|>"
                 layout += [marker, self.patch_config.tile((canvas,), row, column, self._tile_side)]
-        return [*layout, "<|img_thumbnail|>", self._fitted(size, MAX_VIEW_TOKENS)] if self._thumbnail else layout
+        if self._uses_thumbnail:
+            layout += ["<|img_thumbnail|>", self._single_view(size, MAX_VIEW_TOKENS)]
+        return layout
 
-    def _grid(self, size: Size, most: int) -> Size:
+    def _closest_grid(self, size: Size, most: int) -> Size:
+        """Return the (columns, rows) closest to the picture's aspect ratio. On a tie, big pictures get more tiles."""
         width, height = size
         best, best_gap = (1, 1), math.inf
         for columns, rows in _grids(min(self._min_tiles, most), most):
@@ -74,7 +75,8 @@ class Lfm2Vl(Family):
                 best, best_gap = (columns, rows), gap
         return best
 
-    def _fitted(self, size: Size, allowed: int) -> View:
+    def _single_view(self, size: Size, allowed: int) -> View:
+        """Scale the picture to the model's range of token counts. The view never has more than `allowed` tokens."""
         side = self.patch_config.token_side
         most = min(self._max_tokens, allowed)
         fewest = min(self._min_tokens, most)
@@ -90,11 +92,11 @@ class Lfm2Vl(Family):
             columns, rows = max(1, allowed // rows), min(rows, allowed)
         elif columns * rows > allowed:
             columns, rows = min(columns, allowed), max(1, allowed // columns)
-        return self.patch_config.whole((columns * side, rows * side))
+        return self.patch_config.full_view((columns * side, rows * side))
 
 
 @cache
 def _grids(fewest: int, most: int) -> list[Size]:
-    """Columns and rows, by rising tile count."""
+    """List the (columns, rows) of every grid with a tile count in this range, fewest tiles first."""
     sides = range(1, most + 1)
     return sorted(((c, r) for c in sides for r in sides if fewest <= c * r <= most), key=math.prod)
