@@ -1,4 +1,4 @@
-"""The folder of ready models. An entry appears whole or not at all, and one process builds it at a time."""
+"""The store has a folder, or entry, for each converted model. Entries are built under a lock and added atomically."""
 
 import errno
 import hashlib
@@ -18,24 +18,22 @@ from lfm_tasks import ModelError
 
 from ...spec import PRECISIONS, ModelSpec
 
-FORMAT = 2  # Raise it whenever the converter's output changes: older entries are then built again.
+FORMAT = 2  # Raise this whenever the converter's output changes, so that older entries are built again.
 MANIFEST_FILE = "manifest.json"
-CHECKSUM_BYTES = 16 * 2**20  # Larger files are judged by size alone, or every start would read them twice.
+CHECKSUM_BYTES = 16 * 2**20  # Larger files are checked only by their size, or every start would read them twice.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
-    """`graphs` names a published export's files by role, and is empty for our own conversion."""
-
     source: str
     revision: str
     precision: str
     licence: str
-    graphs: dict[str, str] = field(default_factory=dict)
+    graphs: dict[str, str] = field(default_factory=dict)  # A published export's files by role. Empty if we converted.
     schemes: dict[str, str] = field(default_factory=dict)
     drift: dict[str, dict[str, float]] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)  # Those of the roster, in an export.
+    files: dict[str, str] = field(default_factory=dict)  # Each file's checksum.
+    settings: dict[str, Any] = field(default_factory=dict)  # The roster's settings, in an exported model.
     format: int = FORMAT
 
 
@@ -58,35 +56,34 @@ def entry_of(spec: ModelSpec) -> Path:
 
 
 def read_entry(entry: Path, oldest_format: int = FORMAT) -> Manifest | None:
-    """Return the manifest of an entry that is whole and current."""
+    """Return the entry's manifest, or None if the entry is missing, damaged or in an unsupported format."""
     try:
         manifest = Manifest(**json.loads((entry / MANIFEST_FILE).read_bytes()))
-        whole = manifest.files and not damaged_file(entry, manifest)
+        is_intact = manifest.files and not damaged_file(entry, manifest)
     except (OSError, ValueError, TypeError, AttributeError):
         return None
-    return manifest if whole and oldest_format <= manifest.format <= FORMAT else None
+    return manifest if is_intact and oldest_format <= manifest.format <= FORMAT else None
 
 
 def damaged_file(folder: Path, manifest: Manifest) -> str | None:
-    files = manifest.files.items()
-    return next(
-        (name for name, checksum in files if not (folder / name).is_file() or _checksum(folder / name) != checksum),
-        None,
-    )
+    for name, checksum in manifest.files.items():
+        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+            return name
+    return None
 
 
 def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Callable[[Manifest], bool]) -> Manifest:
-    """Return the entry's manifest, first calling `build` on an empty folder if there is no good entry."""
+    """Return the entry's manifest. If the entry is not intact and current, `build` first fills an empty folder."""
     entry = entry_of(spec)
     if (manifest := read_entry(entry)) and is_current(manifest):
         return manifest
     with _locked(entry):
-        if (again := read_entry(entry)) and is_current(again):  # Another process was quicker.
+        if (again := read_entry(entry)) and is_current(again):  # Another process built it while this one waited.
             return again
         if again is None and entry.exists():
             announce(f"The stored copy of {spec.name} is damaged or out of date, so it is being made again.")
         staging = _staging(entry)
-        _delete(staging)  # Left by a process that was killed.
+        _delete(staging)  # A process that was killed may have left it behind.
         try:
             staging.mkdir()
             manifest = write_manifest(build(staging), staging)
@@ -98,10 +95,10 @@ def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Calla
 
 
 def remove(spec: ModelSpec, sparing: Iterable[ModelSpec]) -> int:
-    """Delete all of the source's entries but those of other models. Returns the bytes freed."""
+    """Delete every entry of the spec's source, except those of the models in `sparing`. Return the bytes freed."""
     freed, spared = 0, set(map(entry_of, sparing))
     entries = {entry_of(replace(spec, precision=precision)) for precision in PRECISIONS}
-    for path in root(spec).glob(f"*/{MANIFEST_FILE}"):  # Also those of settings that the roster no longer has.
+    for path in root(spec).glob(f"*/{MANIFEST_FILE}"):  # Also find entries built with earlier roster settings.
         with suppress(OSError, ValueError, LookupError):
             if json.loads(path.read_bytes())["source"] == spec.source and not (path.parent / "NOTICE").exists():
                 entries.add(path.parent)
@@ -136,7 +133,7 @@ def write_manifest(manifest: Manifest, folder: Path) -> Manifest:
     paths = [path for path in sorted(folder.rglob("*")) if path.is_file()]
     manifest = replace(manifest, files={path.relative_to(folder).as_posix(): _checksum(path) for path in paths})
     (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=1), encoding="utf-8")
-    for path in (*paths, folder / MANIFEST_FILE):  # A power cut must not leave whole-looking files full of zeros.
+    for path in (*paths, folder / MANIFEST_FILE):  # Otherwise a power cut could leave full-size files of zeros.
         with path.open("rb+" if os.name == "nt" else "rb") as file:
             os.fsync(file.fileno())
     return manifest
@@ -150,14 +147,12 @@ def _locked(entry: Path) -> Iterator[None]:
         entry.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(f"{entry}.lock")
         try:
-            lock.acquire(timeout=0)
+            held = lock.acquire(timeout=0)
         except Timeout:
             announce("Another process is preparing this model. Waiting for it.")
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             yield
-        finally:
-            lock.release()
     except OSError as error:
         fix = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Make it writable"
         raise ModelError(

@@ -1,36 +1,27 @@
-"""A ready model in a folder of the user's, which another machine loads as it is."""
+"""An export is a converted model in a folder of the user's, which another machine can load without converting it."""
 
 import json
 import shutil
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from lfm_tasks import ModelError
 
 from ...spec import ModelSpec
 from . import entries, sources
-from .entries import MANIFEST_FILE, Manifest
+from .entries import MANIFEST_FILE, Manifest, announce
 
 NOTICE_FILE = "NOTICE"
-CARRIED_KEYS = (
-    "text_only",
-    "strategy",
-    "detail",
-    "tasks",
-    "max_tiles",
-    "max_image_tokens",
-    "context_tokens",
-    "sampling",
-)
-READABLE_FORMATS = (2,)  # An export cannot be made again from here, so a format that is listed stays listed.
+EXPORTED_KEYS = (
+    "text_only", "strategy", "detail", "tasks", "max_tiles", "max_image_tokens", "context_tokens", "sampling",
+)  # fmt: skip
+READABLE_FORMATS = (2,)  # Never remove a format: an export has no source from which it could be built again.
 
 
 def is_export(folder: Path) -> bool:
-    return (folder / MANIFEST_FILE).is_file() and any(
-        (folder / name).is_file() for name in (NOTICE_FILE, "decoder.json")
-    )
+    markers = (folder / NOTICE_FILE, folder / "decoder.json")
+    return (folder / MANIFEST_FILE).is_file() and any(path.is_file() for path in markers)
 
 
 def read(spec: ModelSpec, *, check_files: bool = True) -> Manifest:
@@ -44,7 +35,7 @@ def read(spec: ModelSpec, *, check_files: bool = True) -> Manifest:
             if Path(name).anchor or ".." in Path(name).parts or "\\" in name:
                 raise ModelError(f"{path} points outside its folder, to {name}. It is not followed.")
         damaged = entries.damaged_file(path.parent, manifest) if check_files else None
-        with_settings(spec, manifest)
+        with_settings(spec, manifest)  # This fails if the exported settings are malformed.
     except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise ModelError(f"{path} is damaged ({error}). Copy the exported folder again.") from None
     if damaged:
@@ -59,18 +50,16 @@ def read(spec: ModelSpec, *, check_files: bool = True) -> Manifest:
 
 
 def with_settings(spec: ModelSpec, manifest: Manifest) -> ModelSpec:
-    """An export brings its roster settings along. The local ones come first."""
-    carried = {
-        key: manifest.settings[key] for key in CARRIED_KEYS if key in manifest.settings and not getattr(spec, key)
-    }
-    tables: dict[str, Any] = {
-        key: {**manifest.settings.get(key, {}), **getattr(spec, key)} for key in ("tasks", "sampling")
-    }
-    return replace(spec, **carried | tables)
+    """Add the roster settings that were exported with the model. Those that `spec` sets take priority."""
+    saved = manifest.settings
+    settings = {key: saved[key] for key in EXPORTED_KEYS if key in saved and not getattr(spec, key)}
+    for key in ("tasks", "sampling"):
+        settings[key] = {**saved.get(key, {}), **getattr(spec, key)}
+    return replace(spec, **settings)
 
 
 def write(spec: ModelSpec, folder: Path, manifest: Manifest, target: Path) -> None:
-    """The target appears whole or not at all."""
+    """Export the model in `folder` to `target`, which appears complete or not at all."""
     from ..prompt.template import template_source
     from ..prompt.tokenizer import tokenizer_file
 
@@ -88,7 +77,7 @@ def write(spec: ModelSpec, folder: Path, manifest: Manifest, target: Path) -> No
         manifest = replace(
             manifest,
             source=Path(manifest.source).name if Path(manifest.source).is_absolute() else manifest.source,
-            settings=manifest.settings | {key: getattr(spec, key) for key in CARRIED_KEYS if getattr(spec, key)},
+            settings=manifest.settings | {key: getattr(spec, key) for key in EXPORTED_KEYS if getattr(spec, key)},
         )
         _add_notices(spec, manifest, staging)
         entries.write_manifest(manifest, staging)
@@ -96,29 +85,24 @@ def write(spec: ModelSpec, folder: Path, manifest: Manifest, target: Path) -> No
             target.rmdir()
         staging.rename(target)
     except OSError as error:
-        raise ModelError(
-            f"Cannot write {target}: {error.strerror or error}. Check the folder and the free space."
-        ) from None
+        cause = error.strerror or error
+        raise ModelError(f"Cannot write {target}: {cause}. Check the folder and the free space.") from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
 def _add_notices(spec: ModelSpec, manifest: Manifest, folder: Path) -> None:
     if not (folder / "LICENSE").exists():
+        # The hub gives only the licence's name. This package has the Apache licence too, so its text is used.
         own = next((file for file in metadata.files("llm-lfm") or () if file.name == "LICENSE"), None)
-        if manifest.licence.lower() == "apache-2.0" and own:  # The hub has only its name, and ours is the same text.
+        if manifest.licence.lower() == "apache-2.0" and own:
             (folder / "LICENSE").write_text(own.read_text("utf-8"), encoding="utf-8")
         else:
-            entries.announce(
-                f"{manifest.source} came with no licence text. Add it to the folder before you pass that on."
-            )
+            announce(f"{manifest.source} came with no licence text. Add it to the folder before you pass that on.")
     if not (folder / NOTICE_FILE).exists():
         merged = "".join(f", merged with the adapter {Path(adapter.source).name}" for adapter in spec.lora)
-        change = (
-            "Its graphs are as published."
-            if manifest.graphs
-            else f"llm-lfm converted it to ONNX at {manifest.precision}."
-        )
+        converted = f"llm-lfm converted it to ONNX at {manifest.precision}."
+        change = "Its graphs are as published." if manifest.graphs else converted
         (folder / NOTICE_FILE).write_text(
             f"This is {manifest.source}, revision {manifest.revision}{merged}.\n{change}\n"
             f"It stays under its licence: {sources.describe_licence(manifest.licence)}.\n",

@@ -20,33 +20,33 @@ ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 def download(spec: ModelSpec) -> tuple[Path, ModelFiles]:
-    """Return the snapshot's folder, which is named after its revision. Only the needed files are fetched."""
-    return _reaching(spec, lambda hub: _download(hub, spec), lambda hub: _downloaded_before(hub, spec))
+    """Fetch only the files that the model needs. Return the snapshot's folder, which is named after its revision."""
+    return _with_hub(spec, lambda hub: _download(hub, spec), lambda hub: _find_cached(hub, spec))
 
 
 def adapter_folder(repository: str, *, refresh: bool = False) -> Path:
-    """A LoRA adapter's snapshot, which is named after its revision."""
+    """Return a LoRA adapter's snapshot folder, which is named after its revision. Download it if needed."""
 
-    def stored(hub: Any) -> Path | None:
+    def cached(hub: Any) -> Path | None:
         found = [hub.try_to_load_from_cache(repository, name) for name in ADAPTER_FILES]
         return Path(found[0]).parent if all(isinstance(path, str) for path in found) else None
 
     def fetch(hub: Any) -> Path:
-        if not refresh and (folder := stored(hub)):
+        folder = cached(hub)
+        if folder and not refresh:
             return folder
-        is_new = not stored(hub)
         for name in ADAPTER_FILES:
             path = Path(hub.hf_hub_download(repository, name))
-            if is_new:
-                _note(repository, path)
+            if not folder:
+                _log_download(repository, path)
         return path.parent
 
     advice = "An adapter needs adapter_config.json and adapter_model.safetensors. Start a folder's path with ./"
-    return _reaching(ModelSpec(repository, repository), fetch, stored, advice)
+    return _with_hub(ModelSpec(repository, repository), fetch, cached, advice)
 
 
 def downloaded_files(repository: str) -> list[Path]:
-    """Those in the hub's cache that we fetched ourselves. Files that were there before belong to other programs."""
+    """List the files that we downloaded into the hub's cache. The others there belong to other programs."""
     with suppress(OSError):
         paths = map(Path, dict.fromkeys(_download_log(repository).read_text(encoding="utf-8").splitlines()))
         return [path for path in paths if path.is_file()]
@@ -54,14 +54,14 @@ def downloaded_files(repository: str) -> list[Path]:
 
 
 def remove_downloads(repository: str) -> int:
-    """Returns the bytes freed."""
+    """Delete the files that we downloaded, and return the bytes freed."""
     freed = 0
     for path in downloaded_files(repository):
         with suppress(OSError):
             size, blob = path.stat().st_size, path.resolve()
             path.unlink()
             snapshots = next((parent for parent in path.parents if parent.name == "snapshots"), path.parent)
-            # Another revision, or with a shared store of blobs another repository, may have the same content.
+            # Another revision may link to the same blob, and so may another repository if blobs are shared.
             if not any(link.resolve() == blob for link in snapshots.parent.parent.glob("*/snapshots/**/*")):
                 blob.unlink(missing_ok=True)
                 freed += size
@@ -70,7 +70,7 @@ def remove_downloads(repository: str) -> int:
     return freed
 
 
-def _note(repository: str, path: Path) -> None:
+def _log_download(repository: str, path: Path) -> None:
     with suppress(OSError):
         entries.root().mkdir(parents=True, exist_ok=True)
         with _download_log(repository).open("a", encoding="utf-8") as log:
@@ -81,7 +81,8 @@ def _download_log(repository: str) -> Path:
     return entries.root() / f"{repository.replace('/', '--')}.downloads"
 
 
-def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[Any], T | None], advice: str = "") -> T:
+def _with_hub(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[Any], T | None], advice: str = "") -> T:
+    """Call `online` with the hub module. If the hub cannot be used, try `offline` before raising an error."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
 
@@ -89,7 +90,7 @@ def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[An
         return online(hub)
     except TaskError:
         raise
-    except Exception as error:  # The hub's errors, its HTTP client's and the disk's.
+    except Exception as error:  # It may come from the hub library, its HTTP client or the disk.
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS):
             raise ModelError(
                 f"Cannot save {spec.source} in {hub.constants.HF_HUB_CACHE}: {first_line(error)}. "
@@ -97,7 +98,7 @@ def _reaching(spec: ModelSpec, online: Callable[[Any], T], offline: Callable[[An
             ) from error
         if found := offline(hub):
             return found
-        raise ModelError(f"{_why(spec, error)} {advice or _ways_on(spec)}") from error
+        raise ModelError(f"{_describe_failure(spec, error)} {advice or _alternatives(spec)}") from error
 
 
 def _download(hub: Any, spec: ModelSpec) -> tuple[Path, ModelFiles]:
@@ -121,11 +122,11 @@ def _download(hub: Any, spec: ModelSpec) -> tuple[Path, ModelFiles]:
             entries.announce(f"Downloading {spec.source}: {size / 2**20:,.0f} MiB. Licence: {licence}.")
             announced = True
         hub.hf_hub_download(spec.source, name, revision=folder.name, force_download=path.exists())
-        _note(spec.source, path)
+        _log_download(spec.source, path)
     return folder, chosen
 
 
-def _downloaded_before(hub: Any, spec: ModelSpec) -> tuple[Path, ModelFiles] | None:
+def _find_cached(hub: Any, spec: ModelSpec) -> tuple[Path, ModelFiles] | None:
     for name in ("config.json", "README.md", "LICENSE"):
         if isinstance(found := hub.try_to_load_from_cache(spec.source, name, revision=spec.revision), str):
             with suppress(ModelError):
@@ -133,7 +134,7 @@ def _downloaded_before(hub: Any, spec: ModelSpec) -> tuple[Path, ModelFiles] | N
     return None
 
 
-def _why(spec: ModelSpec, error: BaseException) -> str:
+def _describe_failure(spec: ModelSpec, error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None:
         if status := getattr(getattr(cause, "response", None), "status_code", None):
@@ -143,7 +144,7 @@ def _why(spec: ModelSpec, error: BaseException) -> str:
     return f"Cannot download {spec.source}: the hub is out of reach ({first_line(error, 120)}). Try again online."
 
 
-def _ways_on(spec: ModelSpec) -> str:
+def _alternatives(spec: ModelSpec) -> str:
     name = spec.name if spec.name != spec.source else "NAME"
     other = "" if spec.source == BUILT_IN["smolvlm"].source else ", or use another model such as smolvlm (-m smolvlm)"
     return f"You can use a local folder that holds the model (llm lfm add {name} FOLDER){other}."

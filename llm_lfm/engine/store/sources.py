@@ -1,4 +1,4 @@
-"""Which files of a repository or folder a model needs, and in which format they are."""
+"""Choose the files that a model needs from a repository or folder, and identify their format."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -18,23 +18,15 @@ _STEMS = {
     "vision": ("vision_encoder", "embed_images"),
 }
 _EIGHT_BITS = ("q8", "int8", "quantized", "uint8")
-# The endings of published graphs, best first. A plain name is "fp32".
+# The variants of published graphs at each precision, best first. A variant is a file name's suffix, or "fp32" if none.
 _VARIANTS = {"int8": _EIGHT_BITS, "fp32": ("fp32",), "int4": ("q4", "q4f32", "q4f16"), "fp16": ("fp16",)}
-_GGUF_TYPES = (
-    "bf16",
-    "f16",
-    "f32",
-    "q8_0",
-    "q6_k",
-    "q5_k_m",
-    "q4_k_m",
-    "q4_0",
-)  # It is quantised again, so exact first.
+# Best first. The weights are quantised again, so the most exact type is best.
+_GGUF_TYPES = ("bf16", "f16", "f32", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
 
 
 @dataclass(frozen=True, slots=True)
 class ModelFiles:
-    """`graphs` names a published export's graphs, or the GGUF files, by role. `files` has every file needed."""
+    """`files` lists every file needed. `graphs` names the published ONNX graphs or the GGUF files, by role."""
 
     kind: Literal["safetensors", "gguf", "onnx"]
     files: list[str]
@@ -44,7 +36,8 @@ class ModelFiles:
 
 def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
     settings = [name for name in names if name in SETTINGS_FILES]
-    wants_gguf, wants_onnx = spec.file or spec.mmproj or is_gguf(spec.source), spec.variant or spec.vision_variant
+    wants_gguf = spec.file or spec.mmproj or is_gguf(spec.source)
+    wants_onnx = spec.variant or spec.vision_variant
     weights = sorted(filter(_CHECKPOINT.fullmatch, names))
     if weights and not wants_gguf and not wants_onnx:
         return ModelFiles("safetensors", settings + weights, spec.wanted_precision)
@@ -65,6 +58,7 @@ def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
 
 
 def _variants(names: Iterable[str], role: str) -> dict[str, str]:
+    """Map each variant that is published for this role to its graph's file name."""
     for stem in _STEMS[role]:
         pattern = re.compile(rf"(?:onnx/)?{stem}(?:_([a-z0-9]+))?\.onnx")
         if found := {match[1] or "fp32": match[0] for match in map(pattern.fullmatch, sorted(names)) if match}:
@@ -81,29 +75,32 @@ def _published(spec: ModelSpec, names: Collection[str], settings: list[str]) -> 
     wanted = [spec.variant] if spec.variant else [name for precision in order for name in _VARIANTS[precision]]
     if not spec.on_cpu and spec.precision == "int4" and not spec.variant:
         wanted.insert(0, "q4f16")  # With fp32 activations, a GPU would leave attention to the CPU.
-    variant = _first(decoders, wanted + ([] if spec.precision or spec.variant else list(decoders)), spec, "decoder")
-    precision = next((name for name, endings in _VARIANTS.items() if variant in endings), variant)
+    if not spec.precision and not spec.variant:
+        wanted += list(decoders)
+    variant = _first_available(decoders, wanted, spec, "decoder")
+    precision = next((name for name, variants in _VARIANTS.items() if variant in variants), variant)
     if spec.precision and spec.precision != precision:
         raise ModelError(f"variant {variant} is not precision {spec.precision}. Keep one of the two.")
     graphs = {"decoder": decoders[variant]}
     same = [variant] if precision in ("fp32", "fp16") else []
     if embedders := _variants(names, "embedder"):
-        graphs["embedder"] = embedders[
-            _first(embedders, [*same, "fp16", "fp32", variant, *embedders], spec, "embedder")
-        ]
+        wanted = [*same, "fp16", "fp32", variant, *embedders]
+        graphs["embedder"] = embedders[_first_available(embedders, wanted, spec, "embedder")]
     if (towers := _variants(names, "vision")) or spec.vision_variant:
-        exact_enough = [*same, *_EIGHT_BITS, "fp32", "fp16"] if spec.on_cpu else [*same, "fp16", "fp32"]
-        wanted = [spec.vision_variant] if spec.vision_variant else [*exact_enough, variant, *towers]  # 4 bits is poor.
-        graphs["vision"] = towers[_first(towers, wanted, spec, "vision")]
+        # These come before the decoder's variant, because the vision encoder is inaccurate at 4 bits.
+        accurate = [*same, *_EIGHT_BITS, "fp32", "fp16"] if spec.on_cpu else [*same, "fp16", "fp32"]
+        wanted = [spec.vision_variant] if spec.vision_variant else [*accurate, variant, *towers]
+        graphs["vision"] = towers[_first_available(towers, wanted, spec, "vision")]
     files = sorted(name for name in names if name.startswith(tuple(graphs.values())))
-    is_unlabelled = "genai_config.json" in names and list(decoders) == ["fp32"]  # Its builder names all alike.
+    # onnxruntime-genai uses the same file name for every precision.
+    is_unlabelled = "genai_config.json" in names and list(decoders) == ["fp32"]
     return ModelFiles("onnx", settings + files, "published" if is_unlabelled else precision, graphs)
 
 
-def _first(found: Collection[str], wanted: Sequence[str], spec: ModelSpec, role: str) -> str:
+def _first_available(found: Collection[str], wanted: Sequence[str], spec: ModelSpec, role: str) -> str:
     if chosen := next((name for name in wanted if name in found), None):
         return chosen
-    precisions = [name for name, endings in _VARIANTS.items() if set(endings) & set(found) and role == "decoder"]
+    precisions = [name for name, variants in _VARIANTS.items() if set(variants) & set(found) and role == "decoder"]
     fix = f"Choose precision {' or '.join(precisions)}, or a" if precisions else "Choose a"
     raise ModelError(
         f"{spec.source} has no {wanted[0]} {role} graph. {fix} variant among: {', '.join(found) or 'none'}."
@@ -111,27 +108,28 @@ def _first(found: Collection[str], wanted: Sequence[str], spec: ModelSpec, role:
 
 
 def _gguf(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
-    def best(candidates: Iterable[str]) -> str | None:
-        ranked = (
-            (rank, name) for name in candidates for rank, kind in enumerate((*_GGUF_TYPES, "")) if kind in name.lower()
-        )
-        return min(ranked, default=(0, None))[1]
-
     ggufs = sorted(filter(is_gguf, names))
+    projectors = [name for name in ggufs if "mmproj" in name.lower()]
+    models = [name for name in ggufs if name not in projectors]
     is_file = spec.is_local and is_gguf(spec.source)
     if is_file and spec.file:
         raise ModelError(f"file picks among a folder's GGUF files, and {spec.source} is one already. Remove it.")
-    text = Path(spec.source).name if is_file else spec.file or best(n for n in ggufs if "mmproj" not in n.lower())
-    # A lone file's folder may hold other models' projectors, so none is guessed there.
-    vision = spec.mmproj or (None if is_file else best(name for name in ggufs if "mmproj" in name.lower()))
+    if is_file:  # Its folder may hold the projectors of other models, so none is guessed.
+        text, vision = Path(spec.source).name, spec.mmproj
+    else:
+        text, vision = spec.file or _most_exact(models), spec.mmproj or _most_exact(projectors)
     for name in filter(None, (text or "model file", vision)):
         if name not in ggufs and not (Path(name).is_absolute() and Path(name).is_file()):
             raise ModelError(f"{spec.source} has no GGUF {name}. It has: {', '.join(ggufs) or 'none'}.")
-    graphs = {"decoder": str(text)} | ({"vision": vision} if vision else {})
+    graphs = {"decoder": text} | ({"vision": vision} if vision else {})
     notices = [name for name in names if name in ("LICENSE", "README.md") and not is_file]
-    return ModelFiles(
-        "gguf", [*notices, *(name for name in graphs.values() if name in names)], spec.wanted_precision, graphs
-    )
+    weights = [name for name in graphs.values() if name in names]
+    return ModelFiles("gguf", notices + weights, spec.wanted_precision, graphs)
+
+
+def _most_exact(ggufs: Sequence[str]) -> str:
+    """Return the file with the most exact type. Unknown types come last. With no files, return an empty string."""
+    return next((name for kind in (*_GGUF_TYPES, "") for name in ggufs if kind in name.lower()), "")
 
 
 def folder_of(spec: ModelSpec) -> Path:
@@ -146,7 +144,7 @@ def list_folder(folder: Path) -> list[str]:
 
 
 def licence_of(folder: Path) -> str:
-    """From the model card's front matter, or the first line of the licence file."""
+    """Read the licence's name from the model card's front matter, or from the first line of the licence file."""
     card, licence = (
         path.read_text(encoding="utf-8", errors="replace")[:4000] if path.exists() else ""
         for path in (folder / "README.md", folder / "LICENSE")
