@@ -1,1 +1,1 @@
-"""From a safetensors checkpoint to ONNX graphs."""
+"""Convert a safetensors or GGUF checkpoint to ONNX graphs."""

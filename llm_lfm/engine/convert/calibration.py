@@ -1,4 +1,4 @@
-"""What a decoder's layers see in real use: prompts of ours or the user's, each followed by the model's own answer."""
+"""Measure the inputs of a decoder's layers for GPTQ, on prompts that are each followed by the model's own answer."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -45,28 +45,27 @@ TEXT_QUESTIONS = (
     "Write a short story about {}.",
 )
 SUBJECTS = (
-    *("a dog on a beach", "an old bicycle", "a plate of noodles", "a mountain lake", "a crowded station", "two cats"),
-    *("a shop receipt", "a bird on a branch", "a kitchen table", "a football match", "a red car", "a sales chart"),
-    *("a woman reading", "a flower market", "a laptop screen", "a harbour at night", "a wooden chair"),
-)
+    "a dog on a beach", "an old bicycle", "a plate of noodles", "a mountain lake", "a crowded station", "two cats",
+    "a shop receipt", "a bird on a branch", "a kitchen table", "a football match", "a red car", "a sales chart",
+    "a woman reading", "a flower market", "a laptop screen", "a harbour at night", "a wooden chair",
+)  # fmt: skip
 PromptParts = Sequence[str | Image]
+EncodedPrompt = tuple[list[int], Floats | None]  # Its tokens, and its picture's features if it has one.
 
 
 def prompts_for(processor: Processor, source: str | None) -> list[PromptParts]:
-    """The user's data comes first. Ours fills up what it leaves, since too few tokens are worse than none."""
-    own = list(islice(_users(Path(source), processor.family.has_vision), PROMPTS)) if source else []
+    """Return the user's prompts, topped up with built-in ones: calibrating on too few tokens is worse than on none."""
+    own = list(islice(_read_prompts(Path(source), processor.family.has_vision), PROMPTS)) if source else []
     if source and not own:
         raise ModelError(f"{source} holds nothing to calibrate on. Give pictures, or a .txt or .jsonl file of prompts.")
     if processor.family.has_vision:
         missing = max(0, PICTURES - sum(len(parts) > 1 for parts in own))
         own += [[Image.open(drawings.scene(seed)), PICTURE_QUESTIONS[seed % 4]] for seed in range(missing)]
-    texts = (
-        [question.format(subject)] for question, subject in zip(cycle(TEXT_QUESTIONS), cycle(SUBJECTS), strict=False)
-    )
-    return [*own, *islice(texts, max(0, PROMPTS - len(own)))]
+    pairs = zip(cycle(TEXT_QUESTIONS), cycle(SUBJECTS), strict=False)
+    return own + [[question.format(subject)] for question, subject in islice(pairs, max(0, PROMPTS - len(own)))]
 
 
-def _users(source: Path, has_vision: bool) -> Iterator[PromptParts]:
+def _read_prompts(source: Path, has_vision: bool) -> Iterator[PromptParts]:
     if not source.exists():
         raise ModelError(f"The calibration data {source} does not exist. Restore it, or remove the setting.")
     questions = cycle(PICTURE_QUESTIONS)
@@ -77,8 +76,11 @@ def _users(source: Path, has_vision: bool) -> Iterator[PromptParts]:
             elif path.suffix.lower() in (".txt", ".jsonl"):
                 for line in filter(str.strip, read_text(path).split("\n")):
                     row = json.loads(line) if path.suffix.lower() == ".jsonl" else {"prompt": line.strip()}
-                    picture = [open_pages(path.parent / row["file"].replace("\\", "/"))[0]] if "file" in row else []
-                    yield [*picture, str(row.get("prompt") or next(questions) if picture else row["prompt"])]
+                    if "file" in row:
+                        picture = open_pages(path.parent / row["file"].replace("\\", "/"))[0]
+                        yield [picture, str(row.get("prompt") or next(questions))]
+                    else:
+                        yield [str(row["prompt"])]
         except ImageError:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -89,58 +91,54 @@ def _users(source: Path, has_vision: bool) -> Iterator[PromptParts]:
 
 
 def covariances(processor: Processor, folder: Path, prompts: Sequence[PromptParts], scratch: Path) -> dict[str, Floats]:
-    """Of each layer's input, from the fp32 decoder in `folder`. They are large, so they are kept in `scratch`."""
-    texts = _answered(processor, folder, _embedded(processor, folder, prompts))
+    """Measure each layer's input covariance in `folder`'s fp32 decoder. The large results are mapped from `scratch`."""
+    texts = _with_answers(processor, folder, _encode(processor, folder, prompts))
     session = RecordingSession(folder / DECODER_FILE, INPUT_PREFIX)
     decoder = ConvertedDecoder(session, processor.family, folder, DecoderConfig.read(folder))
     sums: dict[str, Floats] = {}
-    waiting: dict[str, list[Floats]] = {}
+    pending: dict[str, list[Floats]] = {}
     for number, embeddings in enumerate(texts, 1):
         state = decoder.new_state(len(embeddings))
         decoder.step([StepInput(state, embeddings, range(len(embeddings)))])
         state.close()
-        for name, rows in session.taps.items():  # Tokens count equally, or a few loud ones would decide.
-            waiting.setdefault(name, []).append(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20))
-        if number == len(texts) or sum(map(len, next(iter(waiting.values())))) > 1024:
-            for name in list(waiting):
-                rows = np.concatenate(waiting.pop(name))
+        for name, rows in session.recorded.items():  # Normalise each token, or a few large ones would dominate.
+            pending.setdefault(name, []).append(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-20))
+        if number == len(texts) or sum(map(len, next(iter(pending.values())))) > 1024:
+            for name in list(pending):
+                rows = np.concatenate(pending.pop(name))
                 if name not in sums:
-                    sums[name] = np.memmap(
-                        scratch / str(len(sums)), dtype=np.float32, mode="w+", shape=(rows.shape[1],) * 2
-                    )
+                    sums[name] = np.memmap(scratch / str(len(sums)), np.float32, "w+", shape=(rows.shape[1],) * 2)
                 sums[name] += rows.T @ rows
     return sums
 
 
-def _embedded(
-    processor: Processor, folder: Path, prompts: Sequence[PromptParts]
-) -> list[tuple[list[int], Floats | None]]:
-    family, found = processor.family, []
+def _encode(processor: Processor, folder: Path, prompts: Sequence[PromptParts]) -> list[EncodedPrompt]:
+    family, encoded = processor.family, []
     vision = ConvertedVision(Session(folder / VISION_FILE, usable_cores()), family) if family.has_vision else None
     for parts in prompts:
-        prompt, features = processor.prompts.build(Request([Message("user", parts)], detail="low")), None
+        prompt = processor.prompts.build(Request([Message("user", parts)], detail="low"))
+        features = None
         if vision and prompt.pictures:
-            features = vision.encode(
-                images.patches(images.render(prompt.pictures[0], family.patch_config)[0], family.patch_config)
-            )
-        found.append((prompt.tokens.tolist()[: LONGEST_PROMPT_TOKENS + prompt.image_tokens], features))
-    return found
+            pixels = images.render(prompt.pictures[0], family.patch_config)[0]
+            features = vision.encode(images.patches(pixels, family.patch_config))
+        encoded.append((prompt.tokens.tolist()[: LONGEST_PROMPT_TOKENS + prompt.image_tokens], features))
+    return encoded
 
 
-def _answered(processor: Processor, folder: Path, prompts: Sequence[tuple[list[int], Floats | None]]) -> list[Floats]:
-    """Each prompt's embeddings, and those of a sampled answer. It may not end early, so that it has enough tokens."""
-    decoder = ConvertedDecoder(
-        Session(folder / DECODER_FILE, usable_cores()), processor.family, folder, DecoderConfig.read(folder)
-    )
+def _with_answers(processor: Processor, folder: Path, prompts: Sequence[EncodedPrompt]) -> list[Floats]:
+    """Return the embeddings of each prompt, followed by those of a sampled answer."""
+    session = Session(folder / DECODER_FILE, usable_cores())
+    decoder = ConvertedDecoder(session, processor.family, folder, DecoderConfig.read(folder))
     sampler = Sampler(Sampling(temperature=0.8, top_k=50, seed=0), [])
     texts: list[Floats] = []
-    banned = list(processor.tokenizer.control.values())
+    banned = list(processor.tokenizer.control.values())  # No answer may end early, so that there are enough tokens.
     for start in range(0, len(prompts), decoder.max_batch):
         batch: list[list[Floats]] = []
         for tokens, features in prompts[start : start + decoder.max_batch]:
-            batch.append([decoder.embed(tokens)])
+            embeddings = decoder.embed(tokens)
             if features is not None:
-                batch[-1][0][np.equal(tokens, processor.family.image_token_id)] = features
+                embeddings[np.equal(tokens, processor.family.image_token_id)] = features
+            batch.append([embeddings])
         states = [decoder.new_state(len(pieces[0]) + ANSWER_TOKENS) for pieces in batch]
         for _ in range(ANSWER_TOKENS):
             inputs = [

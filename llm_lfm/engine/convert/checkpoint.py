@@ -1,4 +1,4 @@
-"""Read a checkpoint's tensors one at a time, and account for every one of them."""
+"""Read a checkpoint's tensors one at a time, and check that every one of them is used."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (teaches numpy bfloat16)
+import ml_dtypes  # noqa: F401 (adds bfloat16 to numpy)
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
@@ -26,12 +26,12 @@ class Tensor:
 
 
 class Checkpoint:
-    """`tensors` go by transformers' names, whatever the format. `origin` is what errors call it."""
+    """A model's weights, under transformers' names whatever the file format. `origin` is the path shown in errors."""
 
     def __init__(self, origin: Path, tensors: dict[str, Tensor]) -> None:
         self.origin = origin
         self.tensors = tensors
-        self.original = dict(tensors).__getitem__  # Before any adapter.
+        self.originals = dict(tensors)  # Merging an adapter replaces entries of `tensors`, but not of this copy.
         self._unused = set(tensors)
 
     def __contains__(self, name: str) -> bool:
@@ -42,8 +42,8 @@ class Checkpoint:
             raise ModelError(f"The checkpoint in {self.origin} lacks the tensor {name}. Fetch the whole model again.")
         return self.tensors[name].shape
 
-    def stored(self, name: str, *shape: int | None) -> NDArray[Any]:
-        """The tensor in its own type. None in `shape` admits any size."""
+    def take_raw(self, name: str, *shape: int | None) -> NDArray[Any]:
+        """Read a tensor in its stored type, check its shape and count it as used. None in `shape` allows any size."""
         found = self.shape(name)
         if len(found) != len(shape) or any(size not in (None, got) for size, got in zip(shape, found, strict=True)):
             wanted = ", ".join("any" if size is None else str(size) for size in shape)
@@ -52,13 +52,13 @@ class Checkpoint:
         return self.tensors[name].read()
 
     def take(self, name: str, *shape: int | None) -> Floats:
-        tensor = self.stored(name, *shape).astype(np.float32, copy=False)
+        tensor = self.take_raw(name, *shape).astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
             raise ModelError(f"{name} in {self.origin} holds NaN or infinity. The checkpoint is damaged.")
         return tensor
 
     def skip(self, prefix: str) -> None:
-        """Declare tensors that the architecture is known to leave unused."""
+        """Count the tensors with this prefix as used, because the architecture is known to ignore them."""
         self._unused = {name for name in self._unused if not name.startswith(prefix)}
 
     def require_all_used(self) -> None:
@@ -70,15 +70,14 @@ class Checkpoint:
 
 
 def open_safetensors(folder: Path) -> Checkpoint:
-    return Checkpoint(
-        folder, {name: tensor for path in _weight_files(folder) for name, tensor in tensors_in(path).items()}
-    )
+    tensors = {name: tensor for path in _weight_files(folder) for name, tensor in tensors_in(path).items()}
+    return Checkpoint(folder, tensors)
 
 
 def tensors_in(path: Path) -> dict[str, Tensor]:
     with _open(path) as file:
         shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118 (not a dict)
-    # Published checkpoints have this level; those saved by transformers 5 do not.
+    # Published checkpoints have the extra level "vision_model", and those saved by transformers 5 do not.
     return {
         name.replace("vision_tower.vision_model.", "vision_tower."): Tensor(shape, partial(_read, path, name))
         for name, shape in shapes.items()
@@ -96,7 +95,7 @@ def _weight_files(folder: Path) -> list[Path]:
 
 
 def _read(path: Path, name: str) -> NDArray[Any]:
-    # Opened anew each time, so that the pages read so far do not pile up in memory.
+    # The file is opened for each tensor, so that the mapped pages of earlier ones do not pile up in memory.
     with _open(path) as file:
         if (kind := file.get_slice(name).get_dtype()) not in ("BF16", "F16", "F32"):
             raise ModelError(f"{name} in {path} is stored as {kind}. Use the model before it was quantised.")

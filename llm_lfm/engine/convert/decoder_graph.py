@@ -1,27 +1,25 @@
-"""What every decoder graph shares: its inputs, its state and its outputs. `ConvertedDecoder` feeds it."""
+"""The decoder graph's inputs, state and outputs. graphs/decoder/indices.py explains the index inputs."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lfm_tasks import ModelError
 
 from ..arrays import Floats
+from ..families.base import Config
 from ..graphs.decoder.files import DECODER_CONFIG_FILE, EMBEDDINGS_FILE, DecoderConfig
 from .graph import Value
-from .layers import Layers, Scalable, as_it_is
+from .layers import Layers, Scalable, unscaled
 
 
 class DecoderGraph:
-    """Tokens are packed as [tokens, width]. After the last attention layer only the tail of them goes on."""
+    """Values are [tokens, width]. After the last attention layer, only the tokens listed in "tail" are computed."""
 
     is_portable = False
 
-    def __init__(self, layers: Layers, config: Mapping[str, Any], attention_layers: int, default_theta: float) -> None:
+    def __init__(self, layers: Layers, config: Config, attention_layers: int, default_theta: float) -> None:
         self._layers = layers
         self._graph = graph = layers.graph
         self.width: int = config["hidden_size"]
@@ -31,9 +29,9 @@ class DecoderGraph:
         self._vocabulary: int = config["vocab_size"]
         self._frequencies = _rotary_frequencies(config, self.head_size, default_theta)
         self._attention_layers = attention_layers
-        self._attended = 0
-        self._memory = 0
-        self._remembered: list[Value] = []
+        self._attention_count = 0
+        self._convolution_memory = 0
+        self._next_recurrent: list[Value] = []
         self._tail_convolutions = 0
         if not attention_layers:
             raise ModelError("config.json describes no attention layer. Check layer_types.")
@@ -53,7 +51,7 @@ class DecoderGraph:
             graph.input("sines", np.float32, "table_length", self.head_size // 2),
             graph.input("positions", np.int64, "slots", "columns"),
             graph.input("bias", np.float32, 1, 1, "columns", "total"),
-            *[""] * 5,
+            *[""] * 5,  # Optional inputs of the operator that are not used.
             graph.input("query_counts", np.int32, "slots"),
         ]
 
@@ -61,20 +59,23 @@ class DecoderGraph:
         counts = {"q": self.heads, "k": self.key_value_heads, "v": self.key_value_heads}
         return {f"{prefix}.{name}_proj": heads * self.head_size for name, heads in counts.items()}
 
-    def attend(self, packed: Value, residual: Value) -> tuple[Scalable, Value]:
-        """Attention over queries, keys and values side by side. Returns it, and the residual's matching rows."""
-        self._attended += 1
-        mixed = self._mix(packed, (2 * self._attended - 2, 2 * self._attended - 1))
-        return self._layers.rescaled(mixed), self._graph.rows(residual, "tail") if self._in_tail else residual
+    def attend(self, qkv: Value, projection: str, *, residual: Value) -> Value:
+        """Attend with concatenated queries, keys and values, apply the layer `projection`, and add `residual`."""
+        self._attention_count += 1
+        attended = self._attention(qkv, (2 * self._attention_count - 2, 2 * self._attention_count - 1))
+        if self._in_tail:
+            residual = self._graph.rows(residual, "tail")
+        y = self._layers.linear(self._layers.scalable(attended), self.heads * self.head_size, projection, self.width)
+        return self._graph.add(residual, y)
 
-    def _mix(self, packed: Value, numbers: tuple[int, int]) -> Value:
-        """`numbers` are those of this layer's keys and values among the graph's."""
+    def _attention(self, qkv: Value, numbers: tuple[int, int]) -> Value:
+        """`numbers` are the N in "past.N" and "present.N" for this layer's keys and for its values."""
         graph = self._graph
         shape = ("slots", self.key_value_heads, "capacity", self.head_size)
         pasts = [graph.input(f"past.{number}", np.float32, *shape) for number in numbers]
-        mixed, *presents = graph.node(
+        attended, *presents = graph.node(
             "com.microsoft:GroupQueryAttention",
-            [graph.rows(packed, "grid"), "", "", *pasts, *self._attention_inputs],
+            [graph.rows(qkv, "grid"), "", "", *pasts, *self._attention_inputs],
             [None, *(f"present.{number}" for number in numbers)],
             num_heads=self.heads,
             kv_num_heads=self.key_value_heads,
@@ -82,42 +83,44 @@ class DecoderGraph:
         )
         for present in presents:
             graph.output(present, present, *shape)
-        mixed = graph.reshape(mixed, -1, self.heads * self.head_size)
-        return graph.rows(mixed, graph.rows("cells", "tail") if self._in_tail else "cells")
+        attended = graph.reshape(attended, -1, self.heads * self.head_size)
+        return graph.rows(attended, graph.rows("cells", "tail") if self._in_tail else "cells")
 
     def convolve(self, x: Value, kernel: Floats) -> Value:
-        """A causal convolution of each channel. `kernel` is [taps, width], oldest first."""
+        """Add a causal convolution of each channel. `kernel` is [kernel size, width], oldest position first."""
         graph = self._graph
-        if not self._remembered:
-            self._memory = len(kernel) - 1
+        if not self._next_recurrent:
+            self._convolution_memory = len(kernel) - 1
             graph.input("recurrent", np.float32, "convolutions", "remembered", self.width)
             for prefix in ("", "tail_"):
-                graph.input(f"{prefix}earlier", np.int64, self._memory, f"{prefix}tokens")
+                graph.input(f"{prefix}earlier", np.int64, self._convolution_memory, f"{prefix}tokens")
                 graph.input(f"{prefix}kept", np.int64, "kept_tokens")
         prefix = "tail_" if self._in_tail else ""
         self._tail_convolutions += self._in_tail
-        window = graph.op("Concat", graph.rows("recurrent", graph.integers(len(self._remembered))), x, axis=0)
-        self._remembered.append(graph.reshape(graph.rows(window, f"{prefix}kept"), 1, -1, self.width))
+        remembered = graph.rows("recurrent", graph.integers(len(self._next_recurrent)))
+        window = graph.op("Concat", remembered, x, axis=0)
+        self._next_recurrent.append(graph.reshape(graph.rows(window, f"{prefix}kept"), 1, -1, self.width))
         y = graph.mul(x, graph.constant(kernel[-1]))
-        for tap in range(self._memory):
-            earlier = graph.rows(window, graph.rows(f"{prefix}earlier", graph.integers(tap)))
-            y = graph.add(y, graph.mul(earlier, graph.constant(kernel[tap])))
+        for offset in range(self._convolution_memory):
+            earlier = graph.rows(window, graph.rows(f"{prefix}earlier", graph.integers(offset)))
+            y = graph.add(y, graph.mul(earlier, graph.constant(kernel[offset])))
         return y
 
-    def finish(self, normed: Scalable, embedding: str, tied: bool, folder: Path) -> None:
+    def finish(self, normed: Scalable, embedding: str, tied: bool) -> None:
         """Add the outputs, and write the files that go beside the graph."""
         graph, checkpoint = self._graph, self._layers.checkpoint
-        hidden = graph.rows(as_it_is(normed), "read")
+        hidden = graph.rows(unscaled(normed), "read")
         head = embedding if tied else "lm_head"
-        heads = self._layers.linears(self._layers.rescaled(hidden), self.width, {head: self._vocabulary}, is_head=True)
+        heads = self._layers.linears(self._layers.scalable(hidden), self.width, {head: self._vocabulary}, is_head=True)
+        # Only int8 has the second result, "skimmed_logits", which comes from its 4-bit output layer.
         for name, logits in zip(("logits", "skimmed_logits"), heads, strict=False):
             graph.output(name, logits, f"{name}_rows", self._vocabulary)
         graph.output("hidden", hidden, "read_tokens", self.width)
-        if self._remembered:
-            stacked = graph.op("Concat", *self._remembered, axis=0)
+        if self._next_recurrent:
+            stacked = graph.op("Concat", *self._next_recurrent, axis=0)
             graph.output("next_recurrent", stacked, "convolutions", "kept_tokens", self.width)
-        table = checkpoint.stored(f"{embedding}.weight", self._vocabulary, self.width)
-        with (folder / EMBEDDINGS_FILE).open("wb") as file:
+        table = checkpoint.take_raw(f"{embedding}.weight", self._vocabulary, self.width)
+        with (graph.folder / EMBEDDINGS_FILE).open("wb") as file:
             table = table.view(np.uint16) if table.dtype.name == "bfloat16" else table
             np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(table))
             file.write(table.data)  # np.save would hide the cause of a failed write.
@@ -125,20 +128,20 @@ class DecoderGraph:
             attention_layers=self._attention_layers,
             key_value_heads=self.key_value_heads,
             rotary_frequencies=self._frequencies.tolist(),
-            convolution_layers=len(self._remembered),
-            convolution_memory=self._memory,
+            convolution_layers=len(self._next_recurrent),
+            convolution_memory=self._convolution_memory,
             tail_convolutions=self._tail_convolutions,
             cheap_tokens=self._layers.cheap_tokens,
             is_portable=self.is_portable,
         )
-        (folder / DECODER_CONFIG_FILE).write_text(json.dumps(asdict(decoder_config)), encoding="utf-8")
+        (graph.folder / DECODER_CONFIG_FILE).write_text(json.dumps(asdict(decoder_config)), encoding="utf-8")
 
     @property
     def _in_tail(self) -> bool:
-        return self._attended == self._attention_layers
+        return self._attention_count == self._attention_layers
 
 
-def _rotary_frequencies(config: Mapping[str, Any], head_size: int, default_theta: float) -> Floats:
+def _rotary_frequencies(config: Config, head_size: int, default_theta: float) -> Floats:
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if (kind := rope.get("rope_type", rope.get("type", "default"))) != "default":
         raise ModelError(f"config.json asks for {kind!r} rotary scaling, which is not supported.")

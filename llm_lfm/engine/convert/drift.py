@@ -1,4 +1,4 @@
-"""Measure how far a quantised part is from fp32, on a picture and a conversation of our own."""
+"""Measure how far a quantised part is from fp32, on a built-in picture and conversation: the probe."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,11 @@ from ..graphs.vision import ConvertedVision
 from ..processor import Processor
 from ..prompt import images
 from ..sampling import log_softmax
-from .layers import TAP_PREFIX
+from .layers import RMS_PREFIX
 
-# docs/models.md explains each figure, and gives SmolVLM's.
+# docs/models.md explains these measures, and gives SmolVLM's values.
 BOUNDS = {"vision": {"error": 0.12, "worst_token_error": 0.5}, "decoder": {"error": 0.25, "kl": 0.05}}
-
-COARSE_BOUNDS = {"error": 1.0, "kl": 0.6}  # For a decoder with layers at 4 bits.
+INT4_BOUNDS = {"error": 1.0, "kl": 0.6}  # For a decoder with 4-bit layers.
 QUESTION = "Describe this picture, and read any text in it."
 TEXT_QUESTION = "Describe a picture of two shapes above a bakery receipt."
 ANSWER = (
@@ -40,38 +39,37 @@ ANSWER = (
 
 @dataclass(frozen=True, slots=True)
 class ProbeResult:
-    """A part's result on the probe: image features, or logits. One row per token."""
+    """A part's output on the probe. `rows` holds image features or logits, with one row per token."""
 
     part: str
     rows: Floats
     channel_rms: dict[str, Floats]
 
-    def drift_from(self, exact: "ProbeResult") -> dict[str, float]:
-        ours, theirs = self.rows, exact.rows
-        if self.part == "decoder":
-            ours, theirs = log_softmax(ours), log_softmax(theirs)
-            extra = {"kl": max(0.0, float((np.exp(theirs) * (theirs - ours)).sum(axis=1).mean()))}
-            ours, theirs = (rows - rows.mean(axis=1, keepdims=True) for rows in (ours, theirs))
-        errors = np.linalg.norm(ours - theirs, axis=1) / np.maximum(np.linalg.norm(theirs, axis=1), 1e-20)
+    def drift_from(self, baseline: "ProbeResult") -> dict[str, float]:
         if self.part == "vision":
-            extra = {"worst_token_error": float(errors.max())}
-        return {"error": float(errors.mean())} | extra
+            errors = _relative_errors(self.rows, baseline.rows)
+            return {"error": float(errors.mean()), "worst_token_error": float(errors.max())}
+        actual, expected = log_softmax(self.rows), log_softmax(baseline.rows)
+        kl = (np.exp(expected) * (expected - actual)).sum(axis=1).mean()
+        errors = _relative_errors(*(rows - rows.mean(axis=1, keepdims=True) for rows in (actual, expected)))
+        return {"error": float(errors.mean()), "kl": max(0.0, float(kl))}
+
+
+def _relative_errors(actual: Floats, expected: Floats) -> Any:
+    return np.linalg.norm(actual - expected, axis=1) / np.maximum(np.linalg.norm(expected, axis=1), 1e-20)
 
 
 class RecordingSession(Session):
-    """Also reads a graph's taps, if it has any. It keeps no state, so it is good for a single step."""
+    """Records the outputs whose names start with `prefix`. It drops keys and values, so a state gets only one step."""
 
-    def __init__(self, path: Path, prefix: str = TAP_PREFIX) -> None:
-        self._prefix = prefix
-        super().__init__(path, usable_cores(), packed=False)
-        self.taps: dict[str, Floats] = {}
+    def __init__(self, path: Path, prefix: str = RMS_PREFIX) -> None:
+        super().__init__(path, usable_cores(), prepack=False)
+        self._names = {name: name.removeprefix(prefix) for name in self.outputs if name.startswith(prefix)}
+        self.recorded: dict[str, Floats] = {}
 
     def run(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-        taps = [name for name in self.outputs if name.startswith(self._prefix)]
-        results = super().run([*outputs, *taps], inputs)
-        self.taps = {
-            name.removeprefix(self._prefix): tap for name, tap in zip(taps, results[len(outputs) :], strict=True)
-        }
+        results = super().run([*outputs, *self._names], inputs)
+        self.recorded = dict(zip(self._names.values(), results[len(outputs) :], strict=True))
         return results[: len(outputs)]
 
     def bind_in_place(self, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]) -> Binding:
@@ -87,25 +85,25 @@ class DriftProbe:
     def __init__(self, processor: Processor) -> None:
         self._family = processor.family
         self._vocabulary = processor.tokenizer.size
-        parts: list[str | Image] = (
-            [Image.open(drawings.busy_scene()), QUESTION] if self._family.has_vision else [TEXT_QUESTION]
-        )
-        request = Request([Message("user", parts)], detail="low")
-        self._prompt = processor.prompts.build(request)
+        parts: Sequence[str | Image] = [TEXT_QUESTION]
+        if self._family.has_vision:
+            parts = [Image.open(drawings.busy_scene()), QUESTION]
+        self._prompt = processor.prompts.build(Request([Message("user", parts)], detail="low"))
         self._answer = processor.tokenizer.encode(processor.template.lead + ANSWER)[:96]
         self._features: Floats | None = None
 
     def run(self, part: str, folder: Path) -> ProbeResult:
-        """The first vision result is what every decoder is then shown, so each part is judged alone."""
+        """Run one part. Every decoder gets the first vision run's features, so each part is measured on its own."""
         session = RecordingSession(folder / (DECODER_FILE if part == "decoder" else VISION_FILE))
         if part == "decoder":
-            kind = PortableDecoder if (config := DecoderConfig.read(folder)).is_portable else ConvertedDecoder
-            return ProbeResult(part, self._logits(kind(session, self._family, folder, config)), session.taps)
+            config = DecoderConfig.read(folder)
+            kind = PortableDecoder if config.is_portable else ConvertedDecoder
+            return ProbeResult(part, self._logits(kind(session, self._family, folder, config)), session.recorded)
         [pixels] = images.render(self._prompt.pictures[0], self._family.patch_config)
-        vision = ConvertedVision(session, self._family)
-        features = vision.encode(images.patches(pixels, self._family.patch_config))
-        self._features = features if self._features is None else self._features
-        return ProbeResult(part, features, session.taps)
+        features = ConvertedVision(session, self._family).encode(images.patches(pixels, self._family.patch_config))
+        if self._features is None:
+            self._features = features
+        return ProbeResult(part, features, session.recorded)
 
     def _logits(self, decoder: Decoder[Any]) -> Floats:
         tokens = [*self._prompt.tokens.tolist(), *self._answer]
@@ -117,8 +115,9 @@ class DriftProbe:
         return output.logits[:, : self._vocabulary]
 
 
-def excess(part: str, drift: dict[str, float], *, is_coarse: bool) -> str | None:
-    """Say which figure is past its bound, if one is."""
-    bounds = COARSE_BOUNDS if is_coarse else BOUNDS[part]
-    over = [name for name, bound in bounds.items() if not drift[name] <= bound]
-    return f"{over[0].replace('_', ' ')} {drift[over[0]]:.3f}, bound {bounds[over[0]]}" if over else None
+def exceeded_bound(part: str, drift: dict[str, float], *, has_int4: bool) -> str | None:
+    """Describe the first measure that is past its bound or is NaN. Return None if there is none."""
+    for name, bound in (INT4_BOUNDS if has_int4 else BOUNDS[part]).items():
+        if not drift[name] <= bound:
+            return f"{name.replace('_', ' ')} {drift[name]:.3f}, bound {bound}"
+    return None

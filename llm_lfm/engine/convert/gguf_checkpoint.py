@@ -1,13 +1,8 @@
-"""Read llama.cpp's GGUF files as a checkpoint, and write the settings that they hold in transformers' form."""
+"""Read llama.cpp's GGUF files as a checkpoint, with the tensor names and config files that transformers uses."""
 
 import json
 import re
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from lfm_tasks.errors import ModelError
 
@@ -16,6 +11,7 @@ from . import gguf_config
 from .checkpoint import Checkpoint, Tensor
 from .gguf_file import GgufFile
 
+# These tables map GGUF's names to those of transformers.
 _ATTENTION = {f"attn_{letter}": f"self_attn.{letter}_proj" for letter in "qkv"}
 _TEXT_LAYERS = {
     "lfm2": _ATTENTION
@@ -29,7 +25,7 @@ _TEXT_LAYERS = {
 }
 _FINAL_NORMS = {"lfm2": "embedding_norm", "llama": "norm"}
 _VISION_LAYERS = _ATTENTION | {"attn_out": "self_attn.out_proj", "ln1": "layer_norm1", "ln2": "layer_norm2"}
-_VISION_ENDS = {
+_VISION_OTHERS = {
     "v.patch_embd": "embeddings.patch_embedding",
     "v.position_embd": "embeddings.position_embedding",
     "v.post_ln": "post_layernorm",
@@ -40,23 +36,23 @@ _PROJECTORS = {
     "mm.input_norm": "model.multi_modal_projector.layer_norm",
     "mm.model.fc": "model.connector.modality_projection.proj",
 }
-# For each architecture: its projector's type, and where its decoder and its tower sit in a vision model.
-_PAIRS = {
-    "lfm2": ("lfm2", "model.language_model", "model.vision_tower"),
-    "llama": ("idefics3", "model.text_model", "model.vision_model"),
-}
+_TEXT_PREFIXES = {"lfm2": "model.language_model", "llama": "model.text_model"}  # Inside a vision model.
+_TOWER_PREFIXES = {"lfm2": "model.vision_tower", "llama": "model.vision_model"}
+_PROJECTOR_TYPES = {"lfm2": "lfm2", "llama": "idefics3"}  # The type of mmproj file that goes with each architecture.
 
 
 def check_gguf(text_path: Path, vision_path: Path | None = None) -> tuple[GgufFile, GgufFile | None]:
-    text, vision = GgufFile(text_path), GgufFile(vision_path) if vision_path else None
+    """Open a model's main file and its mmproj file, and check that they are supported and belong together."""
+    text = GgufFile(text_path)
+    vision = GgufFile(vision_path) if vision_path else None
     if (architecture := text["general.architecture"]) == "clip":
         raise ModelError(f"{text_path} holds only a vision tower. Give the model's main file, and this as --mmproj.")
-    if architecture not in _PAIRS:
+    if architecture not in _TEXT_LAYERS:
         raise ModelError(
             f"{text_path} holds a model of type {architecture!r}. lfm2 and llama (SmolLM2, SmolVLM) are supported."
         )
     if vision and (
-        vision.get("clip.projector_type") != _PAIRS[architecture][0]
+        vision.get("clip.projector_type") != _PROJECTOR_TYPES[architecture]
         or vision.get("clip.vision.projection_dim") != text[f"{architecture}.embedding_length"]
     ):
         raise ModelError(f"{vision_path} is not the mmproj file of {text_path.name}. Use the one published with it.")
@@ -64,13 +60,12 @@ def check_gguf(text_path: Path, vision_path: Path | None = None) -> tuple[GgufFi
 
 
 def open_gguf(settings: Path, text_path: Path, vision_path: Path | None = None) -> Checkpoint:
-    """Also writes the configuration, tokenizer and chat template into `settings`."""
+    """Return the weights, and write the config files, tokenizer and chat template into the folder `settings`."""
     text, vision = check_gguf(text_path, vision_path)
     architecture = text["general.architecture"]
-    _, prefix, tower = _PAIRS[architecture]
     with config_errors(text_path):
-        tensors = _text_tensors(text, architecture, prefix if vision else "model")
-        tensors |= _vision_tensors(vision, tower) if vision else {}
+        tensors = _text_tensors(text, architecture, _TEXT_PREFIXES[architecture] if vision else "model")
+        tensors |= _vision_tensors(vision, _TOWER_PREFIXES[architecture]) if vision else {}
         for name, content in gguf_config.files(text, vision).items():
             if not (settings / name).exists():
                 (settings / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
@@ -79,44 +74,44 @@ def open_gguf(settings: Path, text_path: Path, vision_path: Path | None = None) 
 
 def _text_tensors(file: GgufFile, architecture: str, prefix: str) -> dict[str, Tensor]:
     norm = f"{prefix}.{_FINAL_NORMS[architecture]}"
-    ends = {"token_embd": f"{prefix}.embed_tokens", "output": "lm_head", "output_norm": norm, "token_embd_norm": norm}
+    others = {"token_embd": f"{prefix}.embed_tokens", "output": "lm_head", "output_norm": norm, "token_embd_norm": norm}
     tensors = {}
     for name, tensor in file.tensors.items():
         module, _, kind = name.rpartition(".")
         if not (found := re.fullmatch(r"blk\.(\d+)\.(.+)", module)):
-            tensors[f"{ends.get(module, module)}.{kind}"] = tensor
+            tensors[f"{others.get(module, module)}.{kind}"] = tensor
             continue
         if found[2] == "shortconv.conv" and kind == "weight":
-            tensor = _changed(tensor, (tensor.shape[0], 1, tensor.shape[-1]), lambda values: values)
+            tensor = _reshaped(tensor, (tensor.shape[0], 1, tensor.shape[-1]))
         elif architecture == "llama" and found[2] in ("attn_q", "attn_k"):
             heads = file["llama.attention.head_count"]
             heads = heads if found[2] == "attn_q" else file.get("llama.attention.head_count_kv", heads)
-            tensor = _changed(tensor, tensor.shape, partial(_unpaired, heads))
+            tensor = _reorder_rotary(tensor, heads)
         tensors[f"{prefix}.layers.{found[1]}.{_TEXT_LAYERS[architecture].get(found[2], found[2])}.{kind}"] = tensor
     return tensors
 
 
 def _vision_tensors(file: GgufFile, tower: str) -> dict[str, Tensor]:
-    # Older converters wrote these two names the other way round.
+    # Older versions of llama.cpp's converter swapped the names ffn_up and ffn_down.
     is_swapped = file.tensors["v.blk.0.ffn_up.weight"].shape[1] != file["clip.vision.embedding_length"]
-    layers = _VISION_LAYERS | dict(
-        zip(("ffn_up", "ffn_down"), ("mlp.fc1", "mlp.fc2")[:: -1 if is_swapped else 1], strict=True)
-    )
-    ends = {name: f"{tower}.{ours}" for name, ours in _VISION_ENDS.items()} | _PROJECTORS
+    first, second = ("ffn_down", "ffn_up") if is_swapped else ("ffn_up", "ffn_down")
+    layers = _VISION_LAYERS | {first: "mlp.fc1", second: "mlp.fc2"}
+    others = {name: f"{tower}.{ours}" for name, ours in _VISION_OTHERS.items()} | _PROJECTORS
     tensors = {}
     for name, tensor in file.tensors.items():
         module, _, kind = name.rpartition(".")
         if not (found := re.fullmatch(r"v\.blk\.(\d+)\.(.+)", module)):
-            tensors[f"{ends.get(module, module)}.{kind}"] = tensor
+            tensors[f"{others.get(module, module)}.{kind}"] = tensor
         elif int(found[1]) < file["clip.vision.block_count"]:
             tensors[f"{tower}.encoder.layers.{found[1]}.{layers.get(found[2], found[2])}.{kind}"] = tensor
     return tensors
 
 
-def _changed(tensor: Tensor, shape: tuple[int, ...], change: Callable[[NDArray[Any]], NDArray[Any]]) -> Tensor:
-    return Tensor(shape, lambda: change(tensor.read()).reshape(shape))
+def _reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return Tensor(shape, lambda: tensor.read().reshape(shape))
 
 
-def _unpaired(heads: int, weight: NDArray[Any]) -> NDArray[Any]:
-    """llama.cpp puts each rotary pair side by side, and we keep them half a head apart."""
-    return weight.reshape(heads, len(weight) // heads // 2, 2, -1).swapaxes(1, 2)
+def _reorder_rotary(tensor: Tensor, heads: int) -> Tensor:
+    """llama.cpp stores the two rows of a rotary pair side by side. transformers stores them half a head apart."""
+    pairs = (heads, -1, 2, *tensor.shape[1:])
+    return Tensor(tensor.shape, lambda: tensor.read().reshape(pairs).swapaxes(1, 2).reshape(tensor.shape))

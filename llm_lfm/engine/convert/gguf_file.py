@@ -21,7 +21,7 @@ class GgufFile:
         self.path = path
         try:
             self._reader = gguf.GGUFReader(path)
-        except Exception as error:  # It trusts the sizes that it reads, and fails in many ways.
+        except Exception as error:  # The reader does not validate the file, so damage can raise almost any error.
             raise ModelError(
                 f"{path} is damaged, incomplete or not GGUF ({first_line(error, 100)}). Fetch it again."
             ) from None
@@ -44,11 +44,9 @@ class GgufFile:
     def _read(self, tensor: Any) -> NDArray[Any]:
         import gguf
 
-        if tensor.tensor_type.name in ("F32", "F16"):
+        if (kind := tensor.tensor_type.name) in ("F32", "F16"):
             return np.array(tensor.data)
         try:
             return np.asarray(gguf.dequantize(tensor.data, tensor.tensor_type), np.float32)
         except NotImplementedError:
-            raise ModelError(
-                f"{tensor.name} in {self.path} is {tensor.tensor_type.name}. Use a Q8_0 or F16 file."
-            ) from None
+            raise ModelError(f"{tensor.name} in {self.path} is {kind}. Use a Q8_0 or F16 file.") from None

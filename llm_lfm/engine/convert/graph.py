@@ -1,4 +1,4 @@
-"""Write an ONNX graph node by node. Weights go straight to disk, so a model is never whole in memory."""
+"""Write an ONNX graph node by node. Weights go straight to disk, so the whole model is never in memory."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -16,11 +16,12 @@ Dimension = int | str
 
 OPSET, IR_VERSION = 21, 10
 INLINE_BYTES = 1024
-PAGE_BYTES = 4096  # Aligned weights can be mapped rather than read.
+PAGE_BYTES = 4096  # The runtime can map page-aligned weights instead of reading them.
 
 
 class Graph:
     def __init__(self, path: Path, data_suffix: str = ".data") -> None:
+        self.folder = path.parent
         self._path = path
         self._data_path = path.with_suffix(data_suffix)
         self._data = self._data_path.open("wb")
@@ -43,15 +44,16 @@ class Graph:
             self._path.write_bytes(model.SerializeToString())
 
     def input(self, name: str, dtype: type, *shape: Dimension) -> Value:
-        self._inputs.append(_described(name, dtype, shape))
+        self._inputs.append(_value_info(name, dtype, shape))
         return name
 
     def output(self, name: str, value: Value, *shape: Dimension, dtype: type = np.float32) -> None:
         if value != name:
             self._nodes.append(helper.make_node("Identity", [value], [name]))
-        self._outputs.append(_described(name, dtype, shape))
+        self._outputs.append(_value_info(name, dtype, shape))
 
     def constant(self, values: NDArray[Any]) -> Value:
+        """Add a constant. Equal small ones are stored once, and large ones go to the data file."""
         name = f"w{next(self._numbers)}"
         if values.nbytes <= 16 * INLINE_BYTES:
             key = (values.dtype.str, values.shape, values.tobytes())
@@ -73,17 +75,15 @@ class Graph:
     def integers(self, values: int | Sequence[int]) -> Value:
         return self.constant(np.array(values, np.int64))
 
-    def node(
-        self, kind: str, inputs: Sequence[Value], outputs: Sequence[Value | None], **attributes: Any
-    ) -> list[Value]:
-        """`kind` may start with a domain and a colon. An output given as None gets a fresh name."""
+    def node(self, kind: str, inputs: Sequence[Value], outputs: Sequence[Value | None], **attrs: Any) -> list[Value]:
+        """`kind` may start with a domain and a colon. An output given as None gets a generated name."""
         domain, _, operator = kind.rpartition(":")
         names = [f"v{next(self._numbers)}" if name is None else name for name in outputs]
-        self._nodes.append(helper.make_node(operator, inputs, names, domain=domain, **attributes))
+        self._nodes.append(helper.make_node(operator, inputs, names, domain=domain, **attrs))
         return names
 
-    def op(self, kind: str, *inputs: Value, **attributes: Any) -> Value:
-        return self.node(kind, inputs, [None], **attributes)[0]
+    def op(self, kind: str, *inputs: Value, **attrs: Any) -> Value:
+        return self.node(kind, inputs, [None], **attrs)[0]
 
     def add(self, left: Value, right: Value) -> Value:
         return self.op("Add", left, right)
@@ -110,5 +110,5 @@ class Graph:
         return self.op("LayerNormalization", x, self.constant(weight), self.constant(bias), axis=-1, epsilon=epsilon)
 
 
-def _described(name: str, dtype: type, shape: Sequence[Dimension]) -> Any:
+def _value_info(name: str, dtype: type, shape: Sequence[Dimension]) -> Any:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

@@ -1,4 +1,4 @@
-"""The output layer. It is a fifth of the bytes that a step reads, yet only its few best rows matter to free text."""
+"""The output layer. It is a fifth of the bytes that a step reads, but free text needs only its few best logits."""
 
 from collections.abc import Sequence
 
@@ -8,33 +8,34 @@ from onnx import TensorProto
 from ..arrays import Floats
 from .graph import Graph, Value
 from .int4 import rounded_to_nearest
-from .quantize import INT8_STEP, Int8Weight, int8_product, levels_of, rotated, rotated_weight
+from .quantize import INT8_STEP, Int8Weight, quantize_tokens, rotated, rotated_weight
 
 SHORTLIST = 128
 
 
-def exact_and_skimmed(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
-    """The int8 head for the rows that `exact` lists, and the quick one for those that `skimmed` lists."""
-    x, weight = rotated(graph, x, weights[0].shape[1]), Int8Weight.of(weights[0])
+def int8_and_int4_heads(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
+    """Add both output layers. The input "exact" lists the rows for the 8-bit one, and "skimmed" for the 4-bit one."""
+    x, int8 = rotated(graph, x, weights[0].shape[1]), Int8Weight.of(weights[0])
     exact, skimmed = (graph.rows(x, graph.input(name, np.int64, f"{name}_rows")) for name in ("exact", "skimmed"))
-    return [int8_product(graph, *levels_of(graph, exact), weight), _top_logits_only(graph, skimmed, weights[0], weight)]
+    return [int8.product(graph, *quantize_tokens(graph, exact)), _rank_and_rescore(graph, skimmed, weights[0], int8)]
 
 
-def skimmed_only(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
-    return [_top_logits_only(graph, rotated(graph, x, weights[0].shape[1]), weights[0], Int8Weight.of(weights[0]))]
+def int4_head(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
+    return [_rank_and_rescore(graph, rotated(graph, x, weights[0].shape[1]), weights[0], Int8Weight.of(weights[0]))]
 
 
-def _top_logits_only(graph: Graph, x: Value, original: Floats, weight: Int8Weight) -> Value:
-    """Rank all tokens at 4 bits, then give the best of them the int8 head's own values, to the last bit."""
-    mean = original.mean(axis=0, keepdims=True)  # Rows have much in common, which need not be rounded.
-    slices = (rotated_weight(original[start : start + 256] - mean) for start in range(0, len(original), 256))
+def _rank_and_rescore(graph: Graph, x: Value, weight: Floats, int8: Int8Weight) -> Value:
+    """Compute all logits at 4 bits, then replace the best with the 8-bit layer's values, equal to the last bit."""
+    mean = weight.mean(axis=0, keepdims=True)  # The rows have a large part in common, which is kept unrounded.
+    slices = (rotated_weight(weight[start : start + 256] - mean) for start in range(0, len(weight), 256))
     shared = graph.op("ReduceSum", graph.mul(x, graph.constant(rotated_weight(mean))), graph.integers([1]))
     rough = graph.add(rounded_to_nearest(slices).product(graph, x), shared)
-    _, best = graph.node("TopK", [rough, graph.integers([min(SHORTLIST, len(original))])], [None, None], sorted=0)
-    levels, peak = levels_of(graph, x)
+    _, best = graph.node("TopK", [rough, graph.integers([min(SHORTLIST, len(weight))])], [None, None], sorted=0)
+    levels, peak = quantize_tokens(graph, x)
     levels = graph.op("Sub", graph.op("Cast", levels, to=TensorProto.FLOAT), graph.constant(np.array(128, np.float32)))
-    rows = graph.op("Cast", graph.rows(graph.constant(weight.levels), best), to=TensorProto.FLOAT)
+    rows = graph.op("Cast", graph.rows(graph.constant(int8.levels), best), to=TensorProto.FLOAT)
     last = graph.integers([2])
-    sums = graph.op("Squeeze", graph.op("MatMul", rows, graph.op("Unsqueeze", levels, last)), last)  # Whole, so exact.
-    scales = graph.rows(graph.constant(weight.scales * INT8_STEP), best)
+    # Both operands hold small integers, so this float product is exact.
+    sums = graph.op("Squeeze", graph.op("MatMul", rows, graph.op("Unsqueeze", levels, last)), last)
+    scales = graph.rows(graph.constant(int8.scales * INT8_STEP), best)
     return graph.op("ScatterElements", rough, best, graph.mul(graph.mul(sums, scales), peak), axis=1)

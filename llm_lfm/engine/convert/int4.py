@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from .graph import Graph, Value
 
-MIDDLE = 8
+ZERO_POINT = 8
 CLIPPING = 0.93  # Clipping a block's largest weight a little makes the steps finer for all the others.
 
 
@@ -30,18 +30,18 @@ def block_width(width: int) -> int:
     return 64 if width % 128 else 128
 
 
-def scales_of(blocks: Floats) -> Floats:
-    """Levels run from -8 to 7, so each block's sign is chosen to give its largest weight the longer side."""
+def block_scales(blocks: Floats) -> Floats:
+    """Levels run from -8 to 7, so each scale gets the sign that maps its block's largest weight to the -8 end."""
     high, low = blocks.max(axis=-1), blocks.min(axis=-1)
     peak = np.where(high > -low, high, low)
-    return np.where(peak == 0, 1e-30, peak * (CLIPPING / -MIDDLE)).astype(np.float32)
+    return np.where(peak == 0, 1e-30, peak * (CLIPPING / -ZERO_POINT)).astype(np.float32)
 
 
 def rounded_to_nearest(slices: Iterable[Floats]) -> Int4Weight:
-    """Takes a weight as slices of its rows."""
+    """Round a weight without compensating for errors. It is given as slices of its rows, to save memory."""
     levels, scales = [], []
     for rows in slices:
         blocks = rows.reshape(len(rows), -1, block_width(rows.shape[1]))
-        scales.append(scales_of(blocks))
-        levels.append(np.clip(np.rint(blocks / scales[-1][..., None]) + MIDDLE, 0, 15).astype(np.uint8))
+        scales.append(block_scales(blocks))
+        levels.append(np.clip(np.rint(blocks / scales[-1][..., None]) + ZERO_POINT, 0, 15).astype(np.uint8))
     return Int4Weight(np.concatenate(levels), np.concatenate(scales))

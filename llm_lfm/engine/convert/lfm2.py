@@ -1,41 +1,38 @@
 """LFM2 and LFM2.5: short convolutions and attention, alone or behind a SigLIP tower and a two-layer projector."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
 from lfm_tasks import ModelError
 
 from ..arrays import Floats
+from ..families.base import Config
 from . import siglip
 from .decoder_graph import DecoderGraph
 from .graph import Value
-from .layers import Layers, Scalable, as_it_is
+from .layers import Layers, Scalable, unscaled
 from .portable_graph import decoder_graph
 
 TEXT, TOWER, PROJECTOR = "model.language_model", "model.vision_tower", "model.multi_modal_projector"
 
 
-def build_vision(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+def build_vision(layers: Layers, config: Config) -> None:
     tower, merge = config["vision_config"], config.get("downsample_factor", 2)
     stored = tower.get("num_hidden_layers", 12)
-    last = config.get("vision_feature_layer", -1)  # Early checkpoints stop one layer short.
+    last = config.get("vision_feature_layer", -1)  # Early checkpoints do not use the tower's last layer.
     depth = stored + 1 + last if last < 0 else last
     for unused in range(depth, stored):
         layers.checkpoint.skip(f"{TOWER}.encoder.layers.{unused}.")
     x = siglip.tower(layers, tower, TOWER, depth, merge)
     merged, width = tower.get("hidden_size", 768) * merge**2, config["text_config"]["hidden_size"]
     has_norm = config.get("projector_use_layernorm", True)
-    seen = layers.layer_norm(x, merged, f"{PROJECTOR}.layer_norm", 1e-5) if has_norm else layers.rescaled(x)
-    layers.checkpoint.skip(f"{PROJECTOR}.layer_norm.")  # Some checkpoints keep it with the flag off.
-    inner, bias = layers.outputs_of(f"{PROJECTOR}.linear_1"), config.get("projector_bias", True)
-    x = layers.linear(seen, merged, f"{PROJECTOR}.linear_1", inner, bias=bias)
+    normed = layers.layer_norm(x, merged, f"{PROJECTOR}.layer_norm", 1e-5) if has_norm else layers.scalable(x)
+    layers.checkpoint.skip(f"{PROJECTOR}.layer_norm.")  # Some checkpoints have these tensors but do not use the norm.
+    inner, bias = layers.output_width(f"{PROJECTOR}.linear_1"), config.get("projector_bias", True)
+    x = layers.linear(normed, merged, f"{PROJECTOR}.linear_1", inner, bias=bias)
     x = layers.gelu(x, config.get("projector_hidden_act", "gelu"))
-    x = layers.linear(layers.rescaled(x), inner, f"{PROJECTOR}.linear_2", width, bias=bias)
+    x = layers.linear(layers.scalable(x), inner, f"{PROJECTOR}.linear_2", width, bias=bias)
     layers.graph.output("features", x, "tokens", width)
 
 
-def build_decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> None:
+def build_decoder(layers: Layers, config: Config) -> None:
     graph, text = layers.graph, config.get("text_config", config)
     prefix = TEXT if "text_config" in config else "model"
     attends = _attention_flags(text)
@@ -46,19 +43,19 @@ def build_decoder(layers: Layers, config: Mapping[str, Any], folder: Path) -> No
         layer = f"{prefix}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
         if is_attention:
-            x = _attention(layers, decoder, normed, x, f"{layer}.self_attn", epsilon)
+            qkv = _project_qkv(layers, decoder, normed, f"{layer}.self_attn", epsilon)
+            x = decoder.attend(qkv, f"{layer}.self_attn.out_proj", residual=x)
         else:
             x = graph.add(x, _short_convolution(layers, decoder, normed, f"{layer}.conv", text))
         normed = layers.rms_norm(x, width, f"{layer}.ffn_norm", epsilon)
         x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.feed_forward.w{n}" for n in (1, 3, 2))))
     flags = [scope[key] for scope in (config, text) for key in ("tie_word_embeddings", "tie_embedding") if key in scope]
     tied = all(flags) and "lm_head.weight" not in layers.checkpoint
-    decoder.finish(
-        layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon), f"{prefix}.embed_tokens", tied, folder
-    )
+    decoder.finish(layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon), f"{prefix}.embed_tokens", tied)
 
 
-def _attention_flags(text: Mapping[str, Any]) -> list[bool]:
+def _attention_flags(text: Config) -> list[bool]:
+    """Say for each layer whether it is attention rather than a convolution."""
     if kinds := text.get("layer_types"):
         if unknown := set(kinds) - {"conv", "full_attention"}:
             raise ModelError(f"config.json has layers of type {min(unknown)!r}, which is not supported.")
@@ -67,28 +64,19 @@ def _attention_flags(text: Mapping[str, Any]) -> list[bool]:
     return [listed is None or index in listed for index in range(text["num_hidden_layers"])]
 
 
-def _attention(
-    layers: Layers, decoder: DecoderGraph, x: Scalable, residual: Value, prefix: str, epsilon: float
-) -> Value:
+def _project_qkv(layers: Layers, decoder: DecoderGraph, x: Scalable, prefix: str, epsilon: float) -> Value:
     graph, widths = layers.graph, decoder.projections(prefix)
     query, key, value = layers.linears(x, decoder.width, widths)
 
-    def per_head_norm(heads: Value, name: str) -> Value:
-        normed = layers.rms_norm(
-            graph.reshape(heads, -1, decoder.head_size), decoder.head_size, f"{prefix}.{name}_layernorm", epsilon
-        )
-        return graph.reshape(as_it_is(normed), -1, widths[f"{prefix}.{name}_proj"])
+    def per_head_norm(y: Value, name: str) -> Value:
+        heads = graph.reshape(y, -1, decoder.head_size)
+        normed = layers.rms_norm(heads, decoder.head_size, f"{prefix}.{name}_layernorm", epsilon)
+        return graph.reshape(unscaled(normed), -1, widths[f"{prefix}.{name}_proj"])
 
-    packed = graph.op("Concat", per_head_norm(query, "q"), per_head_norm(key, "k"), value, axis=1)
-    mixed, residual = decoder.attend(packed, residual)
-    return graph.add(
-        residual, layers.linear(mixed, decoder.heads * decoder.head_size, f"{prefix}.out_proj", decoder.width)
-    )
+    return graph.op("Concat", per_head_norm(query, "q"), per_head_norm(key, "k"), value, axis=1)
 
 
-def _short_convolution(
-    layers: Layers, decoder: DecoderGraph, x: Scalable, prefix: str, text: Mapping[str, Any]
-) -> Value:
+def _short_convolution(layers: Layers, decoder: DecoderGraph, x: Scalable, prefix: str, text: Config) -> Value:
     graph, width, bias = layers.graph, decoder.width, text.get("conv_bias", False)
     projected = layers.linear(x, width, f"{prefix}.in_proj", 3 * width, bias=bias)
     gate_in, gate_out, value = graph.split(projected, width, width, width)

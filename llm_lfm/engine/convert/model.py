@@ -1,10 +1,8 @@
-"""Convert a checkpoint part by part, and keep for each part the fastest scheme that stays close to fp32."""
+"""Convert a checkpoint's parts, vision and decoder. A part that drifts too far from fp32 gets a more exact scheme."""
 
 import tempfile
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from lfm_tasks import ModelError
 
@@ -17,13 +15,12 @@ from ..store.hub import adapter_folder
 from ..store.sources import ModelFiles
 from . import calibration, lfm2, llama, lora
 from .checkpoint import Checkpoint, open_safetensors
-from .drift import DriftProbe, excess
+from .drift import DriftProbe, exceeded_bound
 from .graph import Graph
-from .layers import INPUT_PREFIX, TAP_PREFIX, GraphOptions, Layers
+from .layers import GraphOptions, Layers
 from .schemes import SCHEMES, LayerRules
 
-Builder = Callable[[Layers, Mapping[str, Any], Path], None]
-BUILDERS: dict[str, dict[str, Builder]] = {
+BUILDERS = {
     "lfm2": {"vision": lfm2.build_vision, "decoder": lfm2.build_decoder},
     "llama": {"vision": llama.build_vision, "decoder": llama.build_decoder},
 }
@@ -32,11 +29,12 @@ Drifts = dict[str, dict[str, float]]
 
 
 def open_source(spec: ModelSpec, folder: Path, chosen: ModelFiles, target: Path) -> tuple[Checkpoint, Path]:
-    """The weights with their adapters merged, and the folder of their settings."""
+    """Return the weights with their adapters merged, and the folder that holds their config files."""
     if chosen.kind == "gguf":
         from .gguf_checkpoint import open_gguf
 
-        checkpoint, folder = open_gguf(target, *(folder / name for name in chosen.graphs.values())), target
+        checkpoint = open_gguf(target, *(folder / name for name in chosen.graphs.values()))
+        folder = target
         if not spec.tokenizer and not (target / "tokenizer.json").exists():
             raise ModelError(
                 f"{checkpoint.origin} has a kind of tokenizer that is not known. Give its own, with --tokenizer."
@@ -44,62 +42,61 @@ def open_source(spec: ModelSpec, folder: Path, chosen: ModelFiles, target: Path)
     else:
         checkpoint = open_safetensors(folder)
     for adapter in spec.lora:
-        home = Path(adapter.source)
-        lora.merge(checkpoint, home if home.is_absolute() else adapter_folder(adapter.source), adapter.weight)
+        path = Path(adapter.source)
+        lora.merge(checkpoint, path if path.is_absolute() else adapter_folder(adapter.source), adapter.weight)
     return checkpoint, folder
 
 
 def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Path) -> tuple[dict[str, str], Drifts]:
-    """Write the graphs into `target`. Returns each part's scheme, and its drift from fp32."""
-    processor, config, rules = Processor(settings, spec), read_json(settings / "config.json"), LayerRules(spec.layers)
-    precision, builders = spec.wanted_precision, BUILDERS[processor.family.architecture]
+    """Write the graphs into `target`. Return each part's scheme, and its drift from fp32."""
+    processor = Processor(settings, spec)
+    config = read_json(settings / "config.json")
+    precision, rules = spec.wanted_precision, LayerRules(spec.layers)
     parts = ["vision", "decoder"] if processor.family.has_vision else ["decoder"]
     is_portable = precision == "fp16" or not spec.on_cpu
-    needs_data = "int4" in (precision, *spec.layers.values())
-    prompts = calibration.prompts_for(processor, spec.calibration) if needs_data else []
+    has_int4 = "int4" in (precision, *spec.layers.values())
+    prompts = calibration.prompts_for(processor, spec.calibration) if has_int4 else []
 
     def write(part: str, options: GraphOptions) -> None:
         with Graph(target / FILES[part]) as graph, config_errors(settings / "config.json"):
-            builders[part](Layers(graph, checkpoint, part, rules, options), config, target)
+            BUILDERS[processor.family.architecture][part](Layers(graph, checkpoint, part, rules, options), config)
 
     announce("  writing fp32 graphs")
-    is_exact = precision == "fp32" and not spec.layers
-    taps = () if is_exact else (TAP_PREFIX, *[INPUT_PREFIX] * needs_data)
+    is_all_fp32 = precision == "fp32" and not spec.layers
     for part in parts:
-        write(
-            part,
-            GraphOptions(is_portable=is_portable)
-            if is_exact
-            else GraphOptions(taps=taps if part == "decoder" else taps[:1]),
-        )
+        if is_all_fp32:
+            write(part, GraphOptions(is_portable=is_portable))
+        else:  # This graph is only the baseline for measurements. The final one overwrites it below.
+            write(part, GraphOptions(record_rms=True, record_inputs=part == "decoder" and has_int4))
     checkpoint.require_all_used()
     rules.require_all_matched()
     schemes: dict[str, str] = dict.fromkeys(parts, precision)
     drifts: Drifts = {}
-    if is_exact:
+    if is_all_fp32:
         return schemes, drifts
     probe = DriftProbe(processor)
     with tempfile.TemporaryDirectory(dir=target, ignore_cleanup_errors=True) as scratch:
         for part in parts:
             announce(f"  quantising the {part} part and comparing it with fp32")
-            exact = probe.run(part, target)
+            baseline = probe.run(part, target)
             scheme = "int8" if (part, precision) == ("vision", "int4") else precision
-            options = GraphOptions(is_portable=is_portable, channel_rms=exact.channel_rms)
-            if part == "decoder" and needs_data:
+            options = GraphOptions(is_portable=is_portable, channel_rms=baseline.channel_rms)
+            is_calibrated = part == "decoder" and has_int4
+            covariances = {}
+            if is_calibrated:
                 announce(f"  calibrating on {len(prompts)} prompts, which takes a few minutes")
-                options = replace(
-                    options, covariances=calibration.covariances(processor, target, prompts, Path(scratch))
-                )
+                covariances = calibration.covariances(processor, target, prompts, Path(scratch))
             while True:
-                write(part, replace(options, scheme=scheme))
-                schemes[part], drifts[part] = scheme, probe.run(part, target).drift_from(exact)
-                problem = excess(part, drifts[part], is_coarse=part == "decoder" and needs_data)
-                if not problem or not (safer := SCHEMES[scheme].safer):
+                write(part, replace(options, scheme=scheme, covariances=covariances))
+                schemes[part] = scheme
+                drifts[part] = probe.run(part, target).drift_from(baseline)
+                problem = exceeded_bound(part, drifts[part], has_int4=is_calibrated)
+                if not problem or not (fallback := SCHEMES[scheme].fallback):
                     break
                 announce(
                     f"  the {part} part drifts from fp32 as {scheme} ({problem}), "
-                    f"so it gets {safer}: slower, more exact"
+                    f"so it gets {fallback}: slower, more exact"
                 )
-                scheme = safer
-            del options  # Windows cannot delete a file that is still mapped.
+                scheme = fallback
+            del covariances  # They are mapped from `scratch`, and Windows cannot delete a file that is still mapped.
     return schemes, drifts

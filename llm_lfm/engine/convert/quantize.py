@@ -1,4 +1,4 @@
-"""A linear layer in 8, 16 or 32 bits."""
+"""Linear layers in 8, 16 or 32 bits."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,18 +11,18 @@ from onnx import TensorProto
 from ..arrays import Floats
 from .graph import Graph, Value
 
-# Applies each [outputs, inputs] weight to x [tokens, inputs]. Layers that share an input share its preparation.
+# Applies each [outputs, inputs] weight to x [tokens, inputs]. It takes several, so that x is quantised only once.
 Linear = Callable[[Graph, Value, Sequence[Floats]], list[Value]]
 
 ROTATION_WIDTH = 64
 BLOCK_WIDTH = 32
 TINY = 1e-30
 INT8_STEP = np.float32(1 / 127)
-# Without VNNI, x86 adds two neighbouring products in 16 bits. While each pair of weights adds up to at most 128
-# after rounding, activations of up to 255 cannot saturate that sum, and every CPU computes the same result.
+# Without VNNI, x86 adds two neighbouring products in 16 bits. If each pair of rounded weights adds up to at most 128,
+# activations of up to 255 cannot saturate that sum, so every CPU computes the same result.
 MAX_PAIR_SUM = 127
 MAX_DIVISOR = 2**16
-QUIET_SHARE = 0.5  # Of the median. A channel that was quieter in one short probe may still speak up later.
+MIN_RMS_SHARE = 0.5  # Of the median RMS. A channel that is smaller in the one short probe may be large on other inputs.
 
 
 def full_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
@@ -30,22 +30,23 @@ def full_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Va
 
 
 def half_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
-    """Only the products are in 16 bits. Sums and norms stay in 32, where these models' outliers have room."""
+    """Only the products use 16 bits. Sums and norms stay in 32, because these models' outliers could overflow 16."""
     x = graph.op("Cast", x, to=TensorProto.FLOAT16)
     products = (graph.op("MatMul", x, graph.constant(weight.T.astype(np.float16))) for weight in weights)
     return [graph.op("Cast", product, to=TensorProto.FLOAT) for product in products]
 
 
 def rotated_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
-    """One int8 product, with a scale per token and per output.
+    """Multiply in int8, with one scale per token and one per output.
 
-    Both sides are first rotated in blocks. That leaves the product as it is, but spreads each outlier over its block.
+    Input and weight are first rotated in blocks. That does not change the product, but spreads outliers over a block.
     """
-    levels, peak = levels_of(graph, rotated(graph, x, weights[0].shape[1]))
-    return [int8_product(graph, levels, peak, Int8Weight.of(weight)) for weight in weights]
+    levels, peak = quantize_tokens(graph, rotated(graph, x, weights[0].shape[1]))
+    return [Int8Weight.of(weight).product(graph, levels, peak) for weight in weights]
 
 
 def rotated(graph: Graph, x: Value, width: int) -> Value:
+    """Multiply each block of channels by a Hadamard matrix, after padding to a whole number of blocks."""
     if padding := -width % ROTATION_WIDTH:
         x = graph.op("Pad", x, graph.integers([0, 0, 0, padding]))
     x = graph.op("MatMul", graph.reshape(x, -1, ROTATION_WIDTH), graph.constant(hadamard()))
@@ -57,24 +58,18 @@ def rotated_weight(weight: Floats) -> Floats:
     return (rows.reshape(-1, ROTATION_WIDTH) @ hadamard()).reshape(len(rows), -1)
 
 
-def levels_of(graph: Graph, x: Value) -> tuple[Value, Value]:
-    """Each token in 8 bits, and its peak. All zeros give arbitrary levels, which a peak of zero then cancels."""
+def quantize_tokens(graph: Graph, x: Value) -> tuple[Value, Value]:
+    """Return each token's 8-bit levels and its peak. An all-zero token gets arbitrary levels, but a peak of zero."""
     peak = graph.op("ReduceMax", graph.op("Abs", x), graph.integers([1]))
-    return graph.op("QuantizeLinear", graph.op("Div", x, peak), *_step_and_middle(graph)), peak
+    return graph.op("QuantizeLinear", graph.op("Div", x, peak), *_scale_and_zero_point(graph)), peak
 
 
-def int8_product(graph: Graph, levels: Value, peak: Value, weight: "Int8Weight") -> Value:
-    step, middle = _step_and_middle(graph)
-    inputs = (levels, graph.constant(weight.levels.T), step, graph.constant(weight.scales), middle)
-    return graph.mul(graph.op("com.microsoft:MatMulIntegerToFloat", *inputs), peak)
-
-
-def _step_and_middle(graph: Graph) -> tuple[Value, Value]:
+def _scale_and_zero_point(graph: Graph) -> tuple[Value, Value]:
     return graph.constant(np.array(INT8_STEP)), graph.constant(np.array(128, np.uint8))
 
 
 def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
-    """A scale for every 32 weights and activations, so an outlier harms only its own block. Slower on long inputs."""
+    """Use a scale for every 32 values, so that an outlier harms only its own block. This is slower on long inputs."""
     results = []
     for weight in weights:
         outputs, width = weight.shape
@@ -88,13 +83,13 @@ def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Va
 
 
 def balancing_divisors(channel_rms: Floats, weight: Floats) -> Floats:
-    """Divide the input's channels by these and multiply the weight's, and neither side has outliers left to round.
+    """Return factors that divide the input's channels and multiply the weight's, so that neither keeps its outliers.
 
-    Rounding errors grow with the product of both sides' norms, and these divisors make that product smallest.
+    Rounding errors grow with the product of the two norms, and these factors minimise that product.
     """
-    strength = np.sqrt(np.einsum("oi,oi->i", weight, weight))
-    channel_rms = np.maximum(channel_rms, QUIET_SHARE * np.median(channel_rms) + TINY)
-    divisors = np.sqrt(channel_rms.astype(np.float64) / (strength + TINY))
+    weight_norms = np.sqrt(np.einsum("oi,oi->i", weight, weight))
+    channel_rms = np.maximum(channel_rms, MIN_RMS_SHARE * np.median(channel_rms) + TINY)
+    divisors = np.sqrt(channel_rms.astype(np.float64) / (weight_norms + TINY))
     return np.asarray(np.clip(divisors / np.median(divisors), 1 / MAX_DIVISOR, MAX_DIVISOR), np.float32)
 
 
@@ -116,10 +111,15 @@ class Int8Weight:
         outputs, width = weight.shape
         levels = np.empty((outputs, width + -width % ROTATION_WIDTH), np.int8, order="F")
         scales = np.empty(outputs, np.float32)
-        for start in range(0, outputs, 256):  # In slices that fit the CPU's cache.
+        for start in range(0, outputs, 256):  # Slices of this size fit the CPU's cache.
             rows = rotated_weight(weight[start : start + 256])
             pair_peak = np.abs(rows[:, 0::2] + rows[:, 1::2]).max(axis=1)
             scale = np.maximum(np.abs(rows).max(axis=1) / 127, pair_peak / MAX_PAIR_SUM) + np.float32(TINY)
             levels[start : start + 256] = np.rint(rows / scale[:, None]).astype(np.int8)
             scales[start : start + 256] = scale
         return cls(levels, scales)
+
+    def product(self, graph: Graph, levels: Value, peak: Value) -> Value:
+        scale, zero_point = _scale_and_zero_point(graph)
+        inputs = (levels, graph.constant(self.levels.T), scale, graph.constant(self.scales), zero_point)
+        return graph.mul(graph.op("com.microsoft:MatMulIntegerToFloat", *inputs), peak)

@@ -9,7 +9,6 @@ from lfm_tasks import ModelError
 
 from . import gptq, head, quantize
 from .graph import Value
-from .quantize import Linear
 
 HEAD = "head"
 
@@ -17,24 +16,24 @@ HEAD = "head"
 @dataclass(frozen=True, slots=True)
 class Scheme:
     linear: Callable[..., list[Value]]
-    head: Linear
-    safer: str | None = None  # What a part gets if it drifts too far.
-    cheap_tokens: int = 1  # A step of this many costs little more than a step of one.
-    is_whole: bool = True  # It rounds to whole numbers, so its channels are balanced first.
-    is_calibrated: bool = False  # Its `linear` also takes the input's covariance.
+    head: quantize.Linear  # Builds the output layer.
+    fallback: str | None = None  # The scheme to try next if a part drifts too far from fp32.
+    cheap_tokens: int = 1  # A step with this many tokens costs little more than a step with one.
+    is_integer: bool = True  # Whether it rounds to integers, so that its input channels need balancing.
+    is_calibrated: bool = False  # Whether `linear` also takes the input's covariance.
 
 
 SCHEMES = {
-    "int4": Scheme(gptq.compensated_int4, head.skimmed_only, "int8", is_calibrated=True),
-    "int8": Scheme(quantize.rotated_int8, head.exact_and_skimmed, "int8-blocks", cheap_tokens=4),
+    "int4": Scheme(gptq.compensated_int4, head.int4_head, "int8", is_calibrated=True),
+    "int8": Scheme(quantize.rotated_int8, head.int8_and_int4_heads, "int8-blocks", cheap_tokens=4),
     "int8-blocks": Scheme(quantize.blockwise_int8, quantize.blockwise_int8, "fp32"),
-    "fp16": Scheme(quantize.half_precision, quantize.half_precision, "fp32", is_whole=False),
-    "fp32": Scheme(quantize.full_precision, quantize.full_precision, is_whole=False),
+    "fp16": Scheme(quantize.half_precision, quantize.half_precision, "fp32", is_integer=False),
+    "fp32": Scheme(quantize.full_precision, quantize.full_precision, is_integer=False),
 }
 
 
 class LayerRules:
-    """The roster's `layers`. The last rule that fits a layer decides."""
+    """The `layers` setting, which overrides the precision of some layers. The last rule that matches a layer wins."""
 
     def __init__(self, rules: Mapping[str, str]) -> None:
         self._rules = rules
@@ -43,14 +42,12 @@ class LayerRules:
 
     def precision(self, part: str, layer: str) -> str | None:
         self._seen.append(layer)
-        fitting = [
-            rule
-            for rule, precision in self._rules.items()
-            if _fits(rule, part, layer) and (precision != "int4" or part == "decoder")  # Vision at 4 bits is poor.
-        ]
-        for rule in fitting:
+        matching = [rule for rule in self._rules if _matches(rule, part, layer)]
+        if part != "decoder":  # The vision encoder is too inaccurate at 4 bits.
+            matching = [rule for rule in matching if self._rules[rule] != "int4"]
+        for rule in matching:
             self._unmatched.pop(rule, None)
-        return self._rules[fitting[-1]] if fitting else None
+        return self._rules[matching[-1]] if matching else None
 
     def require_all_matched(self) -> None:
         for rule, precision in self._unmatched.items():
@@ -60,7 +57,7 @@ class LayerRules:
             )
 
 
-def _fits(rule: str, part: str, layer: str) -> bool:
+def _matches(rule: str, part: str, layer: str) -> bool:
     if span := re.fullmatch(r"(vision\.)?(\d+)(?:-(\d+))?", rule):
         number = re.search(r"\.layers\.(\d+)\.", layer)
         is_inside = number is not None and int(span[2]) <= int(number[1]) <= int(span[3] or span[2])

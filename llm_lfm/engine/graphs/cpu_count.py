@@ -1,4 +1,4 @@
-"""How many threads are worth running."""
+"""Choose how many threads the runtime uses."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def usable_cores(system: Path = Path("/sys")) -> int:
-    """Physical cores that this process may use, within its container's quota. 0 leaves it to the runtime."""
+    """Count the physical cores that this process may use, within its container's quota. 0 lets the runtime decide."""
     if not hasattr(os, "sched_getaffinity"):
         return 0
     cores = set()
@@ -20,11 +20,11 @@ def usable_cores(system: Path = Path("/sys")) -> int:
 
 
 def _quota(cgroup: Path) -> float:
-    with suppress(OSError, ValueError):  # "max" is no limit.
+    with suppress(OSError, ValueError):  # cgroup v2. Its "max" means no limit, and raises ValueError.
         allowed, period = (cgroup / "cpu.max").read_text().split()
         return int(allowed) / int(period)
     with suppress(OSError, ValueError):
-        old_allowed = int((cgroup / "cpu/cpu.cfs_quota_us").read_text())
-        if old_allowed > 0:
-            return old_allowed / int((cgroup / "cpu/cpu.cfs_period_us").read_text())
+        v1_allowed = int((cgroup / "cpu/cpu.cfs_quota_us").read_text())
+        if v1_allowed > 0:
+            return v1_allowed / int((cgroup / "cpu/cpu.cfs_period_us").read_text())
     return math.inf

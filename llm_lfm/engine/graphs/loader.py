@@ -1,4 +1,4 @@
-"""Open a model folder's graphs behind their wrappers."""
+"""Open the graphs in a model's folder as a vision encoder and a decoder."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,10 +24,8 @@ VISION_FILE, DECODER_FILE = "vision.onnx", "decoder.onnx"
 
 @dataclass(frozen=True, slots=True)
 class GraphLoader:
-    """`published` names an export's files by role, and is empty for our own."""
-
     folder: Path
-    published: Mapping[str, str]
+    published: Mapping[str, str]  # A published export's files by role. Empty if we converted the model.
     family: Family
     threads: int
     device: Device
@@ -52,7 +50,7 @@ class GraphLoader:
 
 
 class LazyVision:
-    """Opens its graph when first needed, since a text prompt or a known picture never needs it."""
+    """Opens the vision graph on first use, because text prompts and cached pictures never need it."""
 
     def __init__(self, graphs: GraphLoader) -> None:
         self.open = cache(graphs.vision)

@@ -1,4 +1,4 @@
-"""Vision graphs: one view in, its tokens' features out. Views are never batched, so none can affect another."""
+"""Vision encoders turn one view into its tokens' features. Views are never batched, so none can affect another."""
 
 from functools import lru_cache
 from typing import Protocol
@@ -21,16 +21,13 @@ class ConvertedVision:
     def __init__(self, session: Session, family: Family) -> None:
         self._session = session
         self._family = family
-        weights = TensorSpec("float32", (None, None))
-        session.require(
-            {
-                "patches": TensorSpec("float32", (None, 3 * family.patch_config.patch**2)),
-                "row_weights": weights,
-                "column_weights": weights,
-                "merge_order": TensorSpec("int64", (None,)),
-            },
-            {"features": TensorSpec("float32", (None, family.width))},
-        )
+        inputs = {
+            "patches": TensorSpec("float32", (None, 3 * family.patch_config.patch**2)),
+            "row_weights": TensorSpec("float32", (None, None)),
+            "column_weights": TensorSpec("float32", (None, None)),
+            "merge_order": TensorSpec("int64", (None,)),
+        }
+        session.require(inputs, {"features": TensorSpec("float32", (None, family.width))})
         self._table_side = session.inputs["row_weights"].shape[1]
 
     def encode(self, patches: Floats) -> Floats:
@@ -48,7 +45,7 @@ class ConvertedVision:
 
 
 class PublishedVision:
-    """A published export. It resizes its position table once per batch, which is wrong for views of mixed shapes."""
+    """A published export. It resizes its position table once per batch, so views of mixed shapes can't be batched."""
 
     def __init__(self, session: Session, family: Family) -> None:
         self._session = session
@@ -56,15 +53,13 @@ class PublishedVision:
         if "spatial_h" in session.inputs:
             raise ModelError(f"{session.path} is an old conv2d export, which is not supported. Use a newer export.")
         self._output = next(iter(session.outputs))  # Early exports call it image_embeddings, and keep a batch axis.
-        is_batched = len(session.outputs[self._output].shape) == 3
-        session.require(
-            {
-                "pixel_values": TensorSpec("float", (None, None, 3 * family.patch_config.patch**2)),
-                "pixel_attention_mask": TensorSpec("int64", (None, None)),
-                "spatial_shapes": TensorSpec("int64", (None, 2)),
-            },
-            {self._output: TensorSpec("float", (*[None] * (1 + is_batched), family.width))},
-        )
+        leading = (None, None) if len(session.outputs[self._output].shape) == 3 else (None,)
+        inputs = {
+            "pixel_values": TensorSpec("float", (None, None, 3 * family.patch_config.patch**2)),
+            "pixel_attention_mask": TensorSpec("int64", (None, None)),
+            "spatial_shapes": TensorSpec("int64", (None, 2)),
+        }
+        session.require(inputs, {self._output: TensorSpec("float", (*leading, family.width))})
 
     def encode(self, patches: Floats) -> Floats:
         rows, columns, _ = patches.shape
@@ -74,15 +69,13 @@ class PublishedVision:
             "spatial_shapes": np.array([[rows, columns]], np.int64),
         }
         [features] = self._session.run([self._output], inputs)
-        tokens = rows * columns // self._family.patch_config.merge**2
-        return self._session.checked(
-            self._output, features.reshape(-1, features.shape[-1]), (tokens, self._family.width)
-        )
+        shape = (rows * columns // self._family.patch_config.merge**2, self._family.width)
+        return self._session.checked(self._output, features.reshape(-1, features.shape[-1]), shape)
 
 
 @lru_cache(maxsize=256)
 def resize_weights(source: int, target: int) -> Floats:
-    """Antialiased bilinear resizing of one axis of the position table, as a [target, source] matrix."""
+    """Return the [target, source] matrix that resizes one axis of the position table, bilinearly with antialiasing."""
     scale = source / target
     centres = (np.arange(target) + 0.5) * scale - 0.5
     weights = np.maximum(0, 1 - np.abs(np.arange(source) - centres[:, None]) / max(scale, 1))

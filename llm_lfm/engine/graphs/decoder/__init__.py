@@ -1,1 +1,1 @@
-"""Decoder graphs behind one interface. What differs between graphs stays in here."""
+"""The kinds of decoder graph, behind one interface that hides their differences."""

@@ -1,4 +1,4 @@
-"""The one thing that the engine does with a language model: feed it tokens, and read some of their positions."""
+"""The decoder's interface: feed it tokens, and read the logits at some of their positions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ...arrays import Floats, Integers
 
 @dataclass(frozen=True, slots=True)
 class RewindPoint:
-    """A point to come back to. Convolutions keep only their last few inputs, so those must be saved."""
+    """A position that a state can return to. Convolutions keep only their last inputs, so those are saved here."""
 
     length: int
     recurrent: Any
@@ -17,20 +17,21 @@ class RewindPoint:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A private copy of what a state learnt between some position and `end`."""
+    """A private copy of what a state gained between some position and `end`."""
 
-    attention: Floats | None  # [keys and values of each layer, heads, positions, head size], unless `end` has them
+    attention: Floats | None  # [keys and values of each layer, heads, positions, head size]. None if `end` has them.
     end: RewindPoint
     size_bytes: int
 
 
 class State(Protocol):
-    """One sequence's memory."""
+    """The decoder's memory of one sequence."""
 
     @property
     def length(self) -> int: ...
 
-    def mark(self) -> RewindPoint: ...
+    def mark(self) -> RewindPoint:
+        """Return the current position, for `rewind`."""
 
     def rewind(self, mark: RewindPoint) -> None: ...
 
@@ -46,42 +47,42 @@ S = TypeVar("S", bound=State)
 
 @dataclass(frozen=True, slots=True)
 class StepInput(Generic[S]):
-    """Tokens for one sequence, and the ones among them to `read`, in rising order.
+    """New tokens for one sequence. `read` lists, in rising order, the ones whose logits are wanted.
 
     With `parents` the tokens form a tree: each follows the token at its parent's index, or the state itself for -1.
-    A tree is only looked at: the state stays as it was.
-    The last `guesses` tokens may be taken back. They, and the token before them, must be read.
+    A tree does not change the state.
+    The last `guesses` tokens are speculative, and can be rewound. They and the token before them must be in `read`.
     """
 
     state: S
     embeddings: Floats
     read: Sequence[int]
     parents: Sequence[int] | None = None
-    alone: bool = False  # Long enough to fill the cores without company.
+    alone: bool = False  # Run this input unbatched, because it already uses every core.
     wants_hidden: bool = False
     guesses: int = 0
-    top_logits_only: bool = False  # Only the likeliest tokens need exact logits.
+    top_logits_only: bool = False  # Only the likeliest tokens need exact logits, so the 4-bit output layer may be used.
 
 
 @dataclass(frozen=True, slots=True)
 class StepOutput:
     logits: Floats  # [positions read, vocabulary]
     hidden: Floats | None  # [positions read, width], after the final norm
-    marks: Sequence[RewindPoint] = ()  # The point before each guess.
+    marks: Sequence[RewindPoint] = ()  # The rewind point before each guess.
 
 
 class Decoder(Protocol[S]):
-    chunk_tokens: int
-    bytes_per_token: int
+    chunk_tokens: int  # Longer texts are fed in chunks of this size.
+    bytes_per_token: int  # The size of a token's keys and values.
     max_batch: int
 
     @property
     def spare_tokens(self) -> int:
-        """How many guesses a step can carry now, at little cost and with no change to any result."""
+        """How many guesses can be added to a step now, at little cost and without changing any result."""
 
     def embed(self, tokens: Integers | Sequence[int]) -> Floats: ...
 
     def new_state(self, expected_tokens: int) -> S: ...
 
     def step(self, batch: Sequence[StepInput[S]]) -> list[StepOutput]:
-        """Not thread-safe. If it fails, no state has moved."""
+        """This is not thread-safe. If it fails, no state has changed."""

@@ -1,4 +1,4 @@
-"""The decoder graph that our converter writes."""
+"""Run the decoder graph that our converter writes for the CPU."""
 
 import math
 from collections.abc import Sequence
@@ -18,18 +18,18 @@ from .files import DecoderConfig, Embeddings
 from .indices import MIN_QUERIES, InputShape, StepIndices, step_indices, tree_bias
 from .kv_cache import KvCache, SlotState
 
-ROUTINE_TOKENS = 8
-LENGTH_STEP = 64  # The length that attention is told rises in such steps, so that one call serves for many tokens.
-KEPT_CALLS = 16
+SHORT_STEP_TOKENS = 8
+LENGTH_MULTIPLE = 64  # Short steps round their total length up to a multiple of this, so one call serves many steps.
+CACHED_CALLS = 16
 
 
 @dataclass(frozen=True, slots=True)
 class _Call:
-    """The graph's inputs and outputs for one shape of step. They are written in place."""
+    """The graph's input and output arrays for one shape of step. Each such step overwrites them."""
 
     slots: range
     indices: StepIndices
-    logit_starts: list[int]
+    logit_starts: list[int]  # Each input's first row of logits.
     inputs: dict[str, NDArray[Any]]
     hidden: Floats
     recurrent: Floats
@@ -51,17 +51,14 @@ class ConvertedDecoder:
         self._buffer_names = [(f"past.{n}", f"present.{n}") for n in range(2 * config.attention_layers)]
         blank = np.zeros((config.convolution_layers, self._memory, family.width), np.float32)
         self._kv_cache = KvCache(len(self._buffer_names), heads, head_size, blank)
-        self._head_is_sound = False
+        self._has_checked_logits = False
         self._convolutions = len(blank)
-        self._cheap_tokens: int = config.cheap_tokens
+        self._cheap_tokens = config.cheap_tokens
         self.bytes_per_token = len(self._buffer_names) * heads * head_size * 4
-        self._skims = "skimmed_logits" in session.outputs
-        self._outputs = [
-            "logits",
-            *(["skimmed_logits"] if self._skims else []),
-            "hidden",
-            *(["next_recurrent"] if self._memory else []),
-        ]
+        # With two output layers, the input "exact" lists the rows for the 8-bit one and "skimmed" for the 4-bit one.
+        self._has_two_heads = "skimmed_logits" in session.outputs
+        self._outputs = ["logits", "skimmed_logits", "hidden"] if self._has_two_heads else ["logits", "hidden"]
+        self._outputs += ["next_recurrent"] if self._memory else []
         self._check_signature(TensorSpec("float32", (None, heads, None, head_size)))
 
     @property
@@ -72,7 +69,7 @@ class ConvertedDecoder:
         return self._embeddings.rows(tokens)
 
     def new_state(self, expected_tokens: int) -> SlotState:
-        return self._kv_cache.take(expected_tokens)
+        return self._kv_cache.acquire(expected_tokens)
 
     def step(self, batch: Sequence[StepInput[SlotState]]) -> list[StepOutput]:
         call = self._call(batch)
@@ -85,27 +82,28 @@ class ConvertedDecoder:
         if self._memory:
             np.concatenate([item.state.recurrent for item in batch], axis=1, out=inputs["recurrent"])
         logits = np.empty((len(call.hidden), self._family.vocabulary_size), np.float32)
-        heads = [logits[: len(inputs["exact"])], logits[len(inputs["exact"]) :]] if self._skims else [logits]
+        heads = [logits[: len(inputs["exact"])], logits[len(inputs["exact"]) :]] if self._has_two_heads else [logits]
         call.run(inputs, [*heads, call.hidden, *([call.recurrent] if self._memory else [])])
-        # Logits are slow to scan. Once the head has proved sound, a fault can only come through the hidden states.
-        if not self._head_is_sound or not math.isfinite(np.vdot(call.hidden, call.hidden)):
+        # Scanning logits is slow. After one clean scan of the output layer, it is enough to check the hidden states.
+        if not self._has_checked_logits or not math.isfinite(np.vdot(call.hidden, call.hidden)):
             self._session.checked("logits", logits, logits.shape)
-            self._head_is_sound = self._head_is_sound or bool(logits.size)
+            self._has_checked_logits |= logits.size > 0
 
         outputs, read, kept = [], 0, 0
         for item, start in zip(batch, call.logit_starts, strict=True):
-            rows = slice(read, read := read + len(item.read))
-            window = call.recurrent[:, kept : (kept := kept + self._memory + item.guesses)].copy()
+            window = call.recurrent[:, kept : kept + self._memory + item.guesses].copy()
             end = item.state.length + len(item.embeddings) - item.guesses
             *marks, last = (RewindPoint(end + n, window[:, n : n + self._memory]) for n in range(item.guesses + 1))
             if item.parents is None:
                 item.state.rewind(last)
-            hidden = call.hidden[rows].copy() if item.wants_hidden else None
+            hidden = call.hidden[read : read + len(item.read)].copy() if item.wants_hidden else None
             outputs.append(StepOutput(logits[start : start + len(item.read)], hidden, marks))
+            read += len(item.read)
+            kept += self._memory + item.guesses
         return outputs
 
     def _call(self, batch: Sequence[StepInput[SlotState]]) -> _Call:
-        """Short steps come in the same few shapes again and again, so theirs are kept, already bound."""
+        """Return the call for this batch. Calls for short steps are cached, because the same few shapes recur."""
         used = [item.state.slot for item in batch]
         slots = range(min(used), max(used) + 1)
         rows = tuple(
@@ -113,32 +111,29 @@ class ConvertedDecoder:
                 item.state.slot - slots.start,
                 len(item.embeddings),
                 tuple(item.read),
-                _tuple(item.parents),
+                None if item.parents is None else tuple(item.parents),
                 item.guesses,
-                item.top_logits_only and self._skims,
+                item.top_logits_only and self._has_two_heads,
             )
             for item in batch
         )
         columns, states = max(MIN_QUERIES, *(row.tokens for row in rows)), self._kv_cache.states
         total = max(states[slot].length for slot in slots if slot in states) + columns
-        is_routine = columns <= ROUTINE_TOKENS and rows[0].parents is None
-        total += -total % LENGTH_STEP if is_routine else 0
+        is_short = columns <= SHORT_STEP_TOKENS and rows[0].parents is None
+        total += -total % LENGTH_MULTIPLE if is_short else 0
         self._kv_cache.reserve(total)
-        calls, key = self._kv_cache.bound, (rows, slots, total)
+        calls, key = self._kv_cache.bindings, (rows, slots, total)
         if (call := calls.get(key)) is None:
             call = self._new_call(rows, slots, total)
-            if len(calls) >= KEPT_CALLS:
+            if len(calls) >= CACHED_CALLS:
                 del calls[next(iter(calls))]
-            if is_routine:
+            if is_short:
                 calls[key] = call
         return call
 
     def _new_call(self, rows: Sequence[InputShape], slots: range, total: int) -> _Call:
-        indices, width, parents = (
-            step_indices(rows, len(slots), self._memory, self._tail_reach),
-            self._family.width,
-            rows[0].parents,
-        )
+        indices = step_indices(rows, len(slots), self._memory, self._tail_reach)
+        width, parents = self._family.width, rows[0].parents
         assert len(rows) == 1 or all(row.parents is None for row in rows), "a tree is fed alone"
         columns = indices.depths.shape[1]
         bias = tree_bias(parents, total - columns, columns) if parents else np.zeros((1, 1, columns, total), np.float32)
@@ -156,20 +151,20 @@ class ConvertedDecoder:
         }
         if self._memory:
             inputs["recurrent"] = np.empty((self._convolutions, len(rows) * self._memory, width), np.float32)
-        is_skimmed = np.repeat([row.top_logits_only for row in rows], [len(row.read) for row in rows])
-        if self._skims:
-            inputs |= {"exact": np.flatnonzero(~is_skimmed), "skimmed": np.flatnonzero(is_skimmed)}
+        if self._has_two_heads:
+            uses_int4 = np.repeat([row.top_logits_only for row in rows], [len(row.read) for row in rows])
+            inputs |= {"exact": np.flatnonzero(~uses_int4), "skimmed": np.flatnonzero(uses_int4)}
         order = sorted(range(len(rows)), key=lambda number: rows[number].top_logits_only)  # Exact logits come first.
         starts = dict(zip(order, accumulate((len(rows[number].read) for number in order), initial=0), strict=False))
         buffers = dict(zip(self._buffer_names, self._kv_cache.buffers[:, slots.start : slots.stop], strict=True))
         return _Call(
-            slots,
-            indices,
-            [starts[number] for number in range(len(rows))],
-            inputs,
-            np.empty((len(indices.inputs["read"]), width), np.float32),
-            np.empty((self._convolutions, len(indices.inputs.get("kept", ())), width), np.float32),
-            self._session.bind_in_place(buffers, self._outputs),
+            slots=slots,
+            indices=indices,
+            logit_starts=[starts[number] for number in range(len(rows))],
+            inputs=inputs,
+            hidden=np.empty((len(indices.inputs["read"]), width), np.float32),
+            recurrent=np.empty((self._convolutions, len(indices.inputs.get("kept", ())), width), np.float32),
+            run=self._session.bind_in_place(buffers, self._outputs),
         )
 
     def _rotary_tables(self) -> Floats:
@@ -183,7 +178,7 @@ class ConvertedDecoder:
         width, vocabulary = self._family.width, self._family.vocabulary_size
         ranks = {"grid": 2, "cells": 1, "tail": 1, "read": 1, "positions": 2}
         ranks |= {"earlier": 2, "kept": 1, "tail_earlier": 2, "tail_kept": 1} if self._memory else {}
-        ranks |= {"exact": 1, "skimmed": 1} if self._skims else {}
+        ranks |= {"exact": 1, "skimmed": 1} if self._has_two_heads else {}
         inputs = {name: TensorSpec("int64", (None,) * rank) for name, rank in ranks.items()}
         inputs |= dict.fromkeys(("query_counts", "last_positions"), TensorSpec("int32", (None,)))
         inputs |= dict.fromkeys(("cosines", "sines"), TensorSpec("float32", (None, len(self._frequencies))))
@@ -194,7 +189,3 @@ class ConvertedDecoder:
         inputs["total_length"] = TensorSpec("int32", ())
         outputs = {"logits": TensorSpec("float32", (None, vocabulary)), "hidden": TensorSpec("float32", (None, width))}
         self._session.require(inputs, outputs)
-
-
-def _tuple(values: Sequence[int] | None) -> tuple[int, ...] | None:
-    return None if values is None else tuple(values)

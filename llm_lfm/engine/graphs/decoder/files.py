@@ -1,4 +1,4 @@
-"""The two files that go beside a decoder graph of ours."""
+"""The two files that the converter writes beside a decoder graph: its config and its embedding table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ class DecoderConfig:
     key_value_heads: int
     rotary_frequencies: list[float]
     convolution_layers: int
-    convolution_memory: int
-    tail_convolutions: int
-    cheap_tokens: int = 1
+    convolution_memory: int  # How many earlier inputs a convolution sees.
+    tail_convolutions: int  # How many convolution layers follow the last attention layer.
+    cheap_tokens: int = 1  # A step with this many tokens costs little more than a step with one.
     is_portable: bool = False
 
     @classmethod
@@ -39,7 +39,7 @@ class DecoderConfig:
 
 
 class Embeddings:
-    """The table stays on disk, since a prompt needs few of its rows."""
+    """The embedding table. It stays on disk, because a prompt needs few of its rows."""
 
     def __init__(self, folder: Path, family: Family) -> None:
         try:

@@ -1,6 +1,9 @@
-"""The index inputs of our decoder graph: which token sits where, and which tokens it follows.
+"""The index inputs of our decoder graph, which sees the tokens of all sequences as one list.
 
-The graph sees the tokens of all sequences as one packed list. Only attention lays them out as a grid, a row per slot.
+- "grid" arranges that list for attention, with a row for each slot. "cells" gives each token's place in the grid.
+- "tail" lists the tokens that are still computed after the last attention layer.
+- "read" lists the tokens of the tail whose logits and hidden states are wanted.
+- "earlier" lists each token's predecessors in a convolution, and "kept" the inputs to remember for the next step.
 """
 
 from collections.abc import Sequence
@@ -10,17 +13,17 @@ import numpy as np
 
 from ...arrays import Floats, Integers
 
-# Attention has a separate kernel for a single query, which rounds differently. With a spare query always present,
-# a token's result is the same to the last bit however the text is chunked, cached or batched.
+# Attention has a separate kernel for a single query, which rounds differently. Padding to two queries avoids it,
+# so a token's result is the same to the last bit however the text is chunked, cached or batched.
 MIN_QUERIES = 2
-UNSEEN = -1e30
+MASKED = -1e30
 
 
 @dataclass(frozen=True, slots=True)
 class InputShape:
-    """One feed's shape: its grid row, its token count, what is read, and its tree if it has one."""
+    """The parts of a `StepInput` that determine the index inputs."""
 
-    index: int
+    grid_row: int
     tokens: int
     read: tuple[int, ...]
     parents: tuple[int, ...] | None
@@ -38,8 +41,8 @@ class StepIndices:
 def step_indices(rows: Sequence[InputShape], grid_rows: int, memory: int, tail_reach: int) -> StepIndices:
     """`memory` is how many earlier inputs a convolution sees.
 
-    After the last attention layer a token affects only the `tail_reach` tokens that follow it, so the layers from
-    there on run on each row's tail alone.
+    After the last attention layer, a token depends only on the `tail_reach` tokens before it. So the tail starts that
+    many tokens before the first one that is read.
     """
     columns = max(MIN_QUERIES, *(row.tokens for row in rows))
     grid, depths = np.zeros((2, grid_rows, columns), np.int64)
@@ -50,15 +53,15 @@ def step_indices(rows: Sequence[InputShape], grid_rows: int, memory: int, tail_r
     tails = []
     for row in rows:
         first = len(cells)
-        grid[row.index] = first
-        grid[row.index, : row.tokens] = range(first, first + row.tokens)
-        depths[row.index, : row.tokens] = _depths(row.parents) if row.parents else range(row.tokens)
-        queries[row.index] = max(MIN_QUERIES, row.tokens)
-        cells += range(row.index * columns, row.index * columns + row.tokens)
+        grid[row.grid_row] = first
+        grid[row.grid_row, : row.tokens] = range(first, first + row.tokens)
+        depths[row.grid_row, : row.tokens] = _depths(row.parents) if row.parents else range(row.tokens)
+        queries[row.grid_row] = max(MIN_QUERIES, row.tokens)
+        cells += range(row.grid_row * columns, row.grid_row * columns + row.tokens)
         skipped = 0 if row.parents else max(0, min(row.read, default=row.tokens - 1) - tail_reach)
         read += [len(tail) + position - skipped for position in row.read]
         tail += range(first + skipped, first + row.tokens)
-        tails.append(InputShape(row.index, row.tokens - skipped, (), row.parents, row.guesses))
+        tails.append(InputShape(row.grid_row, row.tokens - skipped, (), row.parents, row.guesses))
     lists = {"cells": cells, "tail": tail, "read": read}
     inputs = {"grid": grid} | {name: np.array(values, np.int64) for name, values in lists.items()}
     if memory:
@@ -70,12 +73,12 @@ def step_indices(rows: Sequence[InputShape], grid_rows: int, memory: int, tail_r
 def tree_bias(parents: Sequence[int], past: int, columns: int) -> Floats:
     """Let each token of a tree attend to the past and to its own ancestors."""
     bias = np.zeros((columns, past + columns), np.float32)
-    among = bias[:, past:]
-    among[:] = UNSEEN
+    tree = bias[:, past:]
+    tree[:] = MASKED
     for index, parent in enumerate(parents):
         if parent >= 0:
-            among[index] = among[parent]
-        among[index, index] = 0
+            tree[index] = tree[parent]
+        tree[index, index] = 0
     return bias[None, None]
 
 
@@ -87,14 +90,14 @@ def _depths(parents: Sequence[int]) -> list[int]:
 
 
 def _convolution(rows: Sequence[InputShape], memory: int) -> tuple[Integers, Integers]:
-    """Index into [each row's remembered inputs, then all new inputs]: each token's predecessors, and what to keep."""
+    """Return "earlier" and "kept". Both index a list of every row's remembered inputs, followed by all new inputs."""
     earlier: list[list[int]] = []
     kept: list[int] = []
     for number, row in enumerate(rows):
         first = len(rows) * memory + len(earlier)
-        after = {-1: list(range(number * memory, (number + 1) * memory))}
+        history = {-1: list(range(number * memory, (number + 1) * memory))}
         for index, parent in enumerate(row.parents or range(-1, row.tokens - 1)):
-            earlier.append(after[parent])
-            after[index] = [*after[parent][1:], first + index]
-        kept += [*after[row.tokens - 1 - row.guesses], *range(first + row.tokens - row.guesses, first + row.tokens)]
+            earlier.append(history[parent])
+            history[index] = [*history[parent][1:], first + index]
+        kept += [*history[row.tokens - 1 - row.guesses], *range(first + row.tokens - row.guesses, first + row.tokens)]
     return np.array(earlier, np.int64).T.copy(), np.array(kept, np.int64)

@@ -1,5 +1,6 @@
 """The key and value buffers that the graph updates in place, with a slot for each running sequence."""
 
+import math
 import mmap
 from contextlib import suppress
 from typing import Any
@@ -15,47 +16,47 @@ KEPT_WHEN_IDLE_BYTES = 128 * 2**20
 class KvCache:
     """`buffers` is [keys and values of each layer, slots, heads, capacity, head size]. Growing replaces it.
 
-    `bound` holds whatever points into the buffers, and is emptied when they go.
+    `bindings` caches objects that point into the buffers, so it is emptied whenever they are replaced.
     """
 
     def __init__(self, tensors: int, heads: int, head_size: int, blank_recurrent: Floats) -> None:
-        self._none = np.zeros((tensors, 0, heads, 0, head_size), np.float32)
+        self._empty = np.zeros((tensors, 0, heads, 0, head_size), np.float32)
         self._blank_recurrent = blank_recurrent
-        self.buffers: Floats = self._none
-        self.bound: dict[Any, Any] = {}
+        self.buffers: Floats = self._empty
+        self.bindings: dict[Any, Any] = {}
         self.states: dict[int, SlotState] = {}
 
-    def take(self, expected_tokens: int) -> "SlotState":
+    def acquire(self, expected_tokens: int) -> "SlotState":
         slot = next(index for index in range(len(self.states) + 1) if index not in self.states)
         self.reserve(expected_tokens, slot + 1)
         self.states[slot] = SlotState(self, slot, self._blank_recurrent)
         return self.states[slot]
 
-    def give_back(self, state: "SlotState") -> None:
+    def release(self, state: "SlotState") -> None:
         if self.states.get(state.slot) is state:
             del self.states[state.slot]
         if not self.states and self.buffers.nbytes > KEPT_WHEN_IDLE_BYTES:
-            self.buffers, self.bound = self._none, {}
+            self.buffers, self.bindings = self._empty, {}
 
     def reserve(self, tokens: int, slots: int = 1) -> None:
-        tensors, had_slots, heads, capacity, head_size = self.buffers.shape
-        if tokens <= capacity and slots <= had_slots:
+        tensors, old_slots, heads, capacity, head_size = self.buffers.shape
+        if tokens <= capacity and slots <= old_slots:
             return
         if tokens > capacity:
-            capacity = -(-max(tokens, capacity * 3 // 2) // 256) * 256
-        shape = (tensors, had_slots if slots <= had_slots else max(slots, 2 * had_slots), heads, capacity, head_size)
-        grown = _untouched(shape)
+            capacity = math.ceil(max(tokens, capacity * 3 // 2) / 256) * 256
+        slots = old_slots if slots <= old_slots else max(slots, 2 * old_slots)
+        grown = _lazy_zeros((tensors, slots, heads, capacity, head_size))
         for slot, state in self.states.items():
             grown[:, slot, :, : state.length] = self.buffers[:, slot, :, : state.length]
-        self.buffers, self.bound = grown, {}
+        self.buffers, self.bindings = grown, {}
 
 
 class SlotState:
-    def __init__(self, pool: KvCache, slot: int, recurrent: Floats) -> None:
-        self._kv_cache = pool
+    def __init__(self, kv_cache: KvCache, slot: int, recurrent: Floats) -> None:
+        self._kv_cache = kv_cache
         self.slot = slot
         self.length = 0
-        self.recurrent = recurrent  # [convolution layers, last inputs, width]; replaced, never changed in place.
+        self.recurrent = recurrent  # [convolution layers, last inputs, width]. It is replaced, never changed in place.
 
     def mark(self) -> RewindPoint:
         return RewindPoint(self.length, self.recurrent)
@@ -65,9 +66,8 @@ class SlotState:
 
     def save(self, start: int) -> Span:
         attention = self._kv_cache.buffers[:, self.slot, :, start : self.length].copy()
-        return Span(
-            attention, RewindPoint(self.length, self.recurrent.copy()), attention.nbytes + self.recurrent.nbytes
-        )
+        end = RewindPoint(self.length, self.recurrent.copy())
+        return Span(attention, end, attention.nbytes + self.recurrent.nbytes)
 
     def append(self, span: Span) -> None:
         self._kv_cache.reserve(span.end.length)
@@ -75,11 +75,11 @@ class SlotState:
         self.rewind(span.end)
 
     def close(self) -> None:
-        self._kv_cache.give_back(self)
+        self._kv_cache.release(self)
 
 
-def _untouched(shape: tuple[int, ...]) -> Floats:
-    """Zeros that cost memory only where they are written. numpy would ask for huge pages, and commit them all."""
+def _lazy_zeros(shape: tuple[int, ...]) -> Floats:
+    """Return zeros that use memory only once written. numpy would ask for huge pages, and so commit them all."""
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
         pages = mmap.mmap(-1, 4 * int(np.prod(shape)), **private)

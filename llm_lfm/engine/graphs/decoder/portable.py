@@ -1,4 +1,4 @@
-"""Our decoder graph for GPUs and other devices: ordinary operators, and a state that stays on the device."""
+"""Run our decoder graph for GPUs and other devices. It uses standard operators, and its state stays on the device."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from ...families.base import Family
 from ..runtime import Session
 from .base import StepInput, StepOutput
 from .files import DecoderConfig, Embeddings
-from .indices import UNSEEN, InputShape, step_indices, tree_bias
+from .indices import MASKED, InputShape, step_indices, tree_bias
 from .value_state import ValueState
 
 
@@ -44,27 +44,26 @@ class PortableDecoder:
     def step(self, batch: Sequence[StepInput[ValueState]]) -> list[StepOutput]:
         [item] = batch
         state, count = item.state, len(item.embeddings)
-        outputs = ["logits", *(["hidden"] if item.wants_hidden else [])]
+        outputs = ["logits", "hidden"] if item.wants_hidden else ["logits"]
         inputs = {**self._inputs(item), **state.tensors}
-        (logits, *hidden), kept = self._session.run_keeping(outputs, list(self._presents.values()), inputs)
+        (logits, *hidden), presents = self._session.run_with_state(outputs, list(self._presents.values()), inputs)
         logits = self._session.checked("logits", logits, (max(1, len(item.read)), self._family.vocabulary_size))
         if item.parents is None:
-            state.tensors, state.length = dict(zip(self._presents, kept, strict=True)), state.length + count
+            state.tensors = dict(zip(self._presents, presents, strict=True))
+            state.length += count
         return [StepOutput(logits[: len(item.read)], hidden[0][: len(item.read)] if hidden else None)]
 
     def _inputs(self, item: StepInput[ValueState]) -> dict[str, Any]:
         config, past, count = self._config, item.state.length, len(item.embeddings)
-        # Not every provider takes empty tensors, so one position is always read.
+        # Some providers refuse empty tensors, so at least one position is always read.
         row = InputShape(0, count, tuple(item.read) or (count - 1,), tuple(item.parents) if item.parents else None)
         indices = step_indices([row], 1, config.convolution_memory, config.tail_reach)
         if item.parents:
             bias = tree_bias(item.parents, past, count)[0, 0]
         else:
-            bias = np.triu(np.full((count, past + count), UNSEEN, np.float32), past + 1)
+            bias = np.triu(np.full((count, past + count), MASKED, np.float32), past + 1)
         angles = (indices.depths[0, :count, None] + past).astype(np.float32) * self._frequencies
-        inputs: dict[str, Any] = {
-            name: values for name, values in indices.inputs.items() if name in self._session.inputs
-        }
+        inputs = {name: values for name, values in indices.inputs.items() if name in self._session.inputs}
         return inputs | {
             "embeddings": item.embeddings,
             "bias": bias,

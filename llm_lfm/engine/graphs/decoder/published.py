@@ -1,4 +1,4 @@
-"""Other people's ONNX exports. Their layouts differ, so each input is found by its name and fed in its own type."""
+"""Run decoders that others exported to ONNX. Their layouts differ, so inputs are found by name and cast as needed."""
 
 import re
 from collections.abc import Sequence
@@ -20,65 +20,59 @@ _OPTIONAL = {"position_ids": TensorSpec("int64", (None, None)), "num_logits_to_k
 
 
 class PublishedDecoder:
-    max_batch = 1  # The graph takes a row's length from the sum of its mask, so rows cannot be padded.
+    max_batch = 1  # The graph takes a sequence's length from the sum of its mask, so sequences cannot be padded.
     spare_tokens = 0
 
     def __init__(self, session: Session, embedder: Session | None, family: Family) -> None:
         self._session = session
         self._family = family
         self._embedder = None if "input_ids" in session.inputs else embedder
-        self.chunk_tokens = 320 if "num_logits_to_keep" in session.inputs else 128  # Each may cost a row of logits.
+        # Without num_logits_to_keep the graph computes logits for every token, so chunks must be shorter.
+        self.chunk_tokens = 320 if "num_logits_to_keep" in session.inputs else 128
         self._presents: dict[str, str] = {}
         self._blank: dict[str, Any] = {}
         self.bytes_per_token = 0
         ids, sequence = TensorSpec("int64", (None, None)), TensorSpec("float", (None, None, family.width))
-        inputs = {"attention_mask": ids} | {name: port for name, port in _OPTIONAL.items() if name in session.inputs}
+        inputs = {"attention_mask": ids} | {name: spec for name, spec in _OPTIONAL.items() if name in session.inputs}
         inputs |= {"input_ids": ids} if "input_ids" in session.inputs else {"inputs_embeds": sequence}
         inputs |= self._find_state()
         outputs = {present: inputs[past] for past, present in self._presents.items()}
         session.require(inputs, outputs | {"logits": TensorSpec("float", (None, None, family.vocabulary_size))})
+        path = session.path
         if self._embedder:
-            splices = (
-                {"image_features": TensorSpec("float", (None, family.width))}
-                if "image_features" in self._embedder.inputs
-                else {}
-            )
-            self._embedder.require({"input_ids": ids} | splices, {"inputs_embeds": sequence})
+            embedder_inputs = {"input_ids": ids}
+            if "image_features" in self._embedder.inputs:
+                embedder_inputs["image_features"] = TensorSpec("float", (None, family.width))
+            self._embedder.require(embedder_inputs, {"inputs_embeds": sequence})
         elif "input_ids" not in session.inputs:
-            raise ModelError(
-                f"{session.path} takes embeddings, and embed_tokens.onnx is not beside it. Fetch that too."
-            )
+            raise ModelError(f"{path} takes embeddings, and embed_tokens.onnx is not beside it. Fetch that too.")
         elif family.has_vision:
-            raise ModelError(
-                f"{session.path} takes token ids, so it has no place for pictures. Export it with embeddings."
-            )
+            raise ModelError(f"{path} takes token ids, so it has no place for pictures. Export it with embeddings.")
         if not self.bytes_per_token:
-            raise ModelError(f"{session.path} has no past_key_values inputs. Export it with its cache.")
+            raise ModelError(f"{path} has no past_key_values inputs. Export it with its cache.")
 
     def _find_state(self) -> dict[str, TensorSpec]:
-        ports = {}
-        for name, port in self._session.inputs.items():
-            if (found := _ATTENTION.fullmatch(name)) and len(port.shape) == 4 and port.shape[1]:
-                ports[name], self._presents[name] = TensorSpec("float", (None,) * 4), f"present.{found[1]}"
-                shape: tuple[int, ...] = (1, port.shape[1], 0, port.shape[3] or self._family.head_size)
-                self.bytes_per_token += shape[1] * shape[3] * (2 if port.dtype == "float16" else 4)
-            elif (found := _CONVOLUTION.fullmatch(name)) and len(port.shape) == 3 and port.shape[2]:
-                ports[name], self._presents[name] = (
-                    TensorSpec("float", (None, self._family.width, None)),
-                    f"present{found[1]}",
-                )
-                shape = (1, self._family.width, port.shape[2])
-            else:
-                continue
-            self._blank[name] = np.zeros(shape, np.float32)
-        return ports
+        """Record a blank tensor and the matching output for each state input. Return the specs to require of them."""
+        expected = {}
+        for name, spec in self._session.inputs.items():
+            if (found := _ATTENTION.fullmatch(name)) and len(spec.shape) == 4 and spec.shape[1]:
+                expected[name] = TensorSpec("float", (None,) * 4)
+                self._presents[name] = f"present.{found[1]}"
+                heads, head_size = spec.shape[1], spec.shape[3] or self._family.head_size
+                self._blank[name] = np.zeros((1, heads, 0, head_size), np.float32)
+                self.bytes_per_token += heads * head_size * (2 if spec.dtype == "float16" else 4)
+            elif (found := _CONVOLUTION.fullmatch(name)) and len(spec.shape) == 3 and spec.shape[2]:
+                expected[name] = TensorSpec("float", (None, self._family.width, None))
+                self._presents[name] = f"present{found[1]}"
+                self._blank[name] = np.zeros((1, self._family.width, spec.shape[2]), np.float32)
+        return expected
 
     def embed(self, tokens: Integers | Sequence[int]) -> Floats:
         ids = np.array([tokens], np.int64)
-        if self._embedder is None:  # The graph has its own table, so a token's number stands in for its row.
+        if self._embedder is None:  # The graph looks up embeddings itself, so each row holds just the token's id.
             return ids.T.astype(np.float32)
         inputs: dict[str, Any] = {"input_ids": ids}
-        if "image_features" in self._embedder.inputs:  # We put the pictures in ourselves.
+        if "image_features" in self._embedder.inputs:  # The engine inserts image features later, so none are given.
             ids[ids == self._family.image_token_id] = 0
             inputs["image_features"] = np.zeros((0, self._family.width), np.float32)
         [rows] = self._embedder.run(["inputs_embeds"], inputs)
@@ -98,7 +92,7 @@ class PublishedDecoder:
         return [StepOutput(logits[[position - first for position in item.read]], None)]
 
     def _tree(self, item: StepInput[ValueState], parents: Sequence[int]) -> Floats:
-        """The graph knows only straight lines, so each path from the root to a leaf is run in turn."""
+        """The graph cannot attend over a tree, so run each path from the root to a leaf in turn."""
         logits = np.empty((len(parents), self._family.vocabulary_size), np.float32)
         for leaf in set(range(len(parents))) - set(parents):
             path = [leaf]
@@ -110,7 +104,7 @@ class PublishedDecoder:
         return logits
 
     def _run(self, state: ValueState, embeddings: Floats, last: int) -> Floats:
-        """Returns the logits of the `last` tokens."""
+        """Advance the state, and return the logits of the `last` tokens."""
         total = state.length + len(embeddings)
         offered = {
             "inputs_embeds": embeddings[None],
@@ -119,10 +113,9 @@ class PublishedDecoder:
             "position_ids": np.arange(state.length, total, dtype=np.int64)[None],
             "num_logits_to_keep": np.array(last, np.int64),
         }
-        inputs = {name: values for name, values in offered.items() if name in self._session.inputs} | dict(
-            state.tensors
-        )
-        [logits], presents = self._session.run_keeping(["logits"], list(self._presents.values()), inputs)
+        inputs = {name: values for name, values in offered.items() if name in self._session.inputs}
+        inputs.update(state.tensors)
+        [logits], presents = self._session.run_with_state(["logits"], list(self._presents.values()), inputs)
         rows = last if "num_logits_to_keep" in inputs else len(embeddings)
         logits = self._session.checked("logits", logits, (1, rows, self._family.vocabulary_size))
         state.tensors, state.length = dict(zip(self._presents, presents, strict=True)), total

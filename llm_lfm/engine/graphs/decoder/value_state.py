@@ -1,4 +1,4 @@
-"""The state of a graph that takes its past as inputs, and gives a longer one as outputs."""
+"""The state of a graph that takes its past as inputs, and returns the extended past as outputs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from .base import RewindPoint, Span
 
 
 class ValueState:
-    """Its tensors never change, and may live on a device, so a snapshot only refers to them."""
+    """The tensors are never changed in place, and may be on a device. So a snapshot refers to them without a copy."""
 
     def __init__(self, tensors: Mapping[str, Any], bytes_per_token: int) -> None:
         self.tensors = tensors
