@@ -18,22 +18,23 @@ from ..schema.shapes import Node, Object, Values, closed_values, shapes_besides_
 from ..schema.validation import validator_for
 from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
 from .single_pass import Check, ask_plain
-from .wording import describe, with_words
+from .wording import add_to_prompt, describe
 
-MAX_FIELDS = 64  # With more, one pass is far quicker.
+MAX_FIELDS = 64  # With more fields, asking for the whole answer in one pass is far quicker.
 
-FieldAnswers = dict[tuple[str, ...], FieldAnswer]
+FieldAnswers = dict[tuple[str, ...], FieldAnswer]  # By the field's path.
 
 
 def is_one_choice(grammar: JsonSchema | Choice) -> bool:
+    """Whether the answer is one value from a closed list, perhaps wrapped in objects of one required field."""
     node = _root(grammar)
-    while (record := _record(node)) and len(node.shapes) == 1 and len(record.properties) == len(record.required) == 1:
-        [node] = record.properties.values()
+    while len(node.shapes) == 1 and (shape := _object_of(node)) and len(shape.properties) == len(shape.required) == 1:
+        [node] = shape.properties.values()
     return closed_values(node) is not None
 
 
 def ask_by_fields(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result | None:
-    """None means that this answer should be asked for in one pass instead."""
+    """Returns None if the answer should be asked for in one pass instead."""
     try:
         result = _ask_fields(engine, request, strict)
         if result and check:
@@ -47,19 +48,18 @@ def _ask_fields(engine: Engine, request: Request, strict: bool) -> Result | None
     grammar = request.grammar
     assert isinstance(grammar, JsonSchema | Choice)
     root = Field((), _root(grammar), optional=False)
-    fields = list(islice(_leaves(root, set()), MAX_FIELDS + 1))
+    fields = list(islice(_leaf_fields(root, set()), MAX_FIELDS + 1))
     questioner = FieldQuestioner(engine, request, strict=strict, is_alone=len(fields) == 1)
     if len(fields) > MAX_FIELDS or not any(map(questioner.can_ask, fields)):
         return None
     if _too_long(engine, request, "".join(f'"{field.path[-1]}": 0, ' for field in fields[1:])):
-        return None
+        return None  # The keys alone would pass max_tokens.
     try:
-        answers = _answers(engine, questioner, root)
+        answers = _ask_each_field(engine, questioner, root)
         if any(answer.value is UNASKED for answer in answers.values()):
-            assert isinstance(grammar, JsonSchema)
-            result = _completed(engine, request, grammar, answers, strict)
+            result = _ask_remaining(engine, request, answers, strict)
         else:
-            result = _written(engine, request, _assembled(root, answers))
+            result = _result_for(engine, request, _assemble(root, answers))
     except Truncated:
         if request.on_length == "error":
             raise
@@ -67,13 +67,12 @@ def _ask_fields(engine: Engine, request: Request, strict: bool) -> Result | None
     if result is None:
         return None
     named = {".".join(path) or WHOLE_ANSWER: answer for path, answer in answers.items()}
-    known = {name: answer.probability for name, answer in named.items() if answer.probability is not None}
-    return replace(
-        result,
-        usage=sum(questioner.usages, result.usage),
-        probabilities={name: p for name in named if (p := known.get(name, result.probabilities.get(name))) is not None},
-        distributions={name: answer.distribution for name, answer in named.items() if answer.distribution},
-    )
+    own = {name: answer.probability for name, answer in named.items() if answer.probability is not None}
+    known = {**result.probabilities, **own}
+    probabilities = {name: known[name] for name in named if known.get(name) is not None}
+    distributions = {name: answer.distribution for name, answer in named.items() if answer.distribution}
+    usage = sum(questioner.usages, result.usage)
+    return replace(result, usage=usage, probabilities=probabilities, distributions=distributions)
 
 
 def _root(grammar: JsonSchema | Choice) -> Node:
@@ -82,96 +81,94 @@ def _root(grammar: JsonSchema | Choice) -> Node:
     return Node("#", lambda value: True, [Values(list(grammar.options))])
 
 
-def _record(node: Node) -> Object | None:
-    """The slot's shape, if that is one object with named fields, perhaps beside null."""
+def _object_of(node: Node) -> Object | None:
+    """Return the node's shape if, apart from null, it is a single object with named fields only."""
     shapes = shapes_besides_null(node)
     if len(shapes) == 1 and isinstance(shape := shapes[0], Object) and shape.properties:
         return None if shape.other or shape.patterns else shape
     return None
 
 
-def _members(field: Field, inside: set[Node]) -> list[Field]:
-    if field.node in inside or not (record := _record(field.node)):
+def _subfields(field: Field, ancestors: set[Node]) -> list[Field]:
+    if field.node in ancestors or not (shape := _object_of(field.node)):
         return []
-    members = record.properties.items()
-    return [Field((*field.path, key), node, key not in record.required) for key, node in members if node.shapes]
+    members = shape.properties.items()
+    return [Field((*field.path, key), node, key not in shape.required) for key, node in members if node.shapes]
 
 
-def _leaves(field: Field, inside: set[Node]) -> Iterator[Field]:
-    members = _members(field, inside)
+def _leaf_fields(field: Field, ancestors: set[Node]) -> Iterator[Field]:
+    members = _subfields(field, ancestors)
     if not members:
         yield field
     for member in members:
-        yield from _leaves(member, inside | {field.node})
+        yield from _leaf_fields(member, ancestors | {field.node})
 
 
-def _answers(engine: Engine, questioner: FieldQuestioner, root: Field) -> FieldAnswers:
-    """Level by level, since an object that is absent has no fields to ask about."""
+def _ask_each_field(engine: Engine, questioner: FieldQuestioner, root: Field) -> FieldAnswers:
+    """Ask level by level, because an object that turns out to be absent has no fields to ask about."""
     answers: FieldAnswers = {}
     level: list[tuple[Field, set[Node]]] = [(root, set())]
 
     def ask(item: tuple[Field, set[Node]]) -> FieldAnswer | None:
-        return questioner.absence(item[0]) if _members(*item) else questioner.ask(item[0])
+        return questioner.answer_if_absent(item[0]) if _subfields(*item) else questioner.ask(item[0])
 
     while level:
         replies = list(map_in_threads(ask, level, min(len(level), capabilities(engine).concurrency)))
         answers |= {field.path: answer for (field, _), answer in zip(level, replies, strict=True) if answer}
         present = [item for item, answer in zip(level, replies, strict=True) if answer is None]
-        level = [(member, inside | {field.node}) for field, inside in present for member in _members(field, inside)]
+        level = [(member, above | {field.node}) for field, above in present for member in _subfields(field, above)]
     return answers
 
 
-def _assembled(field: Field, answers: FieldAnswers) -> Any:
+def _assemble(field: Field, answers: FieldAnswers) -> Any:
     if field.path in answers:
         return answers[field.path].value
-    values = {member.path[-1]: _assembled(member, answers) for member in _members(field, set())}
+    values = {member.path[-1]: _assemble(member, answers) for member in _subfields(field, set())}
     return {key: value for key, value in values.items() if value is not ABSENT}
 
 
-def _written(engine: Engine, request: Request, value: Any) -> Result:
+def _result_for(engine: Engine, request: Request, value: Any) -> Result:
     text = value if isinstance(request.grammar, Choice) else json.dumps(value, ensure_ascii=False)
     if _too_long(engine, request, text):
+        fitting = bisect(range(len(text)), False, key=lambda end: _too_long(engine, request, text[: end + 1]))
         raise Truncated(
             f"The answer is longer than max_tokens ({request.sampling.max_tokens}). "
             'Raise max_tokens; or set on_length to "close" to end it validly.',
-            _beginning(engine, request, text),
+            text[:fitting],
         )
     if isinstance(request.grammar, JsonSchema):
         validator_for(request.grammar).parse(text)
-    return Result(text=text, usage=Usage(completion_tokens=_count(engine, text)))
+    return Result(text=text, usage=Usage(completion_tokens=_count_tokens(engine, text)))
 
 
-def _completed(
-    engine: Engine, request: Request, grammar: JsonSchema, answers: FieldAnswers, strict: bool
-) -> Result | None:
-    """Ask for the rest in one pass, with the answers so far pinned. Pinned text is forced, so it costs little."""
+def _ask_remaining(engine: Engine, request: Request, answers: FieldAnswers, strict: bool) -> Result | None:
+    """Ask for the unasked fields in one pass. The other answers are pinned as constants, which are cheap to write."""
+    grammar = request.grammar
+    assert isinstance(grammar, JsonSchema)
     if any(reference in grammar.text for reference in ('"#"', '"$id"', '"$dynamicRef"')):
-        return None  # The pins would also bind every nested copy of the root.
+        return None  # The schema may refer to its own root, and the pins would then apply to every nested copy.
     pins: dict[str, Any] = {}
     for path, answer in answers.items():
         parent = pins
         for key in path[:-1]:
-            parent.setdefault("required", []).extend({key} - set(parent["required"]))
+            parent["required"] = list(dict.fromkeys([*parent.get("required", ()), key]))
             parent = parent.setdefault("properties", {}).setdefault(key, {"type": "object"})
         if answer.value is not UNASKED:
-            parent.setdefault("properties", {})[path[-1]] = answer.value is not ABSENT and {"const": answer.value}
-            parent.setdefault("required", []).extend(path[-1:] if answer.value is not ABSENT else ())
+            is_present = answer.value is not ABSENT
+            parent.setdefault("properties", {})[path[-1]] = {"const": answer.value} if is_present else False
+            parent.setdefault("required", []).extend(path[-1:] if is_present else ())
     schema = grammar.schema
     rules = [*schema.get("allOf", ()), *([{"$ref": schema.pop("$ref")}] if "$ref" in schema else []), pins]
-    pinned = with_words(request, describe(shapes_of(grammar)), grammar=JsonSchema(schema | {"allOf": rules}))
+    pinned = add_to_prompt(request, describe(shapes_of(grammar)), grammar=JsonSchema(schema | {"allOf": rules}))
     try:
         return ask_plain(engine, pinned, None, strict)
-    except UnsupportedGrammar:  # The answers so far contradict each other, or the schema itself is at fault.
+    except UnsupportedGrammar:  # The pinned answers contradict each other, or the schema itself is at fault.
         return None
 
 
-def _count(engine: Engine, text: str) -> int:
+def _count_tokens(engine: Engine, text: str) -> int:
     return len(tokenize(text)) if (tokenize := capabilities(engine).tokenize) else 0
 
 
 def _too_long(engine: Engine, request: Request, text: str) -> bool:
-    return request.sampling.max_tokens is not None and _count(engine, text) > request.sampling.max_tokens
-
-
-def _beginning(engine: Engine, request: Request, text: str) -> str:
-    return text[: bisect(range(len(text)), False, key=lambda end: _too_long(engine, request, text[: end + 1]))]
+    return request.sampling.max_tokens is not None and _count_tokens(engine, text) > request.sampling.max_tokens

@@ -1,4 +1,4 @@
-"""Weigh a closed set of answers by scoring each, less what the model would say of any picture at all."""
+"""Score each label of a closed set, and correct for the labels that the model favours whatever the picture."""
 
 import math
 import threading
@@ -16,37 +16,39 @@ from ..request import Request
 from ..result import Usage
 
 BLANK_SIDE = 512
-KEPT_PRIORS = 256
-# A model this sure of one label, with the picture and without, has been told the answer by the text.
-SETTLED_BY_TEXT = 0.99
+MAX_CACHED_PRIORS = 256
+# If a label is this probable with the picture and with a blank one, the text decided it, so calibration is skipped.
+DECIDED_BY_TEXT = 0.99
 
 _priors: weakref.WeakKeyDictionary[Any, OrderedDict[Any, list[float]]] = weakref.WeakKeyDictionary()
 _priors_lock = threading.Lock()
 
 
-def weigh(
+def label_probabilities(
     score: Score, wordings: Sequence[Request], labels: Sequence[str], *, calibrated: bool
 ) -> tuple[list[float], Usage]:
-    """The probability of each label, over all wordings. If `calibrated`, relative to that for a blank picture."""
-    means, spent = [0.0] * len(labels), Usage()
+    """Average each label's score over the wordings. If `calibrated`, subtract its score for a blank picture."""
+    means, total_usage = [0.0] * len(labels), Usage()
     for request in wordings:
-        seen, usage = _log_shares(score, request, labels)
+        logprobs, usage = _label_logprobs(score, request, labels)
         if calibrated and request.images and len(labels) > 1:
-            prior, best = _prior(score, request, labels), seen.index(max(seen))
-            if min(seen[best], prior[best]) < math.log(SETTLED_BY_TEXT):
-                seen = [ours - theirs for ours, theirs in zip(seen, prior, strict=True)]
-        means = [mean + value / len(wordings) for mean, value in zip(means, seen, strict=True)]
-        spent += usage
-    return list(map(math.exp, _normalised(means))), spent
+            priors = _prior(score, request, labels)
+            best = logprobs.index(max(logprobs))
+            if min(logprobs[best], priors[best]) < math.log(DECIDED_BY_TEXT):
+                logprobs = [logprob - prior for logprob, prior in zip(logprobs, priors, strict=True)]
+        means = [mean + logprob / len(wordings) for mean, logprob in zip(means, logprobs, strict=True)]
+        total_usage += usage
+    return list(map(math.exp, log_softmax(means))), total_usage
 
 
-def log_chances(score: Score, request: Request, texts: Sequence[str]) -> tuple[list[float], Usage]:
-    """For each text, the log-probability that it is the answer, with a full stop or without."""
+def answer_logprobs(score: Score, request: Request, texts: Sequence[str]) -> tuple[list[float], Usage]:
+    """Return the log-probability that each text is the whole answer, with or without a full stop."""
     scores = score(replace(request, grammar=None), [text + stop for text in texts for stop in ("", ".")])
-    return [log_sum(scores[start : start + 2]) for start in range(0, len(scores), 2)], getattr(scores, "usage", Usage())
+    logprobs = [_log_sum_exp(scores[start : start + 2]) for start in range(0, len(scores), 2)]
+    return logprobs, getattr(scores, "usage", Usage())
 
 
-def log_sum(logs: Sequence[float]) -> float:
+def _log_sum_exp(logs: Sequence[float]) -> float:
     peak = max(logs)
     return peak + math.log(sum(math.exp(value - peak) for value in logs))
 
@@ -58,33 +60,34 @@ def blank_picture() -> Image:
     return Image.open(PIL.Image.new("RGB", (BLANK_SIDE, BLANK_SIDE), (128, 128, 128)))
 
 
-def _log_shares(score: Score, request: Request, labels: Sequence[str]) -> tuple[list[float], Usage]:
-    # Models start an answer with a capital, unless that would confuse two labels.
+def _label_logprobs(score: Score, request: Request, labels: Sequence[str]) -> tuple[list[float], Usage]:
+    # Models start an answer with a capital, so labels get one too, unless that would make two of them equal.
     capitals = [text[:1].upper() + text[1:] for text in labels]
-    scores, usage = log_chances(score, request, capitals if len(set(capitals)) == len(labels) else labels)
-    return _normalised(scores), usage
+    scores, usage = answer_logprobs(score, request, capitals if len(set(capitals)) == len(labels) else labels)
+    return log_softmax(scores), usage
 
 
 def _prior(score: Score, request: Request, labels: Sequence[str]) -> list[float]:
-    blanked = tuple(
+    """Return the labels' log-probabilities when every picture is replaced by a blank one."""
+    messages = tuple(
         Message(turn.role, [part if isinstance(part, str) else blank_picture() for part in turn.parts])
         for turn in request.messages
     )
-    key = (blanked, tuple(labels))
+    key = (messages, tuple(labels))
     model = getattr(score, "__self__", score)  # Key by the underlying engine, since wrappers are made for each call.
-    with _priors_lock:  # Held while scoring, so that a batch of pictures computes each prior once.
+    with _priors_lock:  # Scoring holds the lock, so that a batch of pictures computes each prior once.
         try:
-            kept = _priors.setdefault(model, OrderedDict())
-        except TypeError:  # Someone's own engine may be unhashable, as a dataclass is.
-            kept = OrderedDict()
-        if key not in kept:
-            kept[key] = _log_shares(score, Request(blanked, detail="low"), labels)[0]
-        kept.move_to_end(key)
-        if len(kept) > KEPT_PRIORS:
-            kept.popitem(last=False)
-        return kept[key]
+            priors = _priors.setdefault(model, OrderedDict())
+        except TypeError:  # A user's engine may be unhashable, as a dataclass is.
+            priors = OrderedDict()
+        if key not in priors:
+            priors[key] = _label_logprobs(score, Request(messages, detail="low"), labels)[0]
+        priors.move_to_end(key)
+        if len(priors) > MAX_CACHED_PRIORS:
+            priors.popitem(last=False)
+        return priors[key]
 
 
-def _normalised(logs: Sequence[float]) -> list[float]:
-    total = log_sum(logs)
+def log_softmax(logs: Sequence[float]) -> list[float]:
+    total = _log_sum_exp(logs)
     return [value - total for value in logs]

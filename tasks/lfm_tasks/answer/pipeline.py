@@ -26,13 +26,13 @@ def answer(engine: Engine, request: Request, check: Check | None = None, *, stri
 
 def run_strategy(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
     """Answer without tools, by the strategy that suits the request and the engine."""
-    asked = replace(request, strategy="auto", tools=(), tool_choice="auto")
+    bare = replace(request, strategy="auto", tools=(), tool_choice="auto")
     if request.grammar is None:
-        return ask_plain(engine, asked, check, strict)
+        return ask_plain(engine, bare, check, strict)
     from .strategy import STRATEGIES, choose_strategy  # These import jsonschema, which free text does not need.
 
     ask = STRATEGIES[choose_strategy(request, capabilities(engine))]
-    result = ask(engine, asked, check, strict) or STRATEGIES["whole"](engine, asked, check, strict)
+    result = ask(engine, bare, check, strict) or STRATEGIES["whole"](engine, bare, check, strict)
     assert result is not None
     return result
 

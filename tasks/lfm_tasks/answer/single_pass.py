@@ -1,9 +1,8 @@
-"""Ask for a whole answer in one pass, and again if it is rejected."""
+"""Ask for a whole answer in one pass, and ask again if it is rejected."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain, islice, repeat
 
 from ..engine import Engine, capabilities
 from ..errors import ParseError, Truncated, UnsupportedGrammar, first_line
@@ -14,7 +13,7 @@ from ..result import Result, Usage
 
 Check = Callable[[Result], object]
 
-# A greedy pass would only repeat itself, so each retry of a local model samples more freely.
+# A greedy retry would repeat the rejected answer. So a local model retries at this temperature, and after that at 1.
 FIRST_RETRY_TEMPERATURE = 0.7
 
 
@@ -29,29 +28,33 @@ def ask_plain(engine: Engine, request: Request, check: Check | None, strict: boo
     enforced = grammar is None or can.takes_any_grammar or engine.supports(grammar)
     if describe or not enforced:
         request = with_grammar_described(request, enforced=enforced, strict=strict or can.strict)
-    spent = Usage()
-    tries = (2 if can.retries_by_sampling else 1) if request.max_retries is None else request.max_retries
-    retries = islice(chain([FIRST_RETRY_TEMPERATURE], repeat(1.0)), tries)
+    max_retries = request.max_retries
+    if max_retries is None:
+        max_retries = 2 if can.retries_by_sampling else 1
     request = replace(request, max_retries=None)
+    usage, retries = Usage(), 0
     while True:
         try:
             result = engine.generate(request)
-            spent += result.usage
+            usage += result.usage
+            result = replace(result, usage=usage)
             if result.tool_calls:
-                return replace(result, usage=spent)
-            result = replace(result if grammar is None else _validated(result, grammar, enforced), usage=spent)
+                return result
+            if grammar is not None:
+                result = _validated(result, grammar, enforced)
             if check:
                 check(result)
             return result
         except ParseError as error:
-            if (temperature := next(retries, None)) is None:
+            if retries == max_retries:
                 raise
-            request = _resampled(request, temperature) if can.retries_by_sampling else _corrected(request, error)
+            retries += 1
+            request = _resampled(request, retries) if can.retries_by_sampling else _with_correction(request, error)
 
 
 def with_grammar_described(request: Request, *, enforced: bool, strict: bool) -> Request:
     """Add the grammar to the prompt in words. Unless it is `enforced`, it is also taken out of the request."""
-    from .wording import describe, listing, with_words
+    from .wording import add_to_prompt, describe, join_labels
 
     grammar = request.grammar
     if not enforced and (strict or not isinstance(grammar, JsonSchema | Choice | Regex)):
@@ -63,22 +66,22 @@ def with_grammar_described(request: Request, *, enforced: bool, strict: bool) ->
 
         words = describe(shapes_of(grammar), exhaustive=not enforced)
     elif isinstance(grammar, Choice):
-        labels = listing(grammar.options, exhaustive=not enforced)
+        labels = join_labels(grammar.options, exhaustive=not enforced)
         words = labels and f"Answer with one of: {labels}."
     else:
         assert isinstance(grammar, Regex)
         _compiled(grammar)
         words = f"The answer must match the regular expression {grammar.pattern}"
     if enforced:
-        return with_words(request, words)
-    return with_words(request, f"{words}\nReply with nothing else.", grammar=None)
+        return add_to_prompt(request, words)
+    return add_to_prompt(request, f"{words}\nReply with nothing else.", grammar=None)
 
 
 def _validated(result: Result, grammar: Grammar, enforced: bool) -> Result:
     if result.finish in ("length", "repetition") and not result.closed:
         raise Truncated("The answer was cut before it was complete. Raise max_tokens.", result.text, result.finish)
     text = result.text
-    if not enforced:  # Chat models like to wrap their answers.
+    if not enforced:  # Chat models often wrap their answer in a code fence.
         fenced = re.search(r"^```\w*\n(.*?)\n?```$", text, re.S | re.M)
         text = (fenced[1] if fenced else text).strip()
     if isinstance(grammar, JsonSchema):
@@ -86,10 +89,10 @@ def _validated(result: Result, grammar: Grammar, enforced: bool) -> Result:
 
         validator_for(grammar).parse(text)
     elif isinstance(grammar, Choice) and text not in grammar.options:
-        alike = [option for option in grammar.options if option.casefold() == text.strip(".\"'*").casefold()]
-        if len(alike) != 1:
+        matching = [option for option in grammar.options if option.casefold() == text.strip(".\"'*").casefold()]
+        if len(matching) != 1:
             raise ParseError("The answer is not one of the choices.", result.text)
-        text = alike[0]
+        text = matching[0]
     elif isinstance(grammar, Regex) and not enforced and not _compiled(grammar).fullmatch(text):
         raise ParseError("The answer does not match its regular expression.", result.text)
     return replace(result, text=text)
@@ -102,12 +105,13 @@ def _compiled(grammar: Regex) -> re.Pattern[str]:
         raise UnsupportedGrammar(f"The regex {grammar.pattern!r} cannot be checked: {first_line(error)}.") from None
 
 
-def _resampled(request: Request, temperature: float) -> Request:
+def _resampled(request: Request, retry: int) -> Request:
     sampling = request.sampling
-    temperature, seed = max(temperature, sampling.temperature or 0), ((sampling.seed or 0) + 1) % 2**64
+    temperature = max(FIRST_RETRY_TEMPERATURE if retry == 1 else 1.0, sampling.temperature or 0)
+    seed = ((sampling.seed or 0) + 1) % 2**64
     return replace(request, sampling=replace(sampling, temperature=temperature, seed=seed))
 
 
-def _corrected(request: Request, error: ParseError) -> Request:
+def _with_correction(request: Request, error: ParseError) -> Request:
     turns = [Message("assistant", [error.raw or "(nothing)"]), Message("user", [f"{error} Answer again, correctly."])]
     return replace(request, messages=[*request.messages, *turns])

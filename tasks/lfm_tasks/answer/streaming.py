@@ -13,7 +13,7 @@ from .tool_turn import tool_turn
 
 
 def answer_stream(engine: Engine, request: Request, check: Check | None = None) -> Stream:
-    """Free text comes as it is written. A structured answer comes in one piece, since it may yet be rejected."""
+    """Stream free text as it is written. A structured answer comes in one piece, because it may still be rejected."""
 
     def pieces(request: Request) -> Generator[str, None, Result]:
         if result := (yield from tool_turn(engine, request)):
@@ -31,13 +31,14 @@ def answer_stream(engine: Engine, request: Request, check: Check | None = None) 
 
 
 def answer_partials(engine: Engine, request: Request, check: Check | None = None) -> Stream:
-    """Each piece is the whole JSON text so far, and later pieces may differ from it. Only the result is valid."""
+    """Stream a JSON answer. Each piece is the whole text so far, which may still change. Only the result is valid."""
     from .strategy import choose_strategy
 
     if request.strategy == "fields" or request.may_call:
         raise RequestError("Partial answers come from one JSON pass, with no tools. Drop those, or strategy fields.")
     can, request = capabilities(engine), with_defaults(engine, request)
-    strategy, asked = choose_strategy(request, can, one_pass=True), replace(request, strategy="auto")
+    strategy = choose_strategy(request, can, one_pass=True)
+    asked = replace(request, strategy="auto")
     if strategy == "whole":
         asked = with_grammar_described(asked, enforced=True, strict=False)
 

@@ -16,11 +16,11 @@ def tool_turn(engine: Engine, request: Request) -> Generator[str, None, Result |
     if not request.may_call:
         return None
     # The schema is left out for now, because a model that is told to write JSON stops calling tools.
-    free = replace(request, grammar=None, strategy="auto")
+    unconstrained = replace(request, grammar=None, strategy="auto")
     result, has_streamed = None, False
     if open_stream := capabilities(engine).stream:
         try:
-            with open_stream(free) as stream:
+            with open_stream(unconstrained) as stream:
                 for piece in stream:
                     if request.grammar is not None:  # The model has begun to answer, so it needs the schema after all.
                         return None
@@ -30,7 +30,7 @@ def tool_turn(engine: Engine, request: Request) -> Generator[str, None, Result |
         except ParseError:
             if has_streamed:  # An invalid call can be retried only while the caller has seen no text.
                 raise
-    result = result or ask_plain(engine, free, None, False)
+    result = result or ask_plain(engine, unconstrained, None, False)
     if _repeats_last_calls(request, result):
         return replace(result, tool_calls=(), finish="stop") if has_streamed else None
     if request.grammar is not None:

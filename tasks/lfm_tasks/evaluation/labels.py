@@ -10,12 +10,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from ..answer import numbers_dates
+from ..answer.numbers_dates import DATE, read_dates, read_number
 from ..errors import RequestError, first_line
 from ..text_files import read_text
 
 NUMBER_TOLERANCE = Decimal("0.005")
-_TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
+_BOOLEANS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Case:
 
 
 def read_cases(path: Path) -> list[Case]:
-    """One JSON object per line, with `file` relative to the label file."""
+    """Read one JSON object per line. Its `file` is relative to the label file."""
     try:
         lines = read_text(path).split("\n")
     except (OSError, ValueError) as error:
@@ -35,7 +35,7 @@ def read_cases(path: Path) -> list[Case]:
         if not line.strip():
             continue
         try:
-            row = json.loads(line, parse_constant=_no_constant)
+            row = json.loads(line, parse_constant=_refuse_constant)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", error)
             raise RequestError(f"Line {number} of {path} is not JSON ({cause}). Write one object per line.") from None
@@ -51,57 +51,51 @@ def read_cases(path: Path) -> list[Case]:
 
 
 def flattened(value: Any, prefix: str = "") -> dict[str, Any]:
-    """Nested objects as dotted paths. A value with no fields is called `label`."""
+    """Return the leaves of nested objects, by their dotted paths. A value with no fields is called `label`."""
     if not isinstance(value, Mapping):
         return {prefix or "label": value}
-    return {
-        path: leaf
-        for key, item in value.items()
-        for path, leaf in flattened(item, f"{prefix}.{key}".removeprefix(".")).items()
-    }
+    leaves: dict[str, Any] = {}
+    for key, item in value.items():
+        leaves |= flattened(item, f"{prefix}.{key}".removeprefix("."))
+    return leaves
 
 
 def matches(answer: Any, label: Any) -> bool:
-    """Numbers within 0.005, one date however written, text apart from case and punctuation, lists as sets."""
+    """Compare numbers within 0.005, dates in any notation, text without case or punctuation, and lists as sets."""
     if answer is None or label is None:
         return answer is label
     if isinstance(answer, bool) or isinstance(label, bool):
-        return _TRUTHS.get(str(answer).lower(), answer) is _TRUTHS.get(str(label).lower(), label)
+        return _BOOLEANS.get(str(answer).lower(), answer) is _BOOLEANS.get(str(label).lower(), label)
     if isinstance(label, list):
-        found = answer if isinstance(answer, list) else [answer]
-        return all(any(matches(one, wanted) for one in found) for wanted in label) and all(
-            any(matches(one, wanted) for wanted in label) for one in found
-        )
+        items = answer if isinstance(answer, list) else [answer]
+        has_all = all(any(matches(item, wanted) for item in items) for wanted in label)
+        return has_all and all(any(matches(item, wanted) for wanted in label) for item in items)
     if isinstance(label, Mapping):
         return isinstance(answer, Mapping) and all(matches(answer.get(key), item) for key, item in label.items())
     if isinstance(answer, list | Mapping):
         return False
-    ours, theirs = _number(answer), _number(label)
-    if ours is not None and theirs is not None:
-        return abs(ours - theirs) <= NUMBER_TOLERANCE
+    answer_number, label_number = _number(answer), _number(label)
+    if answer_number is not None and label_number is not None:
+        return abs(answer_number - label_number) <= NUMBER_TOLERANCE
     answer, label = str(answer).strip(), str(label).strip()
-    if (
-        re.fullmatch(numbers_dates.DATE, answer)
-        and re.fullmatch(numbers_dates.DATE, label)
-        and numbers_dates.read_dates(label)
-    ):
-        return numbers_dates.read_dates(answer)[:1] == numbers_dates.read_dates(label)[:1]
-    return _bare(answer) == _bare(label)
+    if re.fullmatch(DATE, answer) and re.fullmatch(DATE, label) and (dates := read_dates(label)):
+        return read_dates(answer)[:1] == dates[:1]
+    return _normalised(answer) == _normalised(label)
 
 
 def _number(value: Any) -> Decimal | None:
     if isinstance(value, str):
-        # Leading zeros make it a code, not an amount.
+        # Digits with a leading zero are a code, and not an amount.
         is_amount = re.fullmatch(r"([$€£¥₹] ?)?-?(?!0\d)\d+([.,]\d+)*( ?[€%])?", value.strip())
-        value = numbers_dates.read_number(value) if is_amount else None
+        value = read_number(value) if is_amount else None
     return None if value is None else Decimal(repr(value))
 
 
-def _bare(text: str) -> str:
-    """Drops case, spacing and punctuation, but not the marks that tell 4.50 from 45.0, or A+ from A-."""
+def _normalised(text: str) -> str:
+    """Drop case, spacing and punctuation, but keep the signs that tell 4.50 from 45.0, or A+ from A-."""
     text = unicodedata.normalize("NFKC", text).casefold()
     return re.sub(r"(?<!\d)[.,:/]|[.,:/](?!\d)|(?<=\w)-(?=\w)| - |[\s_;!?&'\"()]", "", text) or text
 
 
-def _no_constant(name: str) -> None:
+def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")

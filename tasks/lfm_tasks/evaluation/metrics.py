@@ -35,8 +35,8 @@ class Accuracy:
     count: int
 
     @classmethod
-    def of(cls, marks: Sequence[FieldResult]) -> "Accuracy":
-        return cls(sum(mark.is_right for mark in marks), len(marks))
+    def of(cls, results: Sequence[FieldResult]) -> "Accuracy":
+        return cls(sum(result.is_right for result in results), len(results))
 
     @property
     def share(self) -> float:
@@ -46,8 +46,8 @@ class Accuracy:
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval."""
         centre = self.right + Z_95**2 / 2
-        reach = Z_95 * math.sqrt(self.right * (1 - self.share) + Z_95**2 / 4)
-        return max(0, centre - reach) / (self.count + Z_95**2), min(1, (centre + reach) / (self.count + Z_95**2))
+        margin = Z_95 * math.sqrt(self.right * (1 - self.share) + Z_95**2 / 4)
+        return max(0, centre - margin) / (self.count + Z_95**2), min(1, (centre + margin) / (self.count + Z_95**2))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +58,16 @@ class Evaluation:
     seconds_per_picture: float
 
     def accuracy(self, field: str | None = None) -> Accuracy:
-        return Accuracy.of([mark for mark in self.marks if field in (None, mark.field)])
+        return Accuracy.of([result for result in self.marks if field in (None, result.field)])
 
     def above(self, threshold: float) -> Accuracy:
-        return Accuracy.of([mark for mark in self.marks if (mark.probability or 0) >= threshold])
+        """Return the accuracy among the answers whose probability is at least `threshold`."""
+        return Accuracy.of([result for result in self.marks if (result.probability or 0) >= threshold])
 
     def worst(self, count: int) -> list[FieldResult]:
-        """The mistakes that the model was surest of."""
-        return sorted((mark for mark in self.marks if not mark.is_right), key=lambda m: -(m.probability or 0))[:count]
+        """Return the mistakes with the highest probabilities."""
+        mistakes = [result for result in self.marks if not result.is_right]
+        return sorted(mistakes, key=lambda result: -(result.probability or 0))[:count]
 
 
 def evaluate(
@@ -81,23 +83,23 @@ def evaluate(
         raise first
     if isinstance(first, Outcome):
         seen = flattened(plain(first.value))
-        _pair(seen, known, {field: name for field, name in renames.items() if field in seen or len(seen) == 1})
+        _pair_fields(seen, known, {field: name for field, name in renames.items() if field in seen or len(seen) == 1})
     outcomes += run_many(task, engine, [case.path for case in cases[1:]], **options)
     seconds = (time.perf_counter() - started) / len(cases)
     answers = [flattened(plain(found.value)) if isinstance(found, Outcome) else {} for found in outcomes]
     if isinstance(first, TaskError) and not any(answers):
         raise first
-    pairs = _pair(list(dict.fromkeys(name for row in answers for name in row)), known, renames)
-    marks = [
-        _mark(case.path, field, row[name], answer, outcome)
+    pairs = _pair_fields(list(dict.fromkeys(name for row in answers for name in row)), known, renames)
+    results = [
+        _judge(case.path, field, row[name], answer, outcome)
         for case, row, answer, outcome in zip(cases, labels, answers, outcomes, strict=True)
         for field, name in pairs.items()
         if name in row
     ]
-    return Evaluation(marks, pairs, sum(isinstance(found, TaskError) for found in outcomes), seconds)
+    return Evaluation(results, pairs, sum(isinstance(found, TaskError) for found in outcomes), seconds)
 
 
-def _pair(fields: Collection[str], labels: Sequence[str], renames: Mapping[str, str]) -> dict[str, str]:
+def _pair_fields(fields: Collection[str], labels: Sequence[str], renames: Mapping[str, str]) -> dict[str, str]:
     for field, name in renames.items():
         if name not in labels:
             raise RequestError(f"No picture has the label {name!r}, for {field}. The labels are: {', '.join(labels)}.")
@@ -105,10 +107,10 @@ def _pair(fields: Collection[str], labels: Sequence[str], renames: Mapping[str, 
             raise RequestError(f"The task has no field {field!r}. Its fields are: {', '.join(fields)}.")
     pairs = {}
     for field in fields:
-        options = [renames.get(field), field, f"{field}_text", *(["label", "value"] if len(fields) == 1 else [])]
-        options += labels if len(fields) == len(labels) == 1 else []
-        if name := next((name for name in options if name in labels), ""):  # type: ignore[assignment]
-            pairs[field] = name
+        candidates = [renames.get(field), field, f"{field}_text", *(["label", "value"] if len(fields) == 1 else [])]
+        candidates += labels if len(fields) == len(labels) == 1 else []
+        if match := next((name for name in candidates if name in labels), None):
+            pairs[field] = match
     if not pairs:
         raise RequestError(
             f"The task's fields ({', '.join(fields)}) match none of the labels ({', '.join(labels)}). "
@@ -117,13 +119,12 @@ def _pair(fields: Collection[str], labels: Sequence[str], renames: Mapping[str, 
     return pairs
 
 
-def _mark(
-    path: Path, field: str, label: Any, answer: Mapping[str, Any], outcome: Outcome[Any] | TaskError
+def _judge(
+    path: Path, field: str, label: Any, answer: dict[str, Any], outcome: Outcome[Any] | TaskError
 ) -> FieldResult:
     if isinstance(outcome, TaskError):
         return FieldResult(path, field, label, f"{type(outcome).__name__}: {outcome}", False, None)
-    chances = outcome.result.probabilities
-    only = next(iter(chances.values())) if len(chances) == len(answer) == 1 else None
-    return FieldResult(
-        path, field, label, answer.get(field), matches(answer.get(field), label), chances.get(field, only)
-    )
+    probabilities = outcome.result.probabilities
+    only = next(iter(probabilities.values())) if len(probabilities) == len(answer) == 1 else None
+    value = answer.get(field)
+    return FieldResult(path, field, label, value, matches(value, label), probabilities.get(field, only))

@@ -1,4 +1,4 @@
-"""Unfold references, unions and conditions into plain alternatives, each a list of schemas that all apply."""
+"""Expand references, unions and conditions into alternatives. An alternative is a list of subschemas that all apply."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from .validation import Validator, unresolvable
 MAX_STEPS = 200_000
 MAX_OPTIONAL_DEPENDENCIES = 4  # Each one doubles the alternatives.
 TYPES = ("object", "array", "string", "number", "boolean", "null")
-NOTES = frozenset({"title", "description", "default", "examples", "$comment", "$id", "id", "$schema"})
-OMIT = "x-lfm-omit"  # Keys to leave out unless they are required.
+ANNOTATIONS = frozenset({"title", "description", "default", "examples", "$comment", "$id", "id", "$schema"})
+OMIT = "x-lfm-omit"  # Our own keyword. It lists keys to leave out unless they are required.
 
-# For each bound, the type it applies to and the keyword and offset that break it.
+# For each bound: the type that it applies to, and the keyword and offset that give its negation.
 _OPPOSITES = {
     "minimum": ("number", "exclusiveMaximum", 0),
     "maximum": ("number", "exclusiveMinimum", 0),
@@ -32,15 +32,21 @@ _OPPOSITES = {
 
 @dataclass(frozen=True, slots=True)
 class Subschema:
-    """A subschema, with its place in the document and the means to follow its references."""
+    """A subschema, with its path in the document and the resolver for its references."""
 
     schema: Any
     resolver: Any
     path: str
-    through: tuple[int, ...] = ()  # The references followed since the last step into a member or item.
+    visited: tuple[int, ...] = ()  # The ids of the schemas expanded for this same value. They reveal a $ref loop.
 
 
-Options = list[list[Subschema]]
+Alternatives = list[list[Subschema]]
+# A partly expanded alternative: what is left to expand, and the subschemas that are done.
+_Partial = tuple[list[Subschema | Alternatives], list[Subschema]]
+
+
+def keyword_values(subschemas: list[Subschema], keyword: str) -> list[Any]:
+    return [sub.schema[keyword] for sub in subschemas if keyword in sub.schema]
 
 
 class Branches:
@@ -48,123 +54,120 @@ class Branches:
         self._specification = validator.specification
         self._ignores_ref_siblings = validator.specification.name.startswith("draft-0")
         self._steps = 0
-        self._options: dict[int, tuple[Subschema, list[Options]]] = {}
+        self._unions: dict[int, tuple[Subschema, list[Alternatives]]] = {}
 
-    def child(self, part: Subschema, *keys: str | int) -> Subschema:
-        schema = part.schema
+    def child(self, parent: Subschema, *keys: str | int) -> Subschema:
+        schema, resolver = parent.schema, parent.resolver
         for key in keys:
             schema = schema[key]
-        resolver = part.resolver
         if isinstance(schema, dict):
             resolver = resolver.in_subresource(self._specification.create_resource(schema))
-        return Subschema(schema, resolver, "/".join([part.path, *map(str, keys)]))
+        return Subschema(schema, resolver, "/".join([parent.path, *map(str, keys)]))
 
-    def spend(self, steps: int, path: str) -> None:
+    def children(self, parent: Subschema, keyword: str) -> list[Subschema]:
+        return [self.child(parent, keyword, index) for index in range(len(parent.schema.get(keyword, ())))]
+
+    def count_steps(self, steps: int, path: str) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise UnsupportedGrammar(
                 f"The schema has too many combinations of anyOf, oneOf, if and allOf at {path}. Simplify it."
             )
 
-    def alternatives(self, parts: list[Subschema]) -> Iterator[list[Subschema]]:
-        waiting: list[tuple[list[Subschema | Options], list[Subschema]]] = [(list(parts), [])]
+    def alternatives(self, subschemas: list[Subschema]) -> Iterator[list[Subschema]]:
+        waiting: list[_Partial] = [(list(subschemas), [])]
         while waiting:
             todo, done = waiting.pop()
-            self.spend(1 + (len(todo) + len(done)) // 16, parts[0].path if parts else "#")
+            self.count_steps(1 + (len(todo) + len(done)) // 16, subschemas[0].path if subschemas else "#")
             if not todo:
                 yield done
             elif isinstance(head := todo[0], list):
-                waiting.extend(([*option, *todo[1:]], done) for option in reversed(head))
+                waiting.extend(([*alternative, *todo[1:]], done) for alternative in reversed(head))
             elif head.schema is not False:
-                waiting.append(self._absorb(head, todo[1:], done))
+                waiting.append(self._expand(head, todo[1:], done))
 
-    def _absorb(
-        self, part: Subschema, rest: list[Subschema | Options], done: list[Subschema]
-    ) -> tuple[list[Subschema | Options], list[Subschema]]:
-        if id(part.schema) in part.through:
-            raise UnsupportedGrammar(f"$ref at {part.path} refers to itself without end. Put it inside a property.")
-        if not isinstance(part.schema, dict) or any(other.schema is part.schema for other in done):
+    def _expand(self, subschema: Subschema, rest: list[Subschema | Alternatives], done: list[Subschema]) -> _Partial:
+        schema, path = subschema.schema, subschema.path
+        if id(schema) in subschema.visited:
+            raise UnsupportedGrammar(f"$ref at {path} refers to itself without end. Put it inside a property.")
+        if not isinstance(schema, dict) or any(other.schema is schema for other in done):
             return rest, done
-        if "$ref" in part.schema and self._ignores_ref_siblings:
-            note = Subschema({"description": part.schema.get("description")}, part.resolver, part.path)
-            return [self._follow(part, "$ref"), *rest], [*done, note]
-        through = (*part.through, id(part.schema))
-        if id(part.schema) not in self._options:
-            # Kept, so that the schemas made up here have one identity and recursive types come to an end.
-            self._options[id(part.schema)] = (part, list(self._applicators(part)))
-        choices = [
-            [[Subschema(item.schema, item.resolver, item.path, through) for item in option] for option in options]
-            for options in self._options[id(part.schema)][1]
+        if "$ref" in schema and self._ignores_ref_siblings:
+            description = _synthetic({"description": schema.get("description")}, subschema)
+            return [self._follow(subschema, "$ref"), *rest], [*done, description]
+        if id(schema) not in self._unions:
+            # The cache gives each synthetic schema one identity. Without that, a recursive type would expand for ever.
+            self._unions[id(schema)] = (subschema, list(self._find_unions(subschema)))
+        visited = (*subschema.visited, id(schema))
+        unions = [
+            [[Subschema(sub.schema, sub.resolver, sub.path, visited) for sub in alternative] for alternative in union]
+            for union in self._unions[id(schema)][1]
         ]
-        return [*choices, *rest], [*done, part]
+        return [*unions, *rest], [*done, subschema]
 
-    def _follow(self, part: Subschema, keyword: str) -> Subschema:
-        reference = part.schema[keyword]
+    def _follow(self, subschema: Subschema, keyword: str) -> Subschema:
+        reference = subschema.schema[keyword]
         try:
-            found = part.resolver.lookup(reference)
+            target = subschema.resolver.lookup(reference)
         except (referencing.exceptions.Unresolvable, AttributeError, TypeError, ValueError):
-            raise unresolvable(reference, part.path) from None
-        if not isinstance(found.contents, dict | bool):
-            raise unresolvable(reference, part.path)
-        return Subschema(found.contents, found.resolver, reference, (*part.through, id(part.schema)))
+            raise unresolvable(reference, subschema.path) from None
+        if not isinstance(target.contents, dict | bool):
+            raise unresolvable(reference, subschema.path)
+        return Subschema(target.contents, target.resolver, reference, (*subschema.visited, id(subschema.schema)))
 
-    def _applicators(self, part: Subschema) -> Iterator[Options]:
-        schema = part.schema
+    def _find_unions(self, subschema: Subschema) -> Iterator[Alternatives]:
+        """Yield the alternatives of each keyword that applies other schemas. A value must fit one from every list."""
+        schema = subschema.schema
         for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
             if keyword in schema:
-                yield [[self._follow(part, keyword)]]
+                yield [[self._follow(subschema, keyword)]]
         if "allOf" in schema:
-            yield [[self.child(part, "allOf", index) for index in range(len(schema["allOf"]))]]
+            yield [self.children(subschema, "allOf")]
         if "anyOf" in schema:
-            yield [[self.child(part, "anyOf", index)] for index in range(len(schema["anyOf"]))]
+            yield [[branch] for branch in self.children(subschema, "anyOf")]
         if "oneOf" in schema:
-            yield self._exclusive(part)
+            yield self._one_of(subschema)
         if isinstance(tagged := schema.get("discriminator"), dict) and isinstance(tagged.get("propertyName"), str):
-            yield [[_made_up({"required": [tagged["propertyName"]]}, part)]]
+            yield [[_synthetic({"required": [tagged["propertyName"]]}, subschema)]]
         if "not" in schema:
-            yield self._negations(self.child(part, "not"))
+            yield self._negations(self.child(subschema, "not"))
         if "if" in schema:
-            then, otherwise = ([self.child(part, key)] if key in schema else [] for key in ("then", "else"))
-            condition = self.child(part, "if")
-            yield [[condition, *then], *([*option, *otherwise] for option in self._negations(condition))]
-        yield from self._dependencies(part)
+            then, otherwise = ([self.child(subschema, key)] if key in schema else [] for key in ("then", "else"))
+            condition = self.child(subschema, "if")
+            yield [[condition, *then], *([*negation, *otherwise] for negation in self._negations(condition))]
+        yield from self._dependencies(subschema)
 
-    def _exclusive(self, part: Subschema) -> Options:
-        """Keep each branch of a oneOf clear of the others by leaving out the keys that only they require."""
-        branches = [self.child(part, "oneOf", index) for index in range(len(part.schema["oneOf"]))]
-        plain = [branch.schema if isinstance(branch.schema, dict) else {} for branch in branches]
-        required = {key for schema in plain for key in schema.get("required", ())}
+    def _one_of(self, subschema: Subschema) -> Alternatives:
+        """Make each branch omit the keys that only other branches require, so that a value fits just one branch."""
+        branches = self.children(subschema, "oneOf")
+        schemas = [branch.schema if isinstance(branch.schema, dict) else {} for branch in branches]
+        required = {key for schema in schemas for key in schema.get("required", ())}
         return [
-            [branch, _made_up({OMIT: required - set(schema.get("properties", ()))}, part)]
-            for branch, schema in zip(branches, plain, strict=True)
+            [branch, _synthetic({OMIT: required - set(schema.get("properties", ()))}, subschema)]
+            for branch, schema in zip(branches, schemas, strict=True)
         ]
 
-    def _dependencies(self, part: Subschema) -> Iterator[Options]:
-        keywords = [name for name in ("dependencies", "dependentRequired", "dependentSchemas") if name in part.schema]
-        found = [(keyword, key) for keyword in keywords for key in part.schema[keyword]]
-        for count, (keyword, key) in enumerate(found):
-            needs = part.schema[keyword][key]
-            met = _made_up({"required": needs}, part) if isinstance(needs, list) else self.child(part, keyword, key)
-            if count < MAX_OPTIONAL_DEPENDENCIES:
-                yield [[_made_up({"required": [key]}, part), met], [_made_up({"properties": {key: False}}, part)]]
-            else:
-                yield [[met]]
+    def _dependencies(self, owner: Subschema) -> Iterator[Alternatives]:
+        keywords = [name for name in ("dependencies", "dependentRequired", "dependentSchemas") if name in owner.schema]
+        for count, (keyword, key) in enumerate((name, member) for name in keywords for member in owner.schema[name]):
+            needs = owner.schema[keyword][key]
+            met = _synthetic({"required": needs}, owner) if isinstance(needs, list) else self.child(owner, keyword, key)
+            present, absent = _synthetic({"required": [key]}, owner), _synthetic({"properties": {key: False}}, owner)
+            yield [[present, met], [absent]] if count < MAX_OPTIONAL_DEPENDENCIES else [[met]]
 
-    def _negations(self, part: Subschema) -> Options:
-        """Ways to break a schema. Where none can be spelled out, an empty way leaves the matter to validation."""
-        if not isinstance(part.schema, dict):
-            return [] if part.schema else [[]]
-        if "$ref" in part.schema:
-            self._follow(part, "$ref")  # Only to refuse one that leads nowhere.
+    def _negations(self, subschema: Subschema) -> Alternatives:
+        """Return the ways to violate a schema. A keyword that cannot be negated gives `{}`, and validation decides."""
+        if not isinstance(subschema.schema, dict):
+            return [] if subschema.schema else [[]]
+        if "$ref" in subschema.schema:
+            self._follow(subschema, "$ref")  # This raises if the reference leads nowhere.
         ways: list[dict[str, Any]] = []
-        for keyword, value in part.schema.items():
+        for keyword, value in subschema.schema.items():
             if keyword == "required":
                 ways += [{"type": "object", "properties": {key: False}} for key in value]
             elif keyword == "properties":
-                ways += [
-                    {"type": "object", "required": [key], "properties": {key: {"not": schema}}}
-                    for key, schema in value.items()
-                ]
+                for key, schema in value.items():
+                    ways.append({"type": "object", "required": [key], "properties": {key: {"not": schema}}})
             elif keyword == "type":
                 banned = [value] if isinstance(value, str) else value
                 ways.append({"type": [kind for kind in TYPES if kind not in banned]})
@@ -177,10 +180,10 @@ class Branches:
                 ways += [{"not": schema} for schema in value]
             elif keyword == "not":
                 ways.append({"allOf": [value]})
-            elif keyword not in NOTES and {} not in ways:
+            elif keyword not in ANNOTATIONS and {} not in ways:
                 ways.append({})
-        return [[_made_up(way, part)] for way in ways]
+        return [[_synthetic(way, subschema)] for way in ways]
 
 
-def _made_up(schema: dict[str, Any], origin: Subschema) -> Subschema:
+def _synthetic(schema: dict[str, Any], origin: Subschema) -> Subschema:
     return Subschema(schema, origin.resolver, origin.path)

@@ -1,11 +1,11 @@
-"""String formats that are enforced. Any other `format` is only a note, as the JSON Schema standard has it."""
+"""The string formats that are enforced. Any other `format` is only an annotation, as the JSON Schema standard says."""
 
 import datetime
 import ipaddress
 import re
 from collections.abc import Callable
 
-# Names that people use for a format that we know.
+# Other names that people use for these formats.
 ALIASES = {"url": "uri", "iri": "uri", "idn-email": "email", "idn-hostname": "hostname", "guid": "uuid"}
 
 _TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?([zZ]|[+-]([01]\d|2[0-3]):[0-5]\d)"

@@ -1,6 +1,6 @@
-"""A schema reduced to what can be written: no references, conditions or intersections, only choices of shapes.
+"""A schema reduced to nodes that each offer a choice of shapes, with no references, conditions or intersections.
 
-Shapes follow the schema as closely as they can, but validation has the last word.
+Shapes follow the schema as closely as they can, but may allow more. So every answer is also validated.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from .validation import search
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A place in the answer. It takes a value of any of `shapes`; with none, it must stay empty."""
+    """A place in the answer, which takes a value of any of `shapes`. If there are no shapes, no value fits there."""
 
     path: str
     accepts: Callable[[Any], bool]
     shapes: list[Shape] = field(default_factory=list)
     description: str = ""
-    keywords: str = ""  # What the schema says here, for errors.
+    keywords: str = ""  # If no value fits, these are the schema's keywords here, for the error message.
 
 
 @dataclass(eq=False, slots=True)
@@ -36,7 +36,7 @@ class Scalar:
 
     kind: str
     keywords: dict[str, Any] = field(default_factory=dict)
-    patterns: dict[str, str] = field(default_factory=dict)  # Each pattern, and where the schema has it.
+    patterns: dict[str, str] = field(default_factory=dict)  # Each pattern, with its path in the schema.
 
 
 @dataclass(eq=False, slots=True)
@@ -53,7 +53,7 @@ class Array:
 
 @dataclass(eq=False, slots=True)
 class Object:
-    """Named members, in order. A map also takes keys that match `patterns`, or any key if there is an `other`."""
+    """Named members, in order. It also takes keys that match `patterns`, and any key if `other` is set."""
 
     properties: dict[str, Node]
     required: set[str]
@@ -94,7 +94,7 @@ def shapes_besides_null(node: Node) -> list[Shape]:
 
 
 def closed_values(node: Node, most: int = 0) -> list[Any] | None:
-    """Every value that the slot takes, if they are listed. Integer ranges count up to a length of `most`."""
+    """Return all the node's values if they can be listed, or else None. An integer range may have up to `most`."""
     values: list[Any] = []
     for shape in node.shapes:
         if isinstance(shape, Values):

@@ -1,4 +1,4 @@
-"""The final word on whether an answer fits the user's own schema."""
+"""Validate an answer against the user's own schema. This check is final, whatever the mask allowed."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from ..errors import ParseError, UnsupportedGrammar, first_line
 from ..grammar import JsonSchema
 from .formats import fits_format
 
-# Tried in order for a schema that does not name its draft.
+# These are tried in order for a schema that does not name its draft.
 DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
 
 
@@ -33,10 +33,10 @@ class Validator:
         self.resolver = referencing.Registry().resolver_with_root(self.specification.create_resource(self.schema))
         self._validator = _with_our_rules(draft)(self.schema, registry=referencing.Registry())
 
-    def accepts(self, value: Any, part: Any, resolver: Any) -> bool:
-        """Whether `value` fits one part of the schema."""
+    def accepts(self, value: Any, subschema: Any, resolver: Any) -> bool:
+        """Whether `value` fits one subschema."""
         try:
-            return next(self._validator.descend(value, part, resolver=resolver), None) is None
+            return next(self._validator.descend(value, subschema, resolver=resolver), None) is None
         except referencing.exceptions.Unresolvable as error:
             raise unresolvable(error.ref, "#") from None
 
@@ -69,12 +69,14 @@ def unresolvable(reference: str, path: str) -> UnsupportedGrammar:
 def load_json(raw: str) -> Any:
     """Parse strictly: no repeated keys, and no number that Python would turn into infinity."""
     try:
-        return json.loads(raw, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+        return json.loads(
+            raw, object_pairs_hook=_without_repeated_keys, parse_float=_finite_float, parse_constant=_finite_float
+        )
     except (ValueError, RecursionError) as error:
         raise ParseError(f"The answer is not valid JSON: {first_line(error)}.", raw) from None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
         if key in members:
@@ -83,7 +85,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _finite(text: str) -> float:
+def _finite_float(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text[:30]} is not a finite number")
     return number
@@ -98,7 +100,7 @@ def _draft_of(schema: dict[str, Any]) -> Any:
     problems = []
     for draft in [named] if named else DRAFTS:
         try:
-            draft.check_schema(schema, format_checker=jsonschema.FormatChecker(()))  # Patterns are judged later.
+            draft.check_schema(schema, format_checker=jsonschema.FormatChecker(()))  # Patterns are checked later.
         except jsonschema.SchemaError as error:
             problems.append(error)
         except RecursionError:
@@ -111,14 +113,10 @@ def _draft_of(schema: dict[str, Any]) -> Any:
 
 @cache
 def _with_our_rules(draft: Any) -> Any:
-    rules: dict[str, Any] = {
-        "multipleOf": _multiple_of,
-        "format": _format,
-        "pattern": _pattern,
-        "uniqueItems": _unique_items,
-    }
-    rules |= {"patternProperties": _pattern_properties, "additionalProperties": _additional_properties}
-    # People mix drafts. A keyword from another one still says what they want.
+    rules: dict[str, Any] = {"multipleOf": _multiple_of, "format": _format, "uniqueItems": _unique_items}
+    rules |= {"pattern": _pattern, "patternProperties": _pattern_properties}
+    rules |= {"additionalProperties": _additional_properties}
+    # People mix drafts, so these keywords are enforced even where the schema's own draft lacks them.
     for other in DRAFTS[:2]:
         for name in ("dependencies", "dependentRequired", "dependentSchemas", "const", "if", "contains"):
             if name in other.VALIDATORS and name not in draft.VALIDATORS:
@@ -142,32 +140,32 @@ def _pattern(validator: Any, pattern: Any, value: Any, schema: Any) -> Iterator[
         yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
 
 
-def _pattern_properties(validator: Any, parts: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+def _pattern_properties(validator: Any, rules: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
     for key in value if isinstance(value, dict) else ():
-        for pattern in parts:
+        for pattern in rules:
             if search(pattern, key):
-                yield from validator.descend(value[key], parts[pattern], path=key, schema_path=pattern)
+                yield from validator.descend(value[key], rules[pattern], path=key, schema_path=pattern)
 
 
-def _additional_properties(validator: Any, part: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+def _additional_properties(validator: Any, extra: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
     named, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
     for key in value if isinstance(value, dict) else ():
         if key in named or any(search(pattern, key) for pattern in patterns):
             continue
-        if part is False:
+        if extra is False:
             yield jsonschema.ValidationError(f"the key {key!r} is not allowed")
         else:
-            yield from validator.descend(value[key], part, path=key)
+            yield from validator.descend(value[key], extra, path=key)
 
 
 def _unique_items(validator: Any, unique: Any, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
-    # The stock rule compares every pair of objects.
+    # The stock rule compares every pair of objects, which takes quadratic time.
     if unique and isinstance(value, list) and len({json_key(item) for item in value}) < len(value):
         yield jsonschema.ValidationError("the list has repeated items")
 
 
 def json_key(value: Any) -> Any:
-    """A hashable stand-in that is equal where JSON values are: 1 is 1.0, and is not true."""
+    """Return a hashable key that is equal exactly when the JSON values are: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, json_key(item)) for key, item in value.items())
     if isinstance(value, list):
@@ -176,7 +174,7 @@ def json_key(value: Any) -> Any:
 
 
 def search(pattern: str, text: str) -> bool:
-    """Match as Python does, or else as pydantic does, which knows Unicode classes such as `\\p{L}`."""
+    """Search with Python's `re`, or else with pydantic's engine, which knows Unicode classes such as `\\p{L}`."""
     try:
         return re.search(pattern, text) is not None
     except re.error:
