@@ -1,1 +1,1 @@
-"""Tasks over many pictures."""
+"""Run tasks over many files, and resume where an earlier run stopped."""

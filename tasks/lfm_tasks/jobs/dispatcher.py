@@ -1,7 +1,7 @@
-"""Keep a crew busy with a bounded number of pictures, and hand over each answer as it comes."""
+"""Send pictures to the executor, a bounded number at a time, and deliver each answer as it arrives."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from ..outputs.rows import Answer, failure
 from .executors import Answers, Executor
 from .worker import WorkItem
 
-MAX_BYTES_UNDER_WAY = 2**30
+MAX_BYTES_IN_FLIGHT = 2**30
 MAX_WAITING_DUPLICATES = 1000
-MAX_MODEL_FAILURES = 12  # In a row. By then the fault is the model's or its server's, not the pictures'.
+MAX_MODEL_FAILURES = 12  # After this many in a row, the model or its server is at fault, and not the pictures.
 WORKER_DIED = "The worker died on this picture. Check the file, and the free memory."
 Key = tuple[str | None, int | None, str]  # A file's SHA-256, a page number and a job hash identify an answer.
 Receiver = Callable[[Answer], None]
@@ -27,52 +27,51 @@ class _Item:
 
 
 class Dispatcher:
-    """An answer is known by a key. Whoever wants one that is already under way just waits for it too."""
+    """Each answer has a key. A receiver that needs an answer that is already in flight waits for the same one."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._receivers: dict[Key, tuple[str, list[Receiver]]] = {}
+        self._receivers: dict[Key, tuple[str, list[Receiver]]] = {}  # The string is the name of the source file.
         self._batch: list[_Item] = []
-        self._under_way: dict[Future[Answers], list[_Item]] = {}
+        self._in_flight: dict[Future[Answers], list[_Item]] = {}
         self._to_retry: deque[_Item] = deque()
         self._bytes = self._model_failures = 0
         self._last_failure = ""
 
-    def origin(self, key: Key) -> str | None:
-        """The file for which this answer is under way, if it is."""
+    def source_of(self, key: Key) -> str | None:
+        """Return the name of the file for which this answer is in flight, or None if it is not."""
         if key in self._receivers and len(self._receivers[key][1]) > MAX_WAITING_DUPLICATES:
-            self.finish()
+            self.finish()  # This bounds the memory that waiting receivers take.
         return self._receivers[key][0] if key in self._receivers else None
 
     def join(self, key: Key, receiver: Receiver) -> None:
         self._receivers[key][1].append(receiver)
 
-    def add(
-        self, work: WorkItem, origin: str, receivers: Mapping[Key, Receiver], size_bytes: int, waiting: int
-    ) -> None:
-        self._receivers |= {key: (origin, [receiver]) for key, receiver in receivers.items()}
+    def add(self, work: WorkItem, source: str, receivers: dict[Key, Receiver], size_bytes: int, remaining: int) -> None:
+        self._receivers |= {key: (source, [receiver]) for key, receiver in receivers.items()}
         self._batch.append(_Item(work, list(receivers), size_bytes))
         self._bytes += size_bytes
-        if len(self._batch) >= self._executor.batch_size(waiting) or self._bytes > MAX_BYTES_UNDER_WAY:
+        if len(self._batch) >= self._executor.batch_size(remaining) or self._bytes > MAX_BYTES_IN_FLIGHT:
             self.send()
 
     def send(self) -> None:
-        """Send what has been ordered, once there is room."""
-        while self._under_way and (len(self._under_way) >= self._executor.slots or self._bytes > MAX_BYTES_UNDER_WAY):
+        """Wait until there is room, and then submit the current batch."""
+        while self._in_flight and (len(self._in_flight) >= self._executor.slots or self._bytes > MAX_BYTES_IN_FLIGHT):
             self.collect(None)
         self._retry_singly()
         if self._batch:
-            self._under_way[self._executor.submit([item.work for item in self._batch])], self._batch = self._batch, []
+            future = self._executor.submit([item.work for item in self._batch])
+            self._in_flight[future], self._batch = self._batch, []
 
     def finish(self) -> None:
         self.send()
-        while self._under_way:
+        while self._in_flight:
             self.collect(None)
         self._retry_singly()
 
     def collect(self, seconds: float | None) -> None:
-        for future in wait(self._under_way, seconds, FIRST_COMPLETED).done if self._under_way else ():
-            items = self._under_way.pop(future)
+        for future in wait(self._in_flight, seconds, FIRST_COMPLETED).done if self._in_flight else ():
+            items = self._in_flight.pop(future)
             if (answers := self._executor.result(future)) is None:
                 self._to_retry += items
             else:
@@ -85,14 +84,14 @@ class Dispatcher:
             )
 
     def collect_finished(self) -> None:
-        """On the way out, keep whatever is already answered."""
-        for future in [future for future in self._under_way if future.done()]:
+        """Deliver the answers that are ready, and ignore errors. A run calls this as it ends."""
+        for future in [future for future in self._in_flight if future.done()]:
             with suppress(Exception, CancelledError):
-                self._deliver(self._under_way.pop(future), future.result())
+                self._deliver(self._in_flight.pop(future), future.result())
 
     def _retry_singly(self) -> None:
-        """Pictures whose worker died go again one at a time, which shows whether one of them killed it."""
-        while self._to_retry and self._under_way:
+        """Resubmit the pictures whose worker died one at a time, which shows whether one of them killed it."""
+        while self._to_retry and self._in_flight:
             self.collect(None)
         while self._to_retry:
             item = self._to_retry.popleft()
@@ -101,9 +100,9 @@ class Dispatcher:
             self._deliver([item], self._executor.result(future) or [[died] * len(item.keys)])
 
     def _deliver(self, items: list[_Item], answers: Answers) -> None:
-        for item, own in zip(items, answers, strict=True):
+        for item, item_answers in zip(items, answers, strict=True):
             self._bytes -= item.size_bytes
-            for key, answer in zip(item.keys, own, strict=True):
+            for key, answer in zip(item.keys, item_answers, strict=True):
                 self._last_failure = answer["error"] or ""
                 self._model_failures = self._model_failures + 1 if self._last_failure.startswith("ModelError") else 0
                 for receiver in self._receivers.pop(key)[1]:

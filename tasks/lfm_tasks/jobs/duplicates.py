@@ -9,8 +9,9 @@ from .dispatcher import Dispatcher
 from .resume import ResumePolicy
 from .row_writer import InputPage, RowWriter
 
-GRID = 32
-MAX_CHANGE = 10  # In levels of 255. Sensor noise stays below this, and a small object that enters a cell exceeds it.
+GRID = 32  # Frames are compared as grids of this many cells a side.
+# The largest change of a cell, out of 255, in similar frames. Sensor noise is less, and a small new object is more.
+MAX_CHANGE = 10
 
 
 @dataclass
@@ -21,18 +22,19 @@ class Duplicates:
     _last_frame: tuple[InputPage, bytes] | None = None  # The last frame that the model saw, and its grid of colours.
 
     def reuse_answers(self, page: InputPage, image: Image) -> list[str]:
-        """Give the page every answer that is stored or under way. Returns the tasks that still need the model."""
+        """Give the page every answer that is stored or in flight. Returns the tasks that still need the model."""
         tasks = [task for task in self.resume.job_hashes if not self._reuse(page, page, task)]
         if tasks and self.resume.skip_similar and (similar := self._similar_frame(page, image)):
             return [task for task in tasks if not self._reuse(page, similar, task)]
         return tasks
 
     def _reuse(self, page: InputPage, source: InputPage, task: str) -> bool:
+        """Give `page` the answer for `source`, which is the page itself or a similar frame. False if there is none."""
         assert source.sha256
         file, index, hashes = page.file, self.resume.index, self.resume.current_hashes(task)
         job = hashes[0] if source is page else hashes[0] + SIMILAR_SUFFIX
-        if origin := self.dispatcher.origin(key := (source.sha256, source.number, hashes[0])):
-            self.dispatcher.join(key, self.writer.write_later(page, task, job, origin))
+        if copy_of := self.dispatcher.source_of(key := (source.sha256, source.number, hashes[0])):
+            self.dispatcher.join(key, self.writer.write_later(page, task, job, copy_of))
             return True
         row = index.find(file.uri, source.sha256, source.number, hashes, old_failures=not self.resume.retry_failed)
         if row is None:
@@ -54,11 +56,8 @@ class Duplicates:
         except ImageError:
             return None
         last, last_grid = self._last_frame or (None, b"")
-        if (
-            last
-            and last.size == page.size
-            and all(abs(a - b) <= MAX_CHANGE for a, b in zip(grid, last_grid, strict=True))
-        ):
+        changes = (abs(new - old) for new, old in zip(grid, last_grid, strict=True))
+        if last and last.size == page.size and all(change <= MAX_CHANGE for change in changes):
             return last
         self._last_frame = (page, grid)
         return None

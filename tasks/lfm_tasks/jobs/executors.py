@@ -1,4 +1,4 @@
-"""Who answers a job's orders: threads, local processes or a Dask cluster."""
+"""Executors run a job's work items in threads, in local processes or on a Dask cluster."""
 
 import multiprocessing
 import os
@@ -8,6 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Sequence
+from concurrent import futures
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Protocol
 
@@ -20,7 +21,7 @@ from .worker import JobInfo, JobSpec, Worker, WorkItem, remote_answers, remote_i
 
 CONNECT_SECONDS = 15
 WORKER_SECONDS = 120
-Answers = list[list[Answer]]
+Answers = list[list[Answer]]  # For each work item, the answer to each of its tasks.
 
 
 class Executor(Protocol):
@@ -28,64 +29,64 @@ class Executor(Protocol):
 
     @property
     def slots(self) -> int:
-        """How many parcels may be under way."""
+        """How many batches may be in flight at once."""
 
-    def batch_size(self, waiting: int) -> int: ...
+    def batch_size(self, remaining: int) -> int: ...
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]: ...
 
     def result(self, future: Future[Answers]) -> Answers | None:
-        """None if its worker died."""
+        """Return a finished batch's answers, or None if its worker died."""
 
     def close(self) -> None: ...
 
 
 class ThreadExecutor:
-    """One picture per thread. The engine batches them, and each row is written the moment it is ready."""
+    """Each thread takes one picture, so a row is written as soon as it is ready. The engine does the batching."""
 
     def __init__(self, spec: JobSpec, concurrency: int | None) -> None:
         self._worker = Worker(spec)
         self.info = self._worker.info
         self.slots = concurrency or self.info.concurrency
-        self._is_over = threading.Event()
+        self._is_closed = threading.Event()
         self._pool = ThreadPoolExecutor(self.slots, "llm-lfm")
 
-    def batch_size(self, waiting: int) -> int:
+    def batch_size(self, remaining: int) -> int:
         return 1
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
-        at_once = self.info.concurrency if self.info.batches else 1  # A provider counts every request.
-        return self._pool.submit(stopping_when(self._is_over.is_set).run, self._worker.answers, items, at_once)
+        at_once = self.info.concurrency if self.info.batches else 1  # A provider's limit counts every request.
+        return self._pool.submit(stopping_when(self._is_closed.is_set).run, self._worker.answers, items, at_once)
 
     def result(self, future: Future[Answers]) -> Answers | None:
         return future.result()
 
     def close(self) -> None:
-        self._is_over.set()
+        self._is_closed.set()
         self._pool.shutdown(cancel_futures=True)
 
 
 class _RemoteExecutor:
-    """Each worker gets pictures a parcel at a time, and batches them."""
+    """Each worker gets a batch of pictures at a time, and answers them together."""
 
     info: JobInfo
     workers: int
 
     def __init__(self, spec: JobSpec, concurrency: int | None) -> None:
         self._concurrency = concurrency
-        self._packed = _packed(spec)
+        self._pickled_spec = _pickle_for_workers(spec)
 
     @property
     def slots(self) -> int:
-        return 2 * self.workers  # One being answered, and one on its way.
+        return 2 * self.workers  # Each worker answers one batch while the next is on its way.
 
     @property
     def _at_once(self) -> int:
         return self._concurrency or self.info.concurrency
 
-    def batch_size(self, waiting: int) -> int:
-        """Smaller towards the end, so that the workers finish together."""
-        return max(1, min(self._at_once, waiting // self.slots))
+    def batch_size(self, remaining: int) -> int:
+        """Batches get smaller towards the end, so that the workers finish together."""
+        return max(1, min(self._at_once, remaining // self.slots))
 
 
 class ProcessExecutor(_RemoteExecutor):
@@ -94,7 +95,7 @@ class ProcessExecutor(_RemoteExecutor):
         self.workers = workers
         self._pool = self._new_pool()
         try:
-            self.info = self._pool.submit(remote_info, self._packed).result()
+            self.info = self._pool.submit(remote_info, self._pickled_spec).result()
         except BaseException as error:
             self.close()
             if isinstance(error, BrokenExecutor):
@@ -105,11 +106,11 @@ class ProcessExecutor(_RemoteExecutor):
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
         try:
-            return self._pool.submit(remote_answers, self._packed, self.info, self._at_once, items)
+            return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._at_once, items)
         except BrokenExecutor:
             self.close()
             self._pool = self._new_pool()
-            return self._pool.submit(remote_answers, self._packed, self.info, self._at_once, items)
+            return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._at_once, items)
 
     def result(self, future: Future[Answers]) -> Answers | None:
         return None if isinstance(future.exception(), BrokenExecutor) else future.result()
@@ -120,11 +121,11 @@ class ProcessExecutor(_RemoteExecutor):
         self._pool.shutdown(cancel_futures=True)
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self.workers, multiprocessing.get_context("spawn"), _follow_the_driver)
+        return ProcessPoolExecutor(self.workers, multiprocessing.get_context("spawn"), _exit_with_parent)
 
 
 class DaskExecutor(_RemoteExecutor):
-    """Pictures travel inside the Dask tasks, so the scheduler can hand a dead worker's parcel to another."""
+    """Pictures travel inside the Dask tasks, so the scheduler can give a dead worker's batch to another worker."""
 
     def __init__(self, spec: JobSpec, concurrency: int | None, address: str) -> None:
         super().__init__(spec, concurrency)
@@ -133,43 +134,40 @@ class DaskExecutor(_RemoteExecutor):
         except ImportError:
             raise RequestError("A cluster needs an extra: pip install 'llm-lfm[dask]'") from None
         warnings.filterwarnings("ignore", "Sending large graph")
-        self._address, self._counted = address, 0.0
-        self._died = distributed.KilledWorker
+        self._address, self._counted_at = address, 0.0
+        self._killed_worker_error = distributed.KilledWorker
         try:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise ModelError(f"No Dask scheduler answers at {address} ({first_line(error)}). Start one.") from None
         try:
-            self._executor = self._client.get_executor(pure=False)
-            self._await_a_worker()
-            self.info = self._executor.submit(remote_info, self._packed).result()
+            self._pool: futures.Executor = self._client.get_executor(pure=False)
+            self._wait_for_a_worker()
+            self.info = self._pool.submit(remote_info, self._pickled_spec).result()
         except BaseException:
             self._client.close()
             raise
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
         try:
-            if time.monotonic() > self._counted + 5:  # Workers may come and go.
-                self.workers, self._counted = max(1, len(self._client.nthreads())), time.monotonic()
-            future: Future[Answers] = self._executor.submit(
-                remote_answers, self._packed, self.info, self._at_once, items
-            )
+            if time.monotonic() > self._counted_at + 5:  # Workers may come and go.
+                self.workers, self._counted_at = max(1, len(self._client.nthreads())), time.monotonic()
+            return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._at_once, items)
         except Exception as error:
-            raise self._lost(error) from error
-        return future
+            raise self._cluster_lost(error) from error
 
     def result(self, future: Future[Answers]) -> Answers | None:
         try:
             return future.result()
-        except self._died:
+        except self._killed_worker_error:
             return None
         except (CancelledError, OSError) as error:
-            raise self._lost(error) from error
+            raise self._cluster_lost(error) from error
 
     def close(self) -> None:
         self._client.close()
 
-    def _await_a_worker(self) -> None:
+    def _wait_for_a_worker(self) -> None:
         deadline = time.monotonic() + WORKER_SECONDS
         while not (workers := len(self._client.nthreads())):
             if time.monotonic() > deadline:
@@ -177,19 +175,19 @@ class DaskExecutor(_RemoteExecutor):
             time.sleep(0.2)
         self.workers = workers
 
-    def _lost(self, error: BaseException) -> ModelError:
+    def _cluster_lost(self, error: BaseException) -> ModelError:
         return ModelError(
             f"The cluster at {self._address} is gone ({first_line(error)}). Run the command again to resume."
         )
 
 
-def _packed(spec: JobSpec) -> bytes:
+def _pickle_for_workers(spec: JobSpec) -> bytes:
     import cloudpickle
 
     if is_engine(spec.engine):
         raise RequestError('Each worker loads its own engine. Pass a way to, as partial(llm_lfm.load, "lfm-vl").')
     for name, module in list(sys.modules.items()):
-        if name.startswith(FILE_MODULE_PREFIX):  # Workers have no such file.
+        if name.startswith(FILE_MODULE_PREFIX):  # Workers cannot import a user's task file.
             cloudpickle.register_pickle_by_value(module)
     try:
         return bytes(cloudpickle.dumps(spec))
@@ -197,13 +195,13 @@ def _packed(spec: JobSpec) -> bytes:
         raise RequestError(f"The task cannot be sent to workers: {first_line(error)}. Run it without them.") from error
 
 
-def _follow_the_driver() -> None:
-    """The driver handles Ctrl-C, and a worker must not outlive it even if it is killed."""
+def _exit_with_parent() -> None:
+    """Leave Ctrl-C to the parent process, and exit when the parent does, even if it was killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        if driver := multiprocessing.parent_process():
-            driver.join()
+        if parent := multiprocessing.parent_process():
+            parent.join()
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -1,5 +1,6 @@
 """Run tasks over many files, keeping every finished row."""
 
+import glob
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -13,9 +14,9 @@ from ..outputs.results import output_for
 from ..outputs.rows import Row
 from ..prepared_task import is_task, task_name
 from ..task import Task
-from . import executors
 from .dispatcher import Dispatcher
 from .duplicates import Duplicates
+from .executors import DaskExecutor, Executor, ProcessExecutor, ThreadExecutor
 from .inputs import InputFinder, require_found
 from .planner import FilePlanner
 from .resume import ResumePolicy
@@ -46,10 +47,10 @@ def run_folder(
     cluster: str | None = None,
     **options: Any,
 ) -> Summary:
-    """What `llm lfm run` does: see docs/folders.md. Ctrl-C ends it early, with `interrupted` set.
+    """Do what `llm lfm run` does, as docs/folders.md describes. Ctrl-C ends the run early and sets `interrupted`.
 
-    `paths` are files, folders and patterns, and must exist. `files` are literal; a missing one gets an error row.
-    With `workers` or `cluster`, `engine` is a function that loads one.
+    `paths` are files, folders and glob patterns, and must exist. `files` are never patterns, and a missing one gets an
+    error row. With `workers` or `cluster`, `engine` must be a function that loads an engine.
     """
     sources = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     listed: Iterable[str] = (os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files))
@@ -63,10 +64,12 @@ def run_folder(
         raise RequestError("A cluster has its own workers. Drop workers, or cluster.")
     if out is None and on_row is None:
         raise RequestError("The rows would go nowhere. Give out, or on_row.")
-    require_found(source for source in sources if not (watch and any(mark in source for mark in "*?[")))
-    spec, started = JobSpec.of(_named(tasks), engine, options), time.monotonic()
+    require_found(source for source in sources if not (watch and glob.has_magic(source)))
+    spec = JobSpec.of(_tasks_by_name(tasks), engine, options)
+    started = time.monotonic()
     output = None if out is None else output_for(out)
-    finder, listed = InputFinder(recursive=recursive), list(listed) if watch else listed
+    finder = InputFinder(recursive=recursive)
+    listed = list(listed) if watch else listed  # Watching reads the list more than once.
     summary = Summary()
     try:
         with output_errors(output.path if output else "the results"), ResultIndex(output) as index:
@@ -85,7 +88,7 @@ def run_folder(
             finally:
                 dispatcher.collect_finished()
                 executor.close()
-                dispatcher.collect_finished()  # A hosted model's requests cannot be stopped, but are paid for.
+                dispatcher.collect_finished()  # Hosted requests cannot be stopped, so keep their answers.
             scanner.count_errors()
     except KeyboardInterrupt:
         summary.interrupted = True
@@ -93,17 +96,13 @@ def run_folder(
     return summary
 
 
-def _executor(spec: JobSpec, concurrency: int | None, workers: int | None, cluster: str | None) -> executors.Executor:
+def _executor(spec: JobSpec, concurrency: int | None, workers: int | None, cluster: str | None) -> Executor:
     if cluster:
-        return executors.DaskExecutor(spec, concurrency, cluster)
-    return (
-        executors.ProcessExecutor(spec, concurrency, workers)
-        if workers
-        else executors.ThreadExecutor(spec, concurrency)
-    )
+        return DaskExecutor(spec, concurrency, cluster)
+    return ProcessExecutor(spec, concurrency, workers) if workers else ThreadExecutor(spec, concurrency)
 
 
-def _named(tasks: Any) -> dict[str, Task[Any]]:
+def _tasks_by_name(tasks: Any) -> dict[str, Task[Any]]:
     if isinstance(tasks, Mapping) and tasks:
         return dict(tasks)
     named: dict[str, Task[Any]] = {}

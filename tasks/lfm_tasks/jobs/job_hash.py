@@ -1,4 +1,4 @@
-"""The hash in each row's `job` key, which covers everything but the picture that decides an answer.
+"""The hash in each row's `job` key. It covers everything that decides an answer, except the picture.
 
 It is a stored format: if it changes, every user's folders are answered again. tests/released pins its values.
 """
@@ -17,18 +17,18 @@ from ..prepared_task import PreparedTask
 
 def job_hash(name: str, prepared: PreparedTask[Any], code: str) -> str:
     can, request = capabilities(prepared.engine), prepared.request()
-    facts = {
+    inputs = {
         "task": [name, prepared.task.prompt, prepared.system, repr(request.grammar)],
         "parameters": prepared.parameters(),
         "code": code,
         "options": {"strategy": can.strategy, "detail": can.detail} | request.options(),
         "model": can.fingerprint or [can.name, can.revision],
     }
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=_stable).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=_stable).encode()).hexdigest()[:16]
 
 
 def source_code(kind: type) -> str:
-    """A user's class, without its comments and layout. Our own classes are left out, so an upgrade redoes nothing."""
+    """Return a user's class without comments and layout. Our own classes give "", so an upgrade keeps all rows."""
     if kind.__module__.partition(".")[0] not in ("lfm_tasks", "llm_lfm"):
         with suppress(OSError, TypeError, SyntaxError, ValueError):
             return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(kind))))

@@ -26,14 +26,15 @@ class FilePlanner:
     writer: RowWriter
 
     def plan(self, file: InputFile, *, may_be_incomplete: bool) -> bool:
-        """Returns False, and writes nothing, for a file that cannot be opened yet and `may_be_incomplete`."""
+        """Returns False, and writes nothing, if the file cannot be opened and `may_be_incomplete` is set."""
         sha256 = None
         try:
             if file.problem:
                 raise ImageError(file.problem)
             data, _ = read_source(path_of(file.uri))
             sha256 = hashlib.sha256(data).hexdigest()
-            pages = read_pages(data, "The file", MAX_JOB_PAGES)  # Copies share an error row, so it names no path.
+            # The error names no path, because copies of the file share it.
+            pages = read_pages(data, "The file", MAX_JOB_PAGES)
         except ImageError as error:
             if not may_be_incomplete:
                 self._write_error(InputPage(file, sha256), error)
@@ -43,10 +44,10 @@ class FilePlanner:
         if not (wanted := [page for page in pages if self.resume.wants_page(page.number)]):
             warn(f"{file.name} has {page_count} pages, and none of those that were asked for.")
         self.writer.begin_step(file)
-        for done, page in enumerate(wanted):
+        for index, page in enumerate(wanted):
             image = Image(page, page.size, "The page" if page.number else "The file")
             input_page = InputPage(file, sha256, page.number, page_count, page.size)
-            self._queue(input_page, image, size_bytes=0 if done else len(data), pages_left=len(wanted) - done - 1)
+            self._queue(input_page, image, size_bytes=0 if index else len(data), pages_left=len(wanted) - index - 1)
         self.writer.end_step(file)
         return True
 
@@ -57,8 +58,8 @@ class FilePlanner:
                 (page.sha256, page.number, jobs[task]): self.writer.write_later(page, task, jobs[task], None)
                 for task in tasks
             }
-            waiting = summary.total_files - summary.done_files + pages_left
-            self.dispatcher.add(WorkItem(image, tuple(tasks)), page.file.name, receivers, size_bytes, waiting)
+            remaining = summary.total_files - summary.done_files + pages_left
+            self.dispatcher.add(WorkItem(image, tuple(tasks)), page.file.name, receivers, size_bytes, remaining)
 
     def _write_error(self, page: InputPage, error: ImageError) -> None:
         self.writer.begin_step(file := page.file)

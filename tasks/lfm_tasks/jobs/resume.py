@@ -38,8 +38,12 @@ class ResumePolicy:
     def delete_outdated(self, file: InputFile, pages: Collection[int], sha256: str) -> None:
         """Delete the rows of pages that have changed or gone, and other tasks' errors about the old content."""
         for row in self.index.states(file.uri):
-            is_ours, has_changed = row.task in self.job_hashes, row.sha256 != sha256
-            if (row.page not in pages or (row.page and has_changed)) if is_ours else row.failed and has_changed:
+            has_changed = row.sha256 != sha256
+            if row.task in self.job_hashes:
+                is_outdated = row.page not in pages or (row.page and has_changed)
+            else:
+                is_outdated = row.failed and has_changed
+            if is_outdated:
                 self.index.delete(file.uri, row.task, row.page)
 
     def _is_complete(self, file: InputFile, rows: list[RowState]) -> bool:

@@ -13,8 +13,7 @@ SHOWN_ERRORS = 5
 
 @dataclass(slots=True)
 class Summary:
-    """Counts of a run. `errors` counts every error row of the output whose file was an input or still exists,
-    and each file that has rows but could not be read."""
+    """The counts of a run."""
 
     answered: int = 0
     copied: int = 0
@@ -24,6 +23,7 @@ class Summary:
     skipped_files: int = 0
     total_files: int = 0
     done_files: int = 0
+    # The output's error rows whose file was an input or still exists, plus files that have rows but could not be read.
     errors: int = 0
     first_errors: list[tuple[str, str]] = field(default_factory=list)
     seconds: float = 0.0
@@ -52,7 +52,7 @@ class RowWriter:
     summary: Summary
     on_row: Callable[[Row], object] | None
     on_progress: Callable[[Summary], object] | None
-    _pending: Counter[str] = field(default_factory=Counter)  # For each file's URI, how many steps are unfinished.
+    _pending: Counter[str] = field(default_factory=Counter)  # Unfinished steps, by the file's URI.
 
     def write(self, page: InputPage, task: str, job: str, copy_of: str | None, answer: Answer) -> None:
         file, summary = page.file, self.summary
@@ -78,7 +78,7 @@ class RowWriter:
         summary.failed += bool(row["error"])
         summary.copied += not row["error"] and bool(copy_of)
         summary.answered += not row["error"] and not copy_of
-        for uri in self.index.same_file_elsewhere(row):
+        for uri in self.index.same_file_elsewhere(row):  # If the file has moved, delete the row for its old path.
             if not path_of(uri).exists():
                 self.index.delete(uri, task, page.number or 0)
         if self.on_row:
@@ -98,7 +98,7 @@ class RowWriter:
         self._pending[file.uri] += 1
 
     def end_step(self, file: InputFile) -> None:
-        """A file counts as done when its last step ends."""
+        """A step is the planning of a file, or the wait for one answer. The file is done when its last step ends."""
         self._pending[file.uri] -= 1
         if not self._pending[file.uri]:
             del self._pending[file.uri]

@@ -1,4 +1,4 @@
-"""Look for work, once or again and again, and hand it to the clerk."""
+"""Find the files that need work, once or repeatedly, and pass them to the planner."""
 
 import os
 import time
@@ -10,8 +10,8 @@ from .inputs import InputFile
 from .planner import FilePlanner
 
 POLL_SECONDS = 0.5
-SETTLE_SECONDS = 1  # A watched file must stay unchanged this long.
-INCOMPLETE_SECONDS = 30  # And one that is not yet a whole picture gets this long before it counts as bad.
+SETTLE_SECONDS = 1  # A watched file must stay unchanged for this long before it is read.
+INCOMPLETE_SECONDS = 30  # A watched file that cannot be opened gets this long before it counts as failed.
 
 
 @dataclass
@@ -53,7 +53,7 @@ class FolderScanner:
                 self._summary.count_error(row["file"], f"{row['error']} ({row['task']}{page})")
 
     def _scan(self, settle_seconds: float) -> bool:
-        """List the files that need work. Returns whether the limit is reached, with none of them still settling."""
+        """List the files that need work. Returns True if the limit is reached and none of those files is settling."""
         summary, now, is_settled = self._summary, time.monotonic(), True
         self._scratch.execute("delete from todo")
         summary.skipped_files = 0
@@ -63,45 +63,46 @@ class FolderScanner:
                 self._resume.delete_errors(file)
                 summary.skipped_files += file.kind == "other"
                 continue
-            counted |= {file.uri} if self.limit else set()  # Paths may overlap.
+            counted |= {file.uri} if self.limit else set()  # Paths may overlap, so count each file once.
             if self._resume.is_up_to_date(file):
-                noted = self._scratch.execute("insert or ignore into seen (uri) values (?)", [file.uri])
-                summary.up_to_date_files += noted.rowcount
+                inserted = self._scratch.execute("insert or ignore into seen (uri) values (?)", [file.uri])
+                summary.up_to_date_files += inserted.rowcount
             else:
-                since, is_handled = self._history(file, now)
+                since, is_handled = self._seen_state(file, now)
                 is_settled &= is_handled or now - since >= settle_seconds
                 if not is_handled and now - since >= settle_seconds:
-                    facts = (file.kind, os.fsencode(file.path), *file[2:], since)
-                    self._scratch.execute("insert into todo values (?, ?, ?, ?, ?, ?, ?)", facts)
-                    self._mark(file, True)
+                    values = (file.kind, os.fsencode(file.path), *file[2:], since)
+                    self._scratch.execute("insert into todo values (?, ?, ?, ?, ?, ?, ?)", values)
+                    self._set_handled(file, True)
                     summary.total_files += 1
             if len(counted) == self.limit:
                 return is_settled
         return False
 
     def _plan_files(self, incomplete_seconds: float) -> bool:
-        """Returns whether nothing was left for later."""
+        """Plan the listed files. Returns False if any of them was incomplete, and so was left for a later scan."""
         self.planner.writer.report_progress()
         is_complete = True
         last = 0
         while batch := self._scratch.execute("select rowid, * from todo where rowid > ? limit 256", [last]).fetchall():
-            for last, kind, path, *facts, since in batch:  # noqa: B007 (it finds the next batch)
-                file = InputFile(kind, os.fsdecode(path), *facts)
+            last = batch[-1][0]
+            for _, kind, path, *values, since in batch:
+                file = InputFile(kind, os.fsdecode(path), *values)
                 if not self.planner.plan(file, may_be_incomplete=time.monotonic() - since < incomplete_seconds):
-                    self._mark(file, False)
+                    self._set_handled(file, False)
                     self._summary.total_files -= 1
                     is_complete = False
                 self.planner.dispatcher.collect(0)
         return is_complete
 
-    def _history(self, file: InputFile, now: float) -> tuple[float, bool]:
-        """Since when this run has seen the file as it is, and whether it has dealt with it."""
+    def _seen_state(self, file: InputFile, now: float) -> tuple[float, bool]:
+        """Return when this run first saw the file at its present size and time, and whether it has been handled."""
         query = "select since, is_handled from seen where uri = ? and size is ? and mtime_ns is ? and since notnull"
-        facts = (file.uri, file.size, file.mtime_ns)
-        if found := self._scratch.execute(query, facts).fetchone():
+        values = (file.uri, file.size, file.mtime_ns)
+        if found := self._scratch.execute(query, values).fetchone():
             return found[0], found[1]
-        self._scratch.execute("insert or replace into seen values (?, ?, ?, ?, 0)", (*facts, now))
+        self._scratch.execute("insert or replace into seen values (?, ?, ?, ?, 0)", (*values, now))
         return now, False
 
-    def _mark(self, file: InputFile, is_handled: bool) -> None:
+    def _set_handled(self, file: InputFile, is_handled: bool) -> None:
         self._scratch.execute("update seen set is_handled = ? where uri = ?", [is_handled, file.uri])

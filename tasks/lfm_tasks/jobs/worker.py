@@ -21,7 +21,7 @@ from ..values import plain
 from .job_hash import job_hash, source_code
 
 EngineOrLoader = Engine | Callable[[], Engine]
-KEPT_LABELS = 10  # Of a scored field's distribution.
+KEPT_LABELS = 10  # A row keeps this many labels of each scored field's distribution.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class WorkItem:
 
 @dataclass(frozen=True, slots=True)
 class JobSpec:
-    """A job, as it travels to a worker. `code` is read beforehand, since a worker gets classes without their files."""
+    """A job as it is sent to a worker. `code` is read beforehand, because workers get classes without source files."""
 
     tasks: Mapping[str, Task[Any]]
     engine: EngineOrLoader
@@ -75,19 +75,20 @@ class Worker:
         self.info = JobInfo(can.name, can.revision, hashes, can.concurrency, can.batches)
 
     def answers(self, items: Sequence[WorkItem], at_once: int) -> list[list[Answer]]:
-        """A picture's tasks start together, so the first to encode it serves the others."""
+        """A picture's tasks start together, so the picture is encoded once for all of them."""
         pairs = [(self._tasks[name], item.image) for item in items for name in item.tasks]
-        found = iter(list(map_in_threads(self._answer, pairs, min(len(pairs), at_once))))
-        return [[next(found) for _ in item.tasks] for item in items]
+        answers = iter(list(map_in_threads(self._answer, pairs, min(len(pairs), at_once))))
+        return [[next(answers) for _ in item.tasks] for item in items]
 
     def _answer(self, pair: tuple[PreparedTask[Any], Image]) -> Answer:
-        (prepared, image), started = pair, time.perf_counter()
+        prepared, image = pair
+        started = time.perf_counter()
         try:
             outcome = answer_task(prepared, prepared.request([image]))
             value = json.loads(json.dumps(plain(outcome.value)), parse_constant=str)
         except (Abandoned, UnsupportedGrammar):
             raise
-        except Exception as error:  # One picture must never end the night's work.
+        except Exception as error:  # One picture's failure must not end the whole job.
             return failure(f"{type(error).__name__}: {first_line(error, 1000)}", self.info.model, self.info.revision)
         result = outcome.result
         return Answer(
@@ -95,8 +96,8 @@ class Worker:
             error=None,
             probabilities=_rounded(outcome.probabilities),
             distributions={
-                field: _rounded(dict(sorted(chances.items(), key=lambda item: -item[1])[:KEPT_LABELS]))
-                for field, chances in result.distributions.items()
+                field: _rounded(dict(sorted(labels.items(), key=lambda item: -item[1])[:KEPT_LABELS]))
+                for field, labels in result.distributions.items()
             },
             finish=result.finish,
             closed=result.closed,
@@ -107,12 +108,12 @@ class Worker:
         )
 
 
-def remote_info(packed: bytes) -> JobInfo:
-    return _worker(packed).info
+def remote_info(pickled_spec: bytes) -> JobInfo:
+    return _worker(pickled_spec).info
 
 
-def remote_answers(packed: bytes, info: JobInfo, at_once: int, items: Sequence[WorkItem]) -> list[list[Answer]]:
-    if (worker := _worker(packed)).info.job_hashes != info.job_hashes:
+def remote_answers(pickled_spec: bytes, info: JobInfo, at_once: int, items: Sequence[WorkItem]) -> list[list[Answer]]:
+    if (worker := _worker(pickled_spec)).info.job_hashes != info.job_hashes:
         raise ModelError(
             f"The workers differ in their model or task: one has revision {info.revision}, and another "
             f"{worker.info.revision}. Give them all the same files and the same version of llm-lfm."
@@ -120,24 +121,23 @@ def remote_answers(packed: bytes, info: JobInfo, at_once: int, items: Sequence[W
     return worker.answers(items, at_once)
 
 
-_unpacking = threading.Lock()
+_loading_lock = threading.Lock()
 
 
-def _worker(packed: bytes) -> Worker:
-    with _unpacking:
-        return _unpacked(packed)
+def _worker(pickled_spec: bytes) -> Worker:
+    with _loading_lock:
+        return _load_worker(pickled_spec)
 
 
 @lru_cache(maxsize=4)
-def _unpacked(packed: bytes) -> Worker:
+def _load_worker(pickled_spec: bytes) -> Worker:
     try:
-        return Worker(pickle.loads(packed))
+        return Worker(pickle.loads(pickled_spec))
     except TaskError:
         raise
     except Exception as error:
-        raise RequestError(
-            f"A worker cannot start this job: {first_line(repr(error))}. Install what it lacks."
-        ) from None
+        cause = first_line(repr(error))
+        raise RequestError(f"A worker cannot start this job: {cause}. Install what it lacks.") from None
 
 
 def _rounded(numbers: Mapping[str, float]) -> dict[str, float]:

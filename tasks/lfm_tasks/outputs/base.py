@@ -1,4 +1,4 @@
-"""What every output format offers, and the appending that the text formats share."""
+"""The protocol of an output format, and the safe file writing that the formats share."""
 
 import errno
 import os
@@ -13,22 +13,22 @@ from typing import Protocol
 from ..errors import OutputError
 from .rows import Row
 
-SYNC_SECONDS = 1  # A killed process loses no row. A power cut may lose this much.
+SYNC_SECONDS = 1  # A power cut may lose this many seconds of rows. A killed process loses none.
 
 
 class Output(Protocol):
-    """Rows are known by numbers, which rise as they are added."""
+    """A file of rows. Each row has a number, and later rows have higher numbers."""
 
     path: Path
 
     def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
-        """Each row with its number and its JSON. Raises `OutputError` for a file that is not ours."""
+        """Yield each row with its number and its JSON. Raises `OutputError` for a file that is not ours."""
 
     def open(self) -> None:
-        """After `read`: get ready to add rows, dropping a torn last one."""
+        """Get ready to add rows, and drop a partly written last row. Call `read` first."""
 
     def add(self, row: Row, replacing: Iterable[int]) -> int:
-        """A format that can do so removes the replaced rows in the same stroke. Others wait for `remove`."""
+        """Return the new row's number. A format may remove the `replacing` rows now, or leave them for `remove`."""
 
     def remove(self, numbers: Container[int]) -> None: ...
 
@@ -49,13 +49,12 @@ def output_errors(path: Path | str, verb: str = "write") -> Iterator[None]:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "disk" in str(error)
         fix = "Free some space" if is_full else "Check its folder and permissions, close programs that hold it,"
         cause = getattr(error, "strerror", None) or error
-        raise OutputError(
-            f"Cannot {verb} {path}: {cause}. {fix} and run the command again; nothing is lost."
-        ) from error
+        message = f"Cannot {verb} {path}: {cause}. {fix} and run the command again; nothing is lost."
+        raise OutputError(message) from error
 
 
 def replace_file(path: Path, pieces: Iterable[bytes]) -> None:
-    """The file is the old one or the new one, never a mixture."""
+    """Replace the file atomically, so that a reader finds either the old content or the new."""
     temporary = path.with_name(f".{path.name[:200]}.llm-lfm-draft")
     try:
         temporary.unlink(missing_ok=True)
@@ -71,7 +70,7 @@ def replace_file(path: Path, pieces: Iterable[bytes]) -> None:
 
 
 class Appender:
-    """Adds whole records to a file. `length` is where its last whole record ends."""
+    """Appends whole records to a file. Anything after `length`, where its last whole record ends, is cut off."""
 
     def __init__(self, path: Path, length: int) -> None:
         self._file = path.open("a+b", buffering=0)

@@ -1,4 +1,4 @@
-"""What an output holds, indexed in a temporary database, so that memory stays flat however many rows there are."""
+"""An index of an output's rows. It lives in a temporary database, so memory use does not grow with the rows."""
 
 import json
 import sqlite3
@@ -10,6 +10,7 @@ from ..errors import OutputError
 from .base import Output
 from .rows import Row
 
+# `former` keeps the answers of replaced and deleted rows. `dropped` has the rows still to be removed from the output.
 _SCHEMA = """
 pragma journal_mode = off;
 create table rows (uri, task, page, number, job, size, mtime_ns, sha256, pages, failed, file, is_new, json,
@@ -18,9 +19,9 @@ create table former (sha256, page, job, json, primary key (sha256, page, job));
 create table dropped (number integer primary key);
 create trigger replacing after update on rows begin insert or ignore into dropped values (old.number); end;
 """
-_FACTS = "number, job, size, mtime_ns, sha256, pages, failed, file, is_new, json"
+_COLUMNS = "number, job, size, mtime_ns, sha256, pages, failed, file, is_new, json"
 _INSERT = f"""insert into rows values ({", ".join("?" * 13)})
-on conflict (uri, task, page) do update set ({_FACTS}) = (excluded.{_FACTS.replace(", ", ", excluded.")})"""
+on conflict (uri, task, page) do update set ({_COLUMNS}) = (excluded.{_COLUMNS.replace(", ", ", excluded.")})"""
 
 
 class RowState(NamedTuple):
@@ -34,18 +35,18 @@ class RowState(NamedTuple):
     sha256: str | None
     pages: int | None
     failed: bool
-    is_new: bool
+    is_new: bool  # This run wrote it.
 
 
 class ResultIndex:
-    """Holds one row for each file, page and task: a later one replaces an earlier one."""
+    """Holds one row for each file, page and task. A later row replaces an earlier one."""
 
     def __init__(self, output: Output | None, *, writable: bool = True) -> None:
         self._output = output
         self._writable = writable
         self._cleanup = ExitStack()
         self._added = 0
-        self._is_stale = False
+        self._is_renumbered = False
         self.scratch = sqlite3.connect("")
 
     def __enter__(self) -> Self:
@@ -59,13 +60,14 @@ class ResultIndex:
             self._cleanup = cleanup.pop_all()
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
-        with self._cleanup, suppress(*((OSError, sqlite3.Error) if failure else ())):
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        # If the run already failed, an error while compacting must not hide the first one.
+        with self._cleanup, suppress(*((OSError, sqlite3.Error) if error_type else ())):
             if self._writable:
                 self._compact()
 
     def __contains__(self, number: object) -> bool:
-        """Whether the output's row of this number has been replaced or forgotten."""
+        """Whether the output's row of this number has been replaced or deleted."""
         return bool(self.scratch.execute("select 1 from dropped where number = ?", [number]).fetchone())
 
     def states(self, uri: str) -> list[RowState]:
@@ -73,61 +75,60 @@ class ResultIndex:
         return list(map(RowState._make, self.scratch.execute(query, [uri])))
 
     def find(self, uri: str, sha256: str, page: int | None, jobs: Sequence[str], *, old_failures: bool) -> Row | None:
-        """A row for this content, preferably the file's own."""
+        """Find a row for this content, preferably the file's own. `old_failures` allows errors from earlier runs."""
         self.scratch.execute("create index if not exists by_content on rows (sha256, page, job, failed)")
         where = "sha256 = ? and page = ? and job = ? and (not failed or is_new or ?)"
+        own = f"select json from rows where uri = ? and +{where}"  # "+" keeps SQLite from using the content index.
+        other = f"select json from rows where {where} order by failed limit 1"
+        former = "select json from former where (sha256, page, job) = (?, ?, ?)"
         for job in jobs:
             values = [sha256, page or 0, job, old_failures]
-            own = self.scratch.execute(f"select json from rows where uri = ? and +{where}", [uri, *values])
-            other = f"select json from rows where {where} order by failed limit 1"
-            if found := own.fetchone() or self.scratch.execute(other, values).fetchone():
-                row: Row = json.loads(found[0])
+            if row := self._first(own, [uri, *values]) or self._first(other, values):
                 return row
-            if found := self.scratch.execute(
-                "select json from former where (sha256, page, job) = (?, ?, ?)", values[:3]
-            ).fetchone():
-                former: Row = json.loads(found[0])
-                former["uri"] = ""  # No file has this row any more.
-                return former
+            if row := self._first(former, values[:3]):
+                return row | {"uri": ""}  # No file has this row any more.
         return None
 
     def same_file_elsewhere(self, row: Row) -> list[str]:
-        """Where else this content had this name, as when a folder has moved together with its results."""
+        """Return other URIs with this name and content, as when a folder has moved together with its results."""
         self.scratch.execute("create index if not exists by_name on rows (file)")
         query = "select distinct uri from rows where file = ? and +sha256 = ? and uri != ?"
         return [other for (other,) in self.scratch.execute(query, [row["file"], row["sha256"], row["uri"]])]
 
     def add(self, row: Row) -> bool:
         """Returns whether it replaced a row."""
-        old = self._numbers(row)
-        self._remember(row["uri"], row["task"], row["page"] or 0)
+        key = (row["uri"], row["task"], row["page"] or 0)
+        query = "select number from rows where uri = ? and task = ? and page = ?"
+        old = [number for (number,) in self.scratch.execute(query, key)]
+        self._keep_former(*key)
         self._added += 1
         number = self._output.add(row, old) if self._output else self._added
         self.scratch.execute(_INSERT, _record(number, row, json.dumps(row), is_new=True))
         return bool(old)
 
     def delete(self, uri: str, task: str, page: int) -> None:
-        self._remember(uri, task, page)
+        self._keep_former(uri, task, page)
         query = "delete from rows where uri = ? and task = ? and page = ? returning number"
-        self._drop([number for (number,) in self.scratch.execute(query, [uri, task, page]).fetchall()])
+        numbers = self.scratch.execute(query, [uri, task, page]).fetchall()
+        self.scratch.executemany("insert or ignore into dropped values (?)", numbers)
 
     def failures(self) -> Iterator[Row]:
-        return self._select("where failed")
+        return (json.loads(text) for (text,) in self.scratch.execute("select json from rows where failed"))
 
     def rows(self) -> Iterator[Row]:
-        return self._select("order by number")
+        return (json.loads(text) for (text,) in self.scratch.execute("select json from rows order by number"))
 
     def compact(self) -> None:
         """Take replaced rows out of the output now, rather than at the end."""
         if self._compact():
             self.scratch.executescript("delete from rows; delete from dropped;")
             self._load()
-            self._is_stale = False
+            self._is_renumbered = False
 
     def _compact(self) -> bool:
-        if not self._output or self._is_stale or not self.scratch.execute("select 1 from dropped").fetchone():
+        if not self._output or self._is_renumbered or not self.scratch.execute("select 1 from dropped").fetchone():
             return False
-        self._is_stale = True  # The rows are about to get other numbers.
+        self._is_renumbered = True  # Removing rows changes the numbers of the others.
         self._output.remove(self)
         self._output.close()
         return True
@@ -138,21 +139,14 @@ class ResultIndex:
             if self._writable:
                 self._output.open()
 
-    def _remember(self, *place: str | int) -> None:
-        """After files are renumbered, a replaced row's content turns up again under another name."""
+    def _keep_former(self, *key: str | int) -> None:
+        """Keep a row's answer, because after files are renumbered its content may appear under another name."""
         source = "select sha256, page, job, json from rows where uri = ? and task = ? and page = ? and not failed"
-        self.scratch.execute(f"insert or replace into former {source}", place)
+        self.scratch.execute(f"insert or replace into former {source}", key)
 
-    def _select(self, rest: str) -> Iterator[Row]:
-        return (json.loads(text) for (text,) in self.scratch.execute(f"select json from rows {rest}"))
-
-    def _numbers(self, row: Row) -> list[int]:
-        query = "select number from rows where uri = ? and task = ? and page = ?"
-        return [number for (number,) in self.scratch.execute(query, [row["uri"], row["task"], row["page"] or 0])]
-
-    def _drop(self, numbers: Sequence[int]) -> None:
-        for number in numbers:
-            self.scratch.execute("insert or ignore into dropped values (?)", [number])
+    def _first(self, query: str, values: Sequence[object]) -> Row | None:
+        found = self.scratch.execute(query, values).fetchone()
+        return json.loads(found[0]) if found else None
 
     @staticmethod
     def _lock(output: Output, cleanup: ExitStack) -> None:

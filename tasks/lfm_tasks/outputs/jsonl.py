@@ -9,7 +9,7 @@ from . import rows
 from .base import Appender, not_ours, replace_file
 from .rows import Row
 
-OPENING = b'{"format": %d, "file": ' % rows.FORMAT
+ROW_START = b'{"format": %d, "file": ' % rows.FORMAT
 MAX_LINE_BYTES = 2**26
 
 
@@ -28,10 +28,10 @@ class JsonlOutput:
                 found += 1
                 yield number, row, line
             elif line.removeprefix(codecs.BOM_UTF8).strip():
-                if b"}\r{" in line:  # It may hold many rows, and must not pass for one torn row.
+                if b"}\r{" in line:  # This line may hold many rows, so it must not be dropped as a partial row.
                     raise OutputError(f"Line {number} of {self.path} has old Mac line ends. Save it with Unix ones.")
-                if not line.endswith(b"\n") and (found or OPENING.startswith(line[: len(OPENING)])):
-                    return  # Torn.
+                if not line.endswith(b"\n") and (found or ROW_START.startswith(line[: len(ROW_START)])):
+                    return  # The last row was only partly written.
                 if not found:
                     raise not_ours(self.path, f"line {number} is not a row")
                 raise OutputError(f"Line {number} of {self.path} is not a result row. Mend or delete that line.")

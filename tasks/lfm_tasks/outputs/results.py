@@ -1,4 +1,4 @@
-"""Where rows are kept. The file's ending chooses its format."""
+"""Open a results file. Its ending chooses the format."""
 
 import os
 from collections.abc import Iterator
@@ -6,21 +6,20 @@ from pathlib import Path
 
 from ..errors import OutputError
 from .base import Output, output_errors
+from .index import ResultIndex
+from .jsonl import JsonlOutput
 from .rows import Row
+from .spreadsheet import CsvOutput
 
 
 def output_for(path: str | os.PathLike[str]) -> Output:
-    given = Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    given = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser may raise)
     ending, real = given.suffix.lower(), Path(os.path.realpath(given))
     if real.exists() and not real.is_file():
         raise OutputError(f"{given} is not a regular file. Name a file, such as results.jsonl.")
     if ending in (".jsonl", ".ndjson"):
-        from .jsonl import JsonlOutput
-
         return JsonlOutput(real)
     if ending == ".csv":
-        from .spreadsheet import CsvOutput
-
         return CsvOutput(real)
     if ending in (".db", ".sqlite", ".sqlite3"):
         from .sqlite import SqliteOutput
@@ -31,8 +30,6 @@ def output_for(path: str | os.PathLike[str]) -> Output:
 
 def read_results(path: str | os.PathLike[str]) -> Iterator[Row]:
     """The rows of a results file, in any of its formats. A run may be writing to it meanwhile."""
-    from .index import ResultIndex
-
     output = output_for(path)
     if not output.path.exists():
         raise OutputError(f"{path} does not exist. Make it with: llm lfm run TASK PATH --out {path}")

@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 from ..errors import OutputError
 
 FORMAT = 1
-SIMILAR_SUFFIX = "~"  # Ends the job of a row that was copied from a near-identical frame.
+SIMILAR_SUFFIX = "~"  # It is added to the job hash of a row that was copied from a similar frame.
 MAX_FIELD_COLUMNS = 200
 
 
@@ -46,15 +46,10 @@ class Row(Answer):
 
 
 def failure(error: str, model: str, revision: str) -> Answer:
-    empty: Any = {
-        "probabilities": {},
-        "distributions": {},
-        "finish": None,
-        "closed": False,
-        "seconds": 0.0,
-        "usage": {},
-    }
-    return cast(Answer, {"value": None, "error": error, **empty, "model": model, "revision": revision})
+    return Answer(
+        value=None, error=error, probabilities={}, distributions={}, finish=None, closed=False, seconds=0.0, usage={},
+        model=model, revision=revision,
+    )  # fmt: skip
 
 
 def answer_of(row: Row) -> Answer:
@@ -62,13 +57,13 @@ def answer_of(row: Row) -> Answer:
 
 
 def dumps(row: Mapping[str, Any]) -> str:
-    """One line, however the reader splits lines."""
+    """Return the row as JSON on one line. Unicode line separators are escaped, because some readers split on them."""
     text = json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
     return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
 
 
 def loads(text: str | bytes) -> Row | None:
-    """None for anything but a whole row of ours."""
+    """Parse a row. Returns None for anything but a complete row in our format."""
     try:
         row = json.loads(text)
     except (ValueError, RecursionError):
@@ -87,7 +82,7 @@ def path_of(uri: str) -> Path:
 
 
 def confidence(row: Row) -> float | None:
-    """The probability of the least sure field."""
+    """Return the lowest probability among the row's fields."""
     return min(row["probabilities"].values(), default=None)
 
 

@@ -1,4 +1,4 @@
-"""Rows as CSV for Excel. The last column holds the row itself, so a spreadsheet cannot spoil it by reformatting."""
+"""Rows as CSV for Excel. The last column holds the whole row as JSON, which a spreadsheet does not reformat."""
 
 import codecs
 import csv
@@ -19,13 +19,13 @@ LEADING = ("file", "page", "task")
 WHOLE_ROW = "llm_lfm_row"
 TRAILING = ("value", "error", "confidence", "model", "seconds", "format", WHOLE_ROW)
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-# An Excel that expects semicolons cuts cells there, and at line breaks, whatever the quotes say.
-_LATER_FORMULA = re.compile(r'(?<=[;\r\n])(?=[ "]*[=+@]|[ "]*-[^ ])')
+# If Excel expects semicolons, it splits cells at semicolons and line breaks, even inside quotes.
+_INNER_FORMULA = re.compile(r'(?<=[;\r\n])(?=[ "]*[=+@]|[ "]*-[^ ])')
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
 class CsvOutput:
-    """A row's number is its place below the header. Columns and edits of the user's own are kept."""
+    """A row's number is its position below the header. Columns and edits that the user made are kept."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,15 +39,15 @@ class CsvOutput:
         records = self._records()
         self._header = next(records, [])
         self._count, self._length = 0, self._read_bytes
-        size, place = (self.path.stat().st_size, self._header.index(WHOLE_ROW)) if self._header else (0, 0)
+        size, column = (self.path.stat().st_size, self._header.index(WHOLE_ROW)) if self._header else (0, 0)
         for number, cells in enumerate(records, 1):
             is_last = self._read_bytes >= size
-            if len(cells) > place and (row := rows.loads(cells[place])):
+            if len(cells) > column and (row := rows.loads(cells[column])):
                 if is_last and self._ends_inside_quotes():
                     return
-                yield number, row, cells[place]
+                yield number, row, cells[column]
             elif is_last and any(cells) and (not self._at_line_end or self._ends_inside_quotes()):
-                return  # Torn.
+                return  # The last row was only partly written.
             self._count, self._length = number, self._read_bytes
 
     def open(self) -> None:
@@ -57,18 +57,18 @@ class CsvOutput:
 
     def add(self, row: Row, replacing: Iterable[int]) -> int:
         cells: dict[str, Any] = {
-            _safe(f"value.{name}" if name in (*LEADING, *TRAILING) else name): value
+            _escape_formulas(f"value.{name}" if name in (*LEADING, *TRAILING) else name): value
             for name, value in rows.fields(row["value"])
         }
         room = max(0, rows.MAX_FIELD_COLUMNS - len(self._header))
-        if fresh := [name for name in cells if name not in self._header][:room]:
-            place = self._header.index("value" if "value" in self._header else WHOLE_ROW)
-            self._rewrite([*self._header[:place], *fresh, *self._header[place:]], ())
+        if new_names := [name for name in cells if name not in self._header][:room]:
+            column = self._header.index("value" if "value" in self._header else WHOLE_ROW)
+            self._rewrite([*self._header[:column], *new_names, *self._header[column:]], ())
             self.open()
         cells |= {name: row.get(name) for name in (*LEADING, *TRAILING)}
         cells |= {"confidence": rows.confidence(row), WHOLE_ROW: rows.dumps(row).replace(";", "\\u003b")}
         assert self._appender
-        self._appender.append(self._line([_safe(_shown(cells.get(name))) for name in self._header]))
+        self._appender.append(self._line([_escape_formulas(_cell_text(cells.get(name))) for name in self._header]))
         self._count += 1
         return self._count
 
@@ -86,7 +86,7 @@ class CsvOutput:
         start = next((n for n, (a, b) in enumerate(zip(old, header, strict=False)) if a != b), len(old))
         gap = [""] * (len(header) - len(old))
         kept = (cells[:start] + gap + cells[start:] for number, cells in enumerate(records, 1) if number not in without)
-        # Without the mark, Excel takes the file for the local code page.
+        # Without the byte order mark, Excel reads the file in the local code page.
         replace_file(self.path, chain([codecs.BOM_UTF8], map(self._line, chain([header], kept))))
         self._header, self._length = header, self.path.stat().st_size
 
@@ -100,8 +100,8 @@ class CsvOutput:
             return
         csv.field_size_limit(max(csv.field_size_limit(), 2**26))
         with self.path.open("rb") as file:
-            start = file.readline(2**20).decode("utf-8-sig", "replace")
-            fitting = (mark for mark in ",;\t" if WHOLE_ROW in (name.strip('"\r\n') for name in start.split(mark)))
+            line = file.readline(2**20).decode("utf-8-sig", "replace")
+            fitting = (char for char in ",;\t" if WHOLE_ROW in (name.strip('"\r\n') for name in line.split(char)))
             if (delimiter := next(fitting, None)) is None:
                 raise not_ours(self.path, f"its first line has no column {WHOLE_ROW}")
             self._delimiter = delimiter
@@ -109,9 +109,8 @@ class CsvOutput:
             try:
                 yield from csv.reader(map(self._decoded, file), delimiter=self._delimiter)
             except csv.Error as error:
-                raise OutputError(
-                    f"{self.path} is no longer valid CSV ({error}). Save it again as CSV UTF-8."
-                ) from None
+                message = f"{self.path} is no longer valid CSV ({error}). Save it again as CSV UTF-8."
+                raise OutputError(message) from None
 
     def _decoded(self, line: bytes) -> str:
         encoding = "utf-8" if self._read_bytes else "utf-8-sig"
@@ -130,13 +129,15 @@ class CsvOutput:
             return file.read().count(b'"') % 2 == 1
 
 
-def _shown(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return ", ".join(value)
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _safe(text: str) -> str:
-    """An apostrophe makes a spreadsheet show, not run, what looks like a formula."""
-    text = _LATER_FORMULA.sub("'", text.replace("\0", "\ufffd"))
+def _escape_formulas(text: str) -> str:
+    """Put an apostrophe before what looks like a formula, so that a spreadsheet shows it and does not run it."""
+    text = _INNER_FORMULA.sub("'", text.replace("\0", "\ufffd"))
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

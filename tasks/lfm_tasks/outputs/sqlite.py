@@ -16,10 +16,9 @@ from .rows import Row
 APPLICATION_ID = int.from_bytes(b"LFM1")
 TABLE = "results"
 COLUMNS: dict[str, Any] = {
-    "id": int,
-    **{"file": str, "page": int, "task": str, "value": str, "error": str, "text": str, "confidence": float},
-    **{"model": str, "revision": str, "seconds": float, "sha256": str, "format": int, "llm_lfm_row": str},
-}
+    "id": int, "file": str, "page": int, "task": str, "value": str, "error": str, "text": str, "confidence": float,
+    "model": str, "revision": str, "seconds": float, "sha256": str, "format": int, "llm_lfm_row": str,
+}  # fmt: skip
 
 
 class SqliteOutput:
@@ -40,9 +39,8 @@ class SqliteOutput:
             tables = [name for (name,) in connection.execute("select name from sqlite_master")]
             if tables and connection.execute("pragma application_id").fetchone()[0] != APPLICATION_ID:
                 raise not_ours(self.path, "another program made it")
-            for number, text in (
-                connection.execute(f"select id, llm_lfm_row from {TABLE} order by id") if TABLE in tables else ()
-            ):
+            query = f"select id, llm_lfm_row from {TABLE} order by id"
+            for number, text in connection.execute(query) if TABLE in tables else ():
                 if row := rows.loads(text or ""):
                     yield number, row, text
 
@@ -55,7 +53,7 @@ class SqliteOutput:
         table.enable_fts(["file", "text"], create_triggers=True, tokenize="porter unicode61", replace=True)
         self._columns = {name.lower() for name in table.columns_dict}
         self._connection.commit()
-        database.execute("pragma journal_mode = wal")  # So that it can be read during the run.
+        database.execute("pragma journal_mode = wal")  # This lets others read the file during the run.
         database.execute("pragma synchronous = normal")
 
     def add(self, row: Row, replacing: Iterable[int]) -> int:
@@ -63,27 +61,25 @@ class SqliteOutput:
         cells: dict[str, Any] = {}
         for field, value in rows.fields(row["value"]):
             name = _column(field)
-            while name in cells:  # Such as Total beside total.
+            while name in cells:  # Two fields may give one column name, as Total and total do.
                 name += "_"
             cells[name] = _cell(value)
-        cells = {name: value for name, value in cells.items() if value is not None}  # Null tells no column's type.
+        # A null cannot give a new column its type.
+        cells = {name: value for name, value in cells.items() if value is not None}
         for name in [name for name in cells if name not in self._columns]:
             if len(self._columns) >= rows.MAX_FIELD_COLUMNS:
                 del cells[name]
                 continue
-            sqlite_utils.Database(self._connection, execute_plugins=False).table(TABLE).add_column(
-                name, type(cells[name])
-            )
+            table = sqlite_utils.Database(self._connection, execute_plugins=False).table(TABLE)
+            table.add_column(name, type(cells[name]))
             self._columns.add(name)
         cells |= {name: _cell(row.get(name)) for name in COLUMNS if name in row}
-        cells |= {
-            "text": _cell(rows.words(row["value"])),
-            "confidence": rows.confidence(row),
-            "llm_lfm_row": rows.dumps(row),
-        }
-        names, marks = ", ".join(f'"{name}"' for name in cells), ", ".join("?" * len(cells))
+        cells["text"] = _cell(rows.words(row["value"]))
+        cells |= {"confidence": rows.confidence(row), "llm_lfm_row": rows.dumps(row)}
+        names = ", ".join(f'"{name}"' for name in cells)
+        insert = f"insert into {TABLE} ({names}) values ({', '.join('?' * len(cells))})"
         with self._connection as connection:
-            number = connection.execute(f"insert into {TABLE} ({names}) values ({marks})", [*cells.values()]).lastrowid
+            number = connection.execute(insert, [*cells.values()]).lastrowid
             connection.executemany(f"delete from {TABLE} where id = ?", ([old] for old in replacing))
         assert number
         return number
@@ -99,7 +95,7 @@ class SqliteOutput:
             self._connection = None
             with closing(connection), suppress(sqlite3.OperationalError):  # A reader may still hold it.
                 connection.execute("pragma busy_timeout = 0")
-                connection.execute("pragma journal_mode = delete")  # One file again, to copy or publish.
+                connection.execute("pragma journal_mode = delete")  # Leave a single file that can be copied.
 
 
 def _column(field: str) -> str:

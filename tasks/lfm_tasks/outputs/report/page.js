@@ -1,9 +1,9 @@
 "use strict";
-// Answers and file names reach the page only as text nodes.
+// Answers and file names are added to the page only as text, so they can never run as HTML.
 const PAGE_CARDS = 60, FILTER_VALUES = 12, FILTER_FIELDS = 8, LONGEST_VALUE = 40;
 const byId = (id) => document.getElementById(id);
 const { title, rows } = JSON.parse(byId("data").textContent);
-const chosen = new Map();
+const selected = new Map();  // The value that the user has picked in each filter.
 const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 const isBox = (item) => isObject(item) && Array.isArray(item.box) && item.box.length === 4 && item.box.every(Number.isFinite);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -11,12 +11,13 @@ let matches = [], drawn = 0;
 
 function element(name, attributes, ...children) {
   const isSvg = ["svg", "image", "rect", "text"].includes(name);
-  const made = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", name) : document.createElement(name);
-  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
-  made.append(...children);
-  return made;
+  const node = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", name) : document.createElement(name);
+  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
+  node.append(...children);
+  return node;
 }
 
+// Yield the dotted path and the text of every value inside `value`. A box counts as its label.
 function* leaves(value, path) {
   if (Array.isArray(value)) for (const item of value) yield* leaves(item, path);
   else if (isBox(value)) yield [path, String(value.label)];
@@ -24,12 +25,13 @@ function* leaves(value, path) {
   else if (value !== null && value !== "") yield [path, String(value)];
 }
 
+// Give the row its text for the search, and its values for each filter.
 function prepare(row) {
   const found = [...leaves(row.value, "")];
   row.text = [row.file, row.error ?? "", ...found.map(([, text]) => text)].join("\n").toLowerCase();
   row.facets = new Map([["Status", new Set([row.error ? "failed" : row.closed ? "cut short" : "answered"])], ["Task", new Set([row.task])]]);
   for (const [path, text] of found) {
-    const name = ` ${path || row.task}`;  // The space keeps a field apart from the two above.
+    const name = ` ${path || row.task}`;  // The space keeps a field named "Status" or "Task" apart from those two filters.
     if (text.length <= LONGEST_VALUE) row.facets.set(name, (row.facets.get(name) ?? new Set()).add(text));
   }
 }
@@ -51,56 +53,57 @@ function boxes(value) {
   return isBox(value) ? [value] : value && typeof value === "object" ? Object.values(value).flatMap(boxes) : [];
 }
 
-function sureness(probability) {
+function percentage(probability) {
   const level = probability >= 0.8 ? "good" : probability >= 0.5 ? "fair" : "bad";
   return element("span", { class: level }, `${Math.round(100 * probability)}%`);
 }
 
-function shown(value) {
+function renderValue(value) {
   if (Array.isArray(value)) {
-    const items = value.map((item) => isObject(item) && !isBox(item) ? shown(item) : element("span", { class: "tag" }, isBox(item) ? String(item.label) : shown(item)));
+    const items = value.map((item) => isObject(item) && !isBox(item) ? renderValue(item) : element("span", { class: "tag" }, isBox(item) ? String(item.label) : renderValue(item)));
     return items.length ? element("div", {}, ...items) : "–";
   }
   if (!isObject(value)) return value === null ? "–" : String(value);
   const filled = Object.entries(value).filter(([, item]) => item !== "" && !(Array.isArray(item) && !item.length));
-  return element("dl", {}, ...filled.flatMap(([key, item]) => [element("dt", {}, key), element("dd", {}, shown(item))]));
+  return element("dl", {}, ...filled.flatMap(([key, item]) => [element("dt", {}, key), element("dd", {}, renderValue(item))]));
 }
 
 function card(row) {
   const name = row.file.split(/[\\/]/).pop() + (row.page ? `, page ${row.page}` : "");
-  const made = element("article", { class: row.error ? "card failed" : "card", tabindex: 0 },
-    picture(row), element("div", { class: "answer" }, row.error ?? shown(row.value)),
+  const node = element("article", { class: row.error ? "card failed" : "card", tabindex: 0 },
+    picture(row), element("div", { class: "answer" }, row.error ?? renderValue(row.value)),
     element("footer", {}, element("span", { class: "file", title: row.file }, name), row.task,
-      row.closed ? element("span", { class: "bad" }, "cut short") : row.confidence === null ? "" : sureness(row.confidence)));
-  made.onclick = () => open(row);
-  made.onkeyup = (event) => event.key === "Enter" && event.target === made && open(row);
-  return made;
+      row.closed ? element("span", { class: "bad" }, "cut short") : row.confidence === null ? "" : percentage(row.confidence)));
+  node.onclick = () => open(row);
+  node.onkeyup = (event) => event.key === "Enter" && event.target === node && open(row);
+  return node;
 }
 
 function open(row) {
   const facts = [["file", row.file], ["page", row.page], ["task", row.task], ["model", row.model], ["seconds", row.seconds]]
     .filter(([, value]) => value !== null).map(([key, value]) => [key, String(value)])
-    .concat(Object.entries(row.probabilities).map(([field, chance]) => [`sure of ${field}`, sureness(chance)]));
+    .concat(Object.entries(row.probabilities).map(([field, probability]) => [`sure of ${field}`, percentage(probability)]));
   const close = element("button", { class: "close" }, "Close");
   close.onclick = () => byId("detail").close();
-  byId("detail").replaceChildren(picture(row), element("div", { class: "answer" }, row.error ?? shown(row.value)),
+  byId("detail").replaceChildren(picture(row), element("div", { class: "answer" }, row.error ?? renderValue(row.value)),
     element("dl", { class: "answer" }, ...facts.flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)])), close);
   byId("detail").showModal();
 }
 
+// Offer a filter for each field whose value differs among the matching rows, with its commonest values.
 function drawFilters() {
   const counts = new Map();
   for (const row of matches) for (const [name, values] of row.facets) {
     if (!counts.has(name)) counts.set(name, new Map());
     for (const value of values) counts.get(name).set(value, (counts.get(name).get(value) ?? 0) + 1);
   }
-  for (const [name, value] of chosen) if (!counts.has(name)) counts.set(name, new Map([[value, 0]]));
-  const useful = [...counts].filter(([name, values]) => chosen.has(name) || values.size > 1);
-  byId("filters").replaceChildren(...useful.filter(([name], place) => place < FILTER_FIELDS || chosen.has(name)).flatMap(([name, values]) => [
+  for (const [name, value] of selected) if (!counts.has(name)) counts.set(name, new Map([[value, 0]]));
+  const useful = [...counts].filter(([name, values]) => selected.has(name) || values.size > 1);
+  byId("filters").replaceChildren(...useful.filter(([name], place) => place < FILTER_FIELDS || selected.has(name)).flatMap(([name, values]) => [
     element("h2", {}, name.trim()),
-    ...[...values].sort((a, b) => (b[0] === chosen.get(name)) - (a[0] === chosen.get(name)) || b[1] - a[1]).slice(0, FILTER_VALUES).map(([value, count]) => {
-      const button = element("button", { "aria-pressed": chosen.get(name) === value, title: value }, element("span", {}, value), element("span", {}, count.toLocaleString("en")));
-      button.onclick = () => { chosen.get(name) === value ? chosen.delete(name) : chosen.set(name, value); update(); };
+    ...[...values].sort((a, b) => (b[0] === selected.get(name)) - (a[0] === selected.get(name)) || b[1] - a[1]).slice(0, FILTER_VALUES).map(([value, count]) => {
+      const button = element("button", { "aria-pressed": selected.get(name) === value, title: value }, element("span", {}, value), element("span", {}, count.toLocaleString("en")));
+      button.onclick = () => { selected.get(name) === value ? selected.delete(name) : selected.set(name, value); update(); };
       return button;
     }),
   ]));
@@ -111,11 +114,18 @@ function drawMore() {
   byId("more").hidden = drawn >= matches.length;
 }
 
+// Rows with a lower rank come first. Rows of equal rank stay in the order of their file names.
+function rank(row, order) {
+  if (order === "name") return 0;
+  if (order === "sure") return -(row.confidence ?? (row.error ? -2 : -1));
+  if (row.error) return -2;
+  return row.closed ? -1 : row.confidence ?? 2;
+}
+
 function update() {
   const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean), order = byId("order").value;
-  const rank = (row) => order === "name" ? 0 : order === "sure" ? -(row.confidence ?? (row.error ? -2 : -1)) : row.error ? -2 : row.closed ? -1 : row.confidence ?? 2;
-  matches = rows.filter((row) => words.every((word) => row.text.includes(word)) && [...chosen].every(([name, value]) => row.facets.get(name)?.has(value)));
-  matches.sort((a, b) => rank(a) - rank(b));
+  matches = rows.filter((row) => words.every((word) => row.text.includes(word)) && [...selected].every(([name, value]) => row.facets.get(name)?.has(value)));
+  matches.sort((a, b) => rank(a, order) - rank(b, order));
   byId("count").textContent = matches.length === rows.length ? counted(rows.length, "row") : `${matches.length.toLocaleString("en")} of ${counted(rows.length, "row")}`;
   drawn = 0;
   byId("cards").replaceChildren();
