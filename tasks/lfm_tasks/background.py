@@ -16,17 +16,17 @@ _checks: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.Co
 
 
 class Abandoned(TaskError):
-    """Unwinds work that nobody waits for any more."""
+    """Raised inside work that nobody waits for any more, to end it early."""
 
 
 def stop_if_abandoned() -> None:
-    """Engines call this between steps."""
+    """Raise if the caller has stopped waiting. Engines call this between steps."""
     for check in _checks.get():
         check()
 
 
 def stopping_when(is_over: Callable[[], bool], error: Exception | None = None) -> contextvars.Context:
-    """A copy of the current context, in which work raises `error` at its next step once `is_over()`."""
+    """Return a copy of the current context, in which `stop_if_abandoned` raises `error` once `is_over()` is true."""
 
     def check() -> None:
         if is_over():
@@ -38,29 +38,29 @@ def stopping_when(is_over: Callable[[], bool], error: Exception | None = None) -
 
 
 def map_in_threads(work: Callable[[S], T], items: Iterable[S], workers: int) -> Generator[T, None, None]:
-    """Yield results in order, reading only a little ahead. An error, or closing, stops whatever is still running."""
+    """Yield results in order, reading only a little ahead. An error or `close()` stops the work still running."""
     if workers == 1:
         yield from map(work, items)
         return
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    flag = threading.Event()
+    stopped = threading.Event()
     running: deque[Future[T]] = deque()
     pool = ThreadPoolExecutor(workers, "llm-lfm")
     try:
         for item in items:
-            running.append(pool.submit(stopping_when(flag.is_set).run, work, item))
+            running.append(pool.submit(stopping_when(stopped.is_set).run, work, item))
             if len(running) >= 2 * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
-        flag.set()
+        stopped.set()
         pool.shutdown(cancel_futures=True)
 
 
 def results_or_errors(work: Callable[[S], T], items: Iterable[S], workers: int) -> list[T | TaskError]:
-    """Like `map_in_threads`, but an item that fails gives its error in its place."""
+    """Like `map_in_threads`, but the result of an item that fails is its error."""
 
     def attempt(item: S) -> T | TaskError:
         try:
@@ -74,12 +74,12 @@ def results_or_errors(work: Callable[[S], T], items: Iterable[S], workers: int) 
 
 
 async def in_thread(make: Callable[[], Generator[T, None, Any]]) -> AsyncGenerator[T, None]:
-    """Iterate on a thread of its own. Closing or cancelling the iteration stops that thread at its next step."""
+    """Run a generator on its own thread. Closing or cancelling the iteration stops that thread at its next step."""
     import asyncio
 
     loop = asyncio.get_running_loop()
-    queue: asyncio.Queue[list[T] | BaseException | None] = asyncio.Queue()
-    flag = threading.Event()
+    queue: asyncio.Queue[list[T] | BaseException | None] = asyncio.Queue()  # [item], an error, or None at the end.
+    stopped = threading.Event()
 
     def send(item: list[T] | BaseException | None) -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -96,11 +96,11 @@ async def in_thread(make: Callable[[], Generator[T, None, Any]]) -> AsyncGenerat
         else:
             send(None)
 
-    threading.Thread(target=stopping_when(flag.is_set).run, args=(work,), name="llm-lfm").start()
+    threading.Thread(target=stopping_when(stopped.is_set).run, args=(work,), name="llm-lfm").start()
     try:
         while (item := await queue.get()) is not None:
             if isinstance(item, BaseException):
                 raise item
             yield item[0]
     finally:
-        flag.set()
+        stopped.set()

@@ -30,73 +30,72 @@ def names() -> list[str]:
 
 
 def find(name: str) -> Any:
-    """A built-in, an entry point or `file.py:Name`, as a class, function or ready task. None if it is none of those."""
+    """Find a built-in task, an entry point or `file.py:Name`. Returns a class, a function, a task or None."""
     if name in PRESETS:
         return PRESETS[name]
     path, _, member = name.rpartition(":")
     if path.lower().endswith(".py"):
-        return _guarded(name, lambda: _from_file(Path(path).expanduser(), member))
+        return _run_user_code(name, lambda: _from_file(Path(path).expanduser(), member))
     if name.lower().endswith(".py"):
         raise RequestError(f"Name the task in that file too, as in {name}:MyTask.")
     points = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=name)
-    return next((_guarded(name, point.load) for point in points), None)
+    return next((_run_user_code(name, point.load) for point in points), None)
 
 
-def parameters(maker: Any) -> Mapping[str, inspect.Parameter]:
-    if not callable(maker) or _is_model(maker):
+def parameters(factory: Any) -> Mapping[str, inspect.Parameter]:
+    if not callable(factory) or _is_pydantic_model(factory):
         return {}
     try:
-        found = inspect.signature(maker, eval_str=True).parameters
+        found = inspect.signature(factory, eval_str=True).parameters
     except NameError:
-        found = inspect.signature(maker).parameters
+        found = inspect.signature(factory).parameters
     return {name: item for name, item in found.items() if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)}
 
 
-def build(name: str, maker: Any, given: Mapping[str, Any]) -> Task[Any]:
-    """A bare pydantic model is a task too: its docstring is the prompt."""
-    known = parameters(maker)
+def build(name: str, factory: Any, given: Mapping[str, Any]) -> Task[Any]:
+    """Make a task from what `find` returned. A pydantic model becomes a task whose prompt is its docstring."""
+    known = parameters(factory)
     if given and not known:
         raise RequestError(f"The task {name} takes no parameters, but was given {', '.join(given)}.")
     refuse_unknown(given, known, f"parameter of {name}:")
     if missing := [key for key, item in known.items() if item.default is item.empty and key not in given]:
         raise RequestError(f"The task {name} needs {missing[0]}. Give it with: -p {missing[0]} VALUE")
-    if _is_model(maker):
-        return JsonTask(inspect.cleandoc(maker.__doc__ or ""), maker)
-    values = {key: _converted(known[key], text) for key, text in given.items()}
-    task: Task[Any] = _guarded(name, lambda: maker(**values)) if callable(maker) else maker
+    if _is_pydantic_model(factory):
+        return JsonTask(inspect.cleandoc(factory.__doc__ or ""), factory)
+    values = {key: _convert_argument(known[key], text) for key, text in given.items()}
+    task: Task[Any] = _run_user_code(name, lambda: factory(**values)) if callable(factory) else factory
     if not is_task(task):
         raise RequestError(f"{name} is not a task: it needs a prompt (a string), a schema and a parse method.")
     return task
 
 
-def _is_model(maker: Any) -> bool:
-    return isinstance(maker, type) and issubclass(maker, pydantic.BaseModel) and "parse" not in vars(maker)
+def _is_pydantic_model(factory: Any) -> bool:
+    return isinstance(factory, type) and issubclass(factory, pydantic.BaseModel) and "parse" not in vars(factory)
 
 
-def _converted(parameter: inspect.Parameter, text: Any) -> Any:
+def _convert_argument(parameter: inspect.Parameter, text: Any) -> Any:
     kind = parameter.annotation
     if kind is parameter.empty or isinstance(kind, str):
         kind = str if parameter.default in (parameter.empty, None) else type(parameter.default)
-    options = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
-    if isinstance(text, str) and any(
-        (typing.get_origin(one) or one) in (list, tuple, set, Sequence) for one in options
-    ):
-        text = _lines(Path(text)) if text.lower().endswith((".txt", ".csv")) else list_from_text("choices", text)
+    members = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
+    takes_list = any((typing.get_origin(member) or member) in (list, tuple, set, Sequence) for member in members)
+    if takes_list and isinstance(text, str):
+        text = _read_list(Path(text)) if text.lower().endswith((".txt", ".csv")) else list_from_text("choices", text)
     try:
         return pydantic.TypeAdapter(kind).validate_python(text)
     except pydantic.ValidationError as error:
         raise RequestError(f"{parameter.name} cannot be {text!r}. {error.errors()[0]['msg']}.") from None
 
 
-def _lines(path: Path) -> list[str]:
+def _read_list(path: Path) -> list[str]:
     try:
         lines = [line.strip() for line in read_text(path.expanduser()).split("\n") if line.strip()]
     except (OSError, ValueError) as error:
         raise RequestError(f"Cannot read the list {path}: {first_line(error)}") from None
     if not lines:
         raise RequestError(f"The list {path} is empty. Write one item on each line.")
-    is_row = len(lines) == 1 or path.suffix.lower() == ".csv"
-    return [cell.strip() for row in csv.reader(lines) for cell in row if cell.strip()] if is_row else lines
+    is_csv = len(lines) == 1 or path.suffix.lower() == ".csv"
+    return [cell.strip() for row in csv.reader(lines) for cell in row if cell.strip()] if is_csv else lines
 
 
 def _from_file(path: Path, member: str) -> Any:
@@ -105,7 +104,7 @@ def _from_file(path: Path, member: str) -> Any:
     assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     module.__file__ = str(path)
-    sys.path.append(str(path.resolve().parent))  # So that it can import its neighbours, as a script can.
+    sys.path.append(str(path.resolve().parent))  # The file may import its neighbours, as a script can.
     exec(compile(source, path, "exec"), vars(module))
     if not hasattr(module, member):
         own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
@@ -113,9 +112,9 @@ def _from_file(path: Path, member: str) -> Any:
     return getattr(module, member)
 
 
-def _guarded(name: str, users_code: Callable[[], Any]) -> Any:
+def _run_user_code(name: str, code: Callable[[], Any]) -> Any:
     try:
-        return users_code()
+        return code()
     except TaskError:
         raise
     except Exception as error:

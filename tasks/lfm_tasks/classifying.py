@@ -17,13 +17,13 @@ def classify(
     prompt: str | None = None,
     **options: Any,
 ) -> Outcome[Any]:
-    """The label that fits, or with `multiple` a list of them. `probabilities` has every label's, likeliest first.
+    """Return the label that fits, or with `multiple` all that fit. `probabilities` has every label, likeliest first.
 
-    Below `threshold`, one label becomes "unsure", and one of several is left out.
+    A label whose probability is below `threshold` becomes "unsure". With `multiple`, it is left out instead.
     """
     from .presets.classify import Classify
 
     task = Classify(labels, multiple, threshold) if prompt is None else Classify(labels, multiple, threshold, prompt)
     outcome = run(task, engine, *images, **options)
-    chances = outcome.result.distributions.get(task.key, {})
-    return replace(outcome, probabilities=dict(sorted(chances.items(), key=lambda item: -item[1])))
+    distribution = outcome.result.distributions.get(task.key, {})
+    return replace(outcome, probabilities=dict(sorted(distribution.items(), key=lambda item: -item[1])))

@@ -26,7 +26,7 @@ class Traits:
 
     strategy: str = "auto"  # The default for a request that names no strategy.
     detail: str = "auto"  # The default for a request that names no detail level.
-    tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Options for single tasks, by task name.
+    tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Options tuned for one task, by its name.
     options: Mapping[str, Any] = field(default_factory=dict)  # Options for every task.
     boxes: BoxFormat | None = None  # How the model was trained to write bounding boxes, if it was.
     strict: bool = False  # Refuse a grammar that the engine cannot enforce, rather than describe it in the prompt.
@@ -39,11 +39,11 @@ class Traits:
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities(Traits):
-    """An engine's traits, identity and optional methods. A method that it lacks is None."""
+    """An engine's traits, identity and optional methods. A method that the engine lacks is None."""
 
     name: str
     revision: str
-    fingerprint: str | None  # It changes whenever the engine's answers may, and is part of the job hash.
+    fingerprint: str | None  # It changes whenever the engine's answers may change, and is part of the job hash.
     stream: Callable[[Request], Stream] | None
     drafts: Callable[[Request], Stream] | None
     score: Score | None

@@ -1,4 +1,4 @@
-"""What can go wrong, as callers would want to tell it apart."""
+"""The errors and warnings that this project raises."""
 
 import warnings
 from typing import Self
@@ -8,7 +8,7 @@ class TaskError(Exception):
     """The base of every error that this project raises on purpose."""
 
     def detached(self) -> Self:
-        """Let go of the frames, and the pictures in them, so that many errors can be kept."""
+        """Drop the traceback, whose frames hold pictures, so that many errors can be kept in memory."""
         self.__cause__ = self.__context__ = None
         return self.with_traceback(None)
 
@@ -26,7 +26,7 @@ class ParseError(TaskError, ValueError):
 
 
 class UnsupportedGrammar(TaskError, ValueError):
-    """The schema or grammar is malformed, or the engine cannot hold an answer to it."""
+    """The schema or grammar is malformed, or the engine cannot enforce it."""
 
 
 class Truncated(TaskError):
@@ -51,15 +51,15 @@ class ModelError(TaskError):
 
 
 class OutputError(TaskError):
-    """A results file, report or sidecar cannot be read or written, or is not ours to write."""
+    """A results file, report or sidecar cannot be read or written, or was made by another program."""
 
 
 class TaskWarning(UserWarning):
-    """The request went through, but not quite as asked."""
+    """The request succeeded, but not exactly as asked."""
 
 
 def warn(message: str) -> None:
-    # No source location: it would point into this package, and Python would show each warning only once.
+    # A source location would point into this package, and would make Python show each warning only once.
     warnings.warn_explicit(message, TaskWarning, "llm-lfm", 0)
 
 

@@ -1,4 +1,4 @@
-"""The shapes that an answer can be held to."""
+"""The grammars that an answer can be made to fit: a JSON Schema, a regex, a Lark grammar or a list of choices."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class JsonSchema:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         if not isinstance(schema, Mapping):
             raise UnsupportedGrammar(f"A JSON Schema is a dict, not {type(schema).__name__}.")
-        _check_extent(schema)
+        _check_size_and_depth(schema)
         try:
             self.text = json.dumps(schema, allow_nan=False, default=_as_dict)
         except (TypeError, ValueError) as error:
@@ -26,7 +26,7 @@ class JsonSchema:
 
     @property
     def schema(self) -> dict[str, Any]:
-        """A private copy."""
+        """A new copy of the schema, which the caller may change."""
         return dict(json.loads(self.text))
 
     def __eq__(self, other: object) -> bool:
@@ -114,7 +114,7 @@ def _check_length(length: int, what: str) -> None:
         )
 
 
-def _check_extent(schema: Mapping[str, Any]) -> None:
+def _check_size_and_depth(schema: Mapping[str, Any]) -> None:
     """Measure level by level, so that a deep, huge or circular schema is refused before anything recurses into it."""
     level: list[Any] = [schema]
     size = 0
@@ -124,7 +124,8 @@ def _check_extent(schema: Mapping[str, Any]) -> None:
             if isinstance(node, str):
                 size += len(node)
             elif isinstance(node, (dict, list, tuple, Mapping)):
-                size += (3 if isinstance(node, (list, tuple)) else 7) * len(node)  # The least that JSON takes.
+                # JSON needs at least 3 characters for a list's item, and 7 for an object's member.
+                size += (3 if isinstance(node, (list, tuple)) else 7) * len(node)
                 below.extend(node if isinstance(node, (list, tuple)) else node.values())
             _check_length(size, "schema")
         if not below:

@@ -13,8 +13,8 @@ from .request import Request
 from .result import Result
 
 LONG_SIDE_PIXELS = 2048
-_OTHER_NAMES = {"max_tokens": ("max_output_tokens", "num_predict"), "stop": ("stop_sequences",)}
-_CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
+_OPTION_ALIASES = {"max_tokens": ("max_output_tokens", "num_predict"), "stop": ("stop_sequences",)}
+_CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")  # The providers' finish reasons.
 
 
 class ModelWrapper(ABC):
@@ -62,15 +62,16 @@ class ModelWrapper(ABC):
     def _ask(self, request: Request, schema: dict[str, Any] | None) -> Result: ...
 
 
-def provider_option(option: str, theirs: Container[str], model: str) -> str:
-    for name in (option, *_OTHER_NAMES.get(option, ())):
-        if name in theirs:
+def provider_option(option: str, known: Container[str], model: str) -> str:
+    """Return the provider's name for one of our options."""
+    for name in (option, *_OPTION_ALIASES.get(option, ())):
+        if name in known:
             return name
     raise RequestError(f"{model} has no option like {option}. Drop it, or use a local model.")
 
 
 def encode_for_provider(image: Image) -> tuple[bytes, str]:
-    """A file that any provider reads, and its MIME type: upright, opaque, modest in size and with no metadata."""
+    """Return a file that any provider reads, and its MIME type. It is upright, opaque, small and has no metadata."""
     scale = min(1, LONG_SIDE_PIXELS / max(image.size))
     size = (max(1, round(image.size[0] * scale)), max(1, round(image.size[1] * scale)))
     picture, file = image.to_pil(size).resize(size), io.BytesIO()
@@ -80,7 +81,7 @@ def encode_for_provider(image: Image) -> tuple[bytes, str]:
 
 
 def was_cut_short(details: Any) -> bool:
-    """Providers keep their finish reason under different keys, at different depths."""
+    """Whether a reply hit its token limit. Providers put the finish reason under different keys and depths."""
     if isinstance(details, list):
         return any(map(was_cut_short, details))
     pairs = details.items() if isinstance(details, dict) else ()

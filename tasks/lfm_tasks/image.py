@@ -1,4 +1,4 @@
-"""A picture as a request carries it: checked and measured, decoded only when a model needs its pixels."""
+"""A picture in a request. It is checked and measured at once, and decoded only when a model needs its pixels."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Image:
         return self._page.digest()
 
     def to_pil(self, at_least: tuple[int, int] | None = None) -> PIL.Image.Image:
-        """Decode to upright sRGB on white. With `at_least`, a large JPEG may come back smaller, but not below it."""
+        """Decode to upright sRGB on white. A large JPEG may be scaled down, but never below `at_least`."""
         return self._page.render(self.name, at_least)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Bounds on what one request may hold. docs/limits.md lists them."""
+"""Limits on the size of one request. docs/limits.md lists them."""
 
 from .errors import RequestError
 

@@ -14,7 +14,7 @@ ROLES = ("system", "user", "assistant", "tool")
 class Message:
     """One turn. `parts` holds text and pictures, in the order in which the model reads them.
 
-    An assistant's turn may hold `tool_calls`. Each result follows in a turn of role "tool", with its `tool_name`.
+    An assistant's turn may hold `tool_calls`. The result of each call follows in a "tool" turn with its `tool_name`.
     """
 
     role: str

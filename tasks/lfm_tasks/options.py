@@ -4,8 +4,9 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any
 
 from .errors import RequestError
 
@@ -58,9 +59,9 @@ def checked(name: str, value: Any) -> Any:
     if value is None:
         return None
     if option.kind is list:
-        return _strings(name, list_from_text(name, value) if name == "choices" else value)
+        return _checked_strings(name, list_from_text(name, value) if name == "choices" else value)
     if option.kind in (int, float):
-        return _number(name, option, value)
+        return _checked_number(name, option, value)
     if option.choices and value not in option.choices:
         raise RequestError(f"{name} must be one of {', '.join(option.choices)}; got {value!r}.")
     if not isinstance(value, option.kind):
@@ -74,8 +75,8 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str] = OPTIONS, what: s
         if name not in known:
             import difflib
 
-            near = difflib.get_close_matches(name, known, n=1)
-            advice = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(known)}."
+            similar = difflib.get_close_matches(name, known, n=1)
+            advice = f"Did you mean {similar[0]}?" if similar else f"Use one of: {', '.join(known)}."
             raise RequestError(f"Unknown {what} {name!r}. {advice}")
 
 
@@ -93,10 +94,7 @@ def list_from_text(name: str, value: Any) -> Any:
 
 
 def pydantic_fields(*, from_text: bool) -> Mapping[str, Any]:
-    """The options as arguments for `pydantic.create_model`. A command line gives lists `from_text`."""
-    from functools import partial
-    from typing import Annotated
-
+    """Return the options as fields for `pydantic.create_model`. With `from_text`, a list may be one string."""
     from pydantic import AfterValidator, BeforeValidator, Field
 
     def as_stored(name: str, value: Any) -> Any:
@@ -106,24 +104,24 @@ def pydantic_fields(*, from_text: bool) -> Mapping[str, Any]:
     fields = {}
     for name, option in OPTIONS.items():
         kind: Any = list[str] if option.kind is list else option.kind
-        steps: list[Any] = [AfterValidator(partial(as_stored, name))]
+        validators: list[Any] = [AfterValidator(partial(as_stored, name))]
         if option.kind is list:
-            steps.append(BeforeValidator(partial(list_from_text if from_text else as_stored, name)))
+            validators.append(BeforeValidator(partial(list_from_text if from_text else as_stored, name)))
         description = f"{option.help} ({', '.join(option.choices)})" if option.choices else option.help
-        fields[name] = (Annotated[kind | None, *steps], Field(default=None, description=description))
+        fields[name] = (Annotated[kind | None, *validators], Field(default=None, description=description))
     return fields
 
 
-def _number(name: str, option: Option, value: Any) -> float:
-    whole = option.kind is int
-    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+def _checked_number(name: str, option: Option, value: Any) -> float:
+    is_integer = option.kind is int
+    is_number = isinstance(value, Integral if is_integer else Real) and not isinstance(value, bool)
     if not is_number or not option.low <= value <= option.high:
         bounds = f"of at least {option.low}" if option.high == math.inf else f"from {option.low} to {option.high}"
-        raise RequestError(f"{name} must be a {'whole ' if whole else ''}number {bounds}; got {value!r}.")
-    return int(value) if whole else float(value)
+        raise RequestError(f"{name} must be a {'whole ' if is_integer else ''}number {bounds}; got {value!r}.")
+    return int(value) if is_integer else float(value)
 
 
-def _strings(name: str, value: Any) -> tuple[str, ...]:
+def _checked_strings(name: str, value: Any) -> tuple[str, ...]:
     items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(item, str) and item for item in items):
         raise RequestError(f"{name} must be a list of strings that are not empty; got {str(value)[:200]}.")

@@ -1,4 +1,4 @@
-"""What a task wants. No other module looks for a task's optional members, which docs/tasks.md lists."""
+"""Adapt a task to an engine. No other module looks for a task's optional members, which docs/tasks.md lists."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -41,16 +41,16 @@ class PreparedTask(Generic[T]):
         self._options |= {k: v for k, v in options.items() if v is not None and k not in ("system", "strict")}
 
     def request(self, images: Sequence[Image] = ()) -> Request:
-        """The system prompt, then the pictures, then the task's prompt. Raises if an option is wrong."""
+        """Build a request from the system prompt, the pictures and the task's prompt. Raises if an option is wrong."""
         system = [Message("system", [self.system])] if self.system else []
         return self.request_from([*system, Message("user", [*images, self.task.prompt])])
 
     def request_from(self, messages: Sequence[Message]) -> Request:
-        """A request with the task's schema and options, for a conversation that the caller has put together."""
+        """Build a request with the task's schema and options, for messages that the caller has put together."""
         return build_request(messages, self.task.schema, **self._options)
 
     def parse(self, result: Result, images: Sequence[Image]) -> T:
-        """The task's value. A `ParseError` means that the model may be asked again."""
+        """Return the task's value. A `ParseError` means that the model may be asked again."""
         task: Any = self.task
         try:
             if hasattr(task, "interpret"):
@@ -79,7 +79,7 @@ class PreparedTask(Generic[T]):
         return {name: getattr(self.task, name) for name in names if name != "schema" and hasattr(self.task, name)}
 
     def _field_ends(self, result: Result) -> dict[str, FieldEnd]:
-        """How each text field with a length cap ended. That is unknown if the answer was closed early."""
+        """Tell how each text field with a length cap ended. The dict is empty if the answer was closed early."""
         from .schema.validation import load_json
 
         caps = getattr(self.task, "field_caps", {})
@@ -97,7 +97,7 @@ def is_task(task: object) -> bool:
 
 
 def task_name(task: Task[Any], default: str | None = None) -> str:
-    """The task's `name`. If it has none, `default` or else the name of its class."""
+    """Return the task's `name`. A task without one is called `default`, or else by its class."""
     return getattr(task, "name", type(task).__name__ if default is None else default)
 
 

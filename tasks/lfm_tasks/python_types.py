@@ -1,4 +1,4 @@
-"""Pydantic models, TypedDicts and other Python types as schemas, and answers as instances of them."""
+"""Turn Python types, such as pydantic models and TypedDicts, into schemas, and parse answers into instances."""
 
 import functools
 import json
@@ -21,7 +21,7 @@ _NAIVE_DATETIME = r"^[12][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])T([01]
 
 
 class PythonType:
-    """A type's JSON Schema, and the way back from JSON to an instance."""
+    """A Python type's JSON Schema, with a parser that turns JSON into an instance."""
 
     def __init__(self, kind: Any) -> None:
         if isinstance(kind, str | bytes | int | float | list):
@@ -34,8 +34,8 @@ class PythonType:
             self._validate = kind.parse_raw
             return
         try:
-            adapter = pydantic.TypeAdapter(_portable(kind, {}))
-            self.schema = adapter.json_schema(schema_generator=_TightSchema)
+            adapter = pydantic.TypeAdapter(_for_pydantic(kind, {}))
+            self.schema = adapter.json_schema(schema_generator=_StrictSchema)
         except (pydantic.PydanticUserError, NameError, TypeError) as error:
             raise UnsupportedGrammar(f"Cannot make a JSON Schema from {kind!r}: {first_line(error)}") from error
         self._validate = adapter.validate_json
@@ -45,32 +45,31 @@ class PythonType:
             return self._validate(raw)
         except ValueError as error:
             problems = error.errors() if hasattr(error, "errors") else [{"loc": (), "msg": first_line(error)}]
-            said = "; ".join(f"{'.'.join(map(str, item['loc'])) or 'answer'}: {item['msg']}" for item in problems[:3])
-            raise ParseError(f"The answer does not fit its type ({said}).", raw) from error
+            causes = "; ".join(f"{'.'.join(map(str, item['loc'])) or 'answer'}: {item['msg']}" for item in problems[:3])
+            raise ParseError(f"The answer does not fit its type ({causes}).", raw) from error
 
 
-class _TightSchema(GenerateJsonSchema):
-    """Pydantic's schemas admit values that its own validation then rejects. These admit fewer."""
+class _StrictSchema(GenerateJsonSchema):
+    """Pydantic's schemas allow values that its own validation then rejects. These stricter ones allow fewer."""
 
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
-        return value
+        return value  # Keep the keys in the order of their declaration.
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
-        names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-        given: dict[str, Any] = dict(schema)
-        number: JsonSchemaValue = {"type": "number"}
-        for ours, theirs in (names | {"multiple_of": "multipleOf"}).items():
-            if given.get(ours) is not None:
-                number[theirs] = float(given[ours])
+        keywords = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+        keywords["multiple_of"] = "multipleOf"
+        given: dict[str, Any] = {name: value for name, value in schema.items() if value is not None}
+        number = {"type": "number"} | {keywords[name]: float(given[name]) for name in keywords if name in given}
         places, digits = schema.get("decimal_places"), schema.get("max_digits")
         if places is None and digits is None:
             return number
-        forms = []
+        forms = []  # There is one for each allowed number of digits after the point.
         for after_point in range(min(digits or 0, 6) + 1) if places is None else [places]:
             top = None if digits is None else 10 ** (digits - after_point)
             bounds = {} if top is None else {"exclusiveMinimum": -top, "exclusiveMaximum": top}
             forms.append({"multipleOf": json.loads(f"1e-{after_point}")} | bounds)
-        return number | {"anyOf": forms} if number.keys() & forms[0].keys() or forms[1:] else number | forms[0]
+        can_merge = len(forms) == 1 and not number.keys() & forms[0].keys()
+        return number | (forms[0] if can_merge else {"anyOf": forms})
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
         is_naive = schema.get("tz_constraint") == "naive"  # JSON Schema's date-time always has a zone.
@@ -94,19 +93,19 @@ class _TightSchema(GenerateJsonSchema):
         return mapping
 
 
-def _portable(kind: Any, seen: dict[Any, Any]) -> Any:
-    """Rebuild TypedDicts for pydantic, which refuses `typing`'s before Python 3.12 and drops LangChain's notes."""
+def _for_pydantic(kind: Any, seen: dict[Any, Any]) -> Any:
+    """Rebuild TypedDicts, since pydantic refuses `typing`'s before Python 3.12 and ignores LangChain's descriptions."""
     if typing_extensions.is_typeddict(kind):
-        return seen.get(kind) or _portable_typeddict(kind, seen)
+        return seen.get(kind) or _rebuild_typeddict(kind, seen)
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        inner, *notes = arguments
+        inner, *metadata = arguments
         # LangChain writes Annotated[type, default, "description"] or Annotated[type, "description"].
-        described = [pydantic.Field(description=notes[-1])] if isinstance(notes[-1], str) else []
-        return Annotated[_portable(inner, seen), *notes, *described]
+        described = [pydantic.Field(description=metadata[-1])] if isinstance(metadata[-1], str) else []
+        return Annotated[_for_pydantic(inner, seen), *metadata, *described]
     if origin is None or origin is typing.Literal:
         return kind
-    rebuilt = tuple(_portable(argument, seen) for argument in arguments)
+    rebuilt = tuple(_for_pydantic(argument, seen) for argument in arguments)
     if rebuilt == arguments:
         return kind
     if origin in (typing.Union, types.UnionType):
@@ -114,16 +113,16 @@ def _portable(kind: Any, seen: dict[Any, Any]) -> Any:
     return origin[rebuilt[0] if origin in (Required, NotRequired) else rebuilt]
 
 
-def _portable_typeddict(kind: Any, seen: dict[Any, Any]) -> Any:
+def _rebuild_typeddict(kind: Any, seen: dict[Any, Any]) -> Any:
     hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
     make: Any = typing_extensions.TypedDict
-    # Registered before its fields are rebuilt, so that a type may contain itself.
-    twin = seen[kind] = make(kind.__name__, dict.fromkeys(hints, Any))
+    # The new type is registered before its fields are rebuilt, so that it may contain itself.
+    rebuilt = seen[kind] = make(kind.__name__, dict.fromkeys(hints, Any))
     fields = {}
     for name, hint in hints.items():
-        hint = _portable(hint, seen)
-        marked = get_origin(hint) in (Required, NotRequired)
-        fields[name] = hint if marked or name in kind.__required_keys__ else NotRequired[hint]
-    twin.__annotations__ = fields
-    twin.__doc__ = kind.__dict__.get("__doc__")
-    return twin
+        hint = _for_pydantic(hint, seen)
+        is_explicit = get_origin(hint) in (Required, NotRequired)
+        fields[name] = hint if is_explicit or name in kind.__required_keys__ else NotRequired[hint]
+    rebuilt.__annotations__ = fields
+    rebuilt.__doc__ = kind.__dict__.get("__doc__")
+    return rebuilt

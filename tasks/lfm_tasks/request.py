@@ -1,4 +1,4 @@
-"""What is asked of an engine."""
+"""A request to an engine, and its sampling settings."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -17,7 +17,7 @@ Detail = Literal["auto", "low", "high"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sampling:
-    """How tokens are picked. None leaves the choice to the model: its own settings for free text, else greedy."""
+    """How tokens are picked. A setting of None means the model's default for free text, and greedy otherwise."""
 
     max_tokens: int | None = None
     temperature: float | None = None
@@ -34,13 +34,13 @@ class Sampling:
         object.__setattr__(self, "stop", self.stop or ())
 
     def given(self) -> dict[str, Any]:
-        """The settings that are set."""
+        """Return the settings that have a value, by name."""
         return {name: value for name in SAMPLING_OPTIONS if (value := getattr(self, name)) not in (None, ())}
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A conversation, the shape of its next answer, and the options. docs/options.md explains each."""
+    """A conversation, the grammar of its next answer, and the options. docs/options.md explains each option."""
 
     messages: Sequence[Message]
     grammar: Grammar | None = None
@@ -60,8 +60,8 @@ class Request:
     top_logprobs: int = 0
 
     def __post_init__(self) -> None:
-        listed = isinstance(self.messages, Sequence) and all(isinstance(item, Message) for item in self.messages)
-        if not listed or not self.messages:
+        are_messages = isinstance(self.messages, Sequence) and all(isinstance(item, Message) for item in self.messages)
+        if not are_messages or not self.messages:
             raise RequestError('A request needs a list of messages, such as [Message("user", ["Hello"])].')
         if not isinstance(self.sampling, Sampling):
             raise RequestError(f"sampling must be a Sampling object, not {type(self.sampling).__name__}.")
@@ -88,17 +88,14 @@ class Request:
             raise RequestError("tools must be a list of Tool objects.")
         object.__setattr__(self, "tools", tuple(self.tools))
         check_count(len(names := [tool.name for tool in self.tools]), MAX_TOOLS, "tools")
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise RequestError(f"Two tools are called {twice[0]}. Rename one.")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise RequestError(f"Two tools are called {repeated[0]}. Rename one.")
         if self.raw and self.tools:
             raise RequestError("raw sends the prompt as it is, with no place for tools. Drop one.")
         if self.tool_choice not in ("auto", "none") and not self.tools:
             raise RequestError(f"tool_choice is {self.tool_choice!r}, but there are no tools. Give some, or drop it.")
-        refuse_unknown(
-            ["auto" if self.tool_choice is None else self.tool_choice],
-            ["auto", "none", "required", "any", *names],
-            "tool_choice",
-        )
+        if self.tool_choice is not None:
+            refuse_unknown([self.tool_choice], ["auto", "none", "required", "any", *names], "tool_choice")
 
     @property
     def may_call(self) -> bool:
@@ -114,10 +111,8 @@ class Request:
 
     def options(self) -> dict[str, Any]:
         """The options that differ from their defaults, by name."""
-        own = {name: getattr(self, name) for name in REQUEST_OPTIONS}
-        return self.sampling.given() | {
-            name: v for name, v in own.items() if v != self.__dataclass_fields__[name].default
-        }
+        changed = [name for name in REQUEST_OPTIONS if getattr(self, name) != self.__dataclass_fields__[name].default]
+        return self.sampling.given() | {name: getattr(self, name) for name in changed}
 
     @property
     def images(self) -> list[Image]:
@@ -129,15 +124,15 @@ def build_request(messages: Sequence[Message], schema: object = None, /, **optio
     sampling, tools = options.pop("sampling", None) or Sampling(), options.pop("tools", ())
     refuse_unknown(options)
     given = {name: checked(name, value) for name, value in options.items() if value is not None}
-    shapes = {"a schema": as_grammar(schema)} if schema is not None else {}
+    grammars = {"a schema": as_grammar(schema)} if schema is not None else {}
     for name, make in (("regex", Regex), ("grammar", Lark), ("choices", Choice)):
         if name in given:
-            shapes[name] = make(given[name])
-    if len(shapes) > 1:
-        raise RequestError(f"An answer can follow one shape, but {' and '.join(shapes)} were given. Keep one.")
+            grammars[name] = make(given[name])
+    if len(grammars) > 1:
+        raise RequestError(f"An answer can follow one shape, but {' and '.join(grammars)} were given. Keep one.")
     return Request(
         messages,
-        next(iter(shapes.values()), None),
+        next(iter(grammars.values()), None),
         replace(sampling, **{name: given[name] for name in SAMPLING_OPTIONS if name in given}),
         tools=tools,
         **{name: given[name] for name in REQUEST_OPTIONS if name in given},

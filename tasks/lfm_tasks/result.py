@@ -1,8 +1,8 @@
-"""What an engine gives back."""
+"""An engine's answer, whole or streamed, and its usage."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, field
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, cast
 
 from .errors import TaskError
 from .tools import ToolCall
@@ -10,12 +10,12 @@ from .tools import ToolCall
 T = TypeVar("T")
 Finish = Literal["stop", "length", "repetition", "tool_calls"]
 
-WHOLE_ANSWER = "value"
+WHOLE_ANSWER = "value"  # The key in `Result.probabilities` for an answer that has no fields.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
-    """Cached and image tokens are part of `prompt_tokens`; forced and drafted ones, of `completion_tokens`."""
+    """`prompt_tokens` includes cached and image tokens. `completion_tokens` includes forced and drafted tokens."""
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -34,23 +34,23 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class TokenLogprob:
-    """A token's log-probability before any penalty, temperature or mask, and the likeliest tokens in its place."""
+    """A token's log-probability before any penalty, temperature or mask. `top` has the likeliest tokens there."""
 
     token: bytes
     logprob: float
     top: tuple["TokenLogprob", ...] = ()
 
     def as_json(self) -> dict[str, Any]:
-        """As OpenAI's interface has it."""
+        """Return the form that OpenAI's API uses."""
         own = {"token": self.token.decode(errors="replace"), "logprob": self.logprob, "bytes": list(self.token)}
-        return own | ({"top_logprobs": [rival.as_json() for rival in self.top]} if self.top else {})
+        return own | ({"top_logprobs": [other.as_json() for other in self.top]} if self.top else {})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
-    """One answer. `closed` means that it was cut short and then ended validly, so its tail may be filler.
+    """One answer. `closed` means that it was cut short and then completed validly, so its end may be filler.
 
-    `probabilities` has one for each field, by its dotted path; an answer with no fields is called "value".
+    `probabilities` has one number for each field, by its dotted path. An answer with no fields has the key "value".
     `distributions` has, for each field that was scored, the probability of every label.
     """
 
@@ -67,7 +67,7 @@ class Result:
 
 
 class Scores(list[float]):
-    """Log-probabilities, in the order of their candidates, and what it took to get them."""
+    """Log-probabilities in the order of their candidates, with the usage of scoring them."""
 
     def __init__(self, values: Iterable[float], usage: Usage) -> None:
         super().__init__(values)
@@ -113,5 +113,4 @@ def final_value(generator: Generator[Any, None, T]) -> T:
         try:
             next(generator)
         except StopIteration as end:
-            value: T = end.value
-            return value
+            return cast(T, end.value)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Outcome(Generic[T]):
-    """`probabilities` has one for each field; after `classify`, one for each label."""
+    """A task's value, and the result that gave it. `probabilities` is by field, or after `classify` by label."""
 
     value: T
     result: Result
@@ -27,13 +27,13 @@ class Outcome(Generic[T]):
 
 
 def run(task: Task[T], engine: Engine, *images: Any, **options: Any) -> Outcome[T]:
-    """Show the engine the pictures, then the task's prompt. Options go by name, as in docs/options.md."""
+    """Send the engine the pictures, followed by the task's prompt. docs/options.md lists the options."""
     prepared = PreparedTask(task, engine, options)
     return answer_task(prepared, prepared.request(open_all(images)))
 
 
 def run_many(task: Task[T], engine: Engine, inputs: Iterable[Any], **options: Any) -> list[Outcome[T] | TaskError]:
-    """Run the task on each input: a picture, or a list of them. One that fails gives its error in its place."""
+    """Run the task on each input, which is a picture or a list of them. An input that fails gives its error instead."""
     if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
         raise RequestError("run_many takes a list of pictures. Use run for one.")
     prepared = PreparedTask(task, engine, options)

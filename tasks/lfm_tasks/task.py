@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeVar, overload
+from typing import Any, Generic, Literal, Protocol, TypeVar, cast, overload
 
 from .errors import UnsupportedGrammar
 from .grammar import Grammar, JsonSchema
@@ -12,7 +12,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Task(Protocol[T_co]):
-    """Plain class attributes satisfy this. docs/tasks.md lists the optional members."""
+    """Plain class attributes satisfy this protocol. docs/tasks.md lists the optional members."""
 
     @property
     def prompt(self) -> str: ...
@@ -60,15 +60,13 @@ class JsonTask(Generic[T]):
         from .schema.validation import load_json, validator_for
 
         if self._type is None:
-            value: T = validator_for(self.schema).parse(raw)
-            return value
-        load_json(raw)  # Pydantic lets repeated keys and NaN through.
-        value = self._type.parse(raw)
-        return value
+            return cast(T, validator_for(self.schema).parse(raw))
+        load_json(raw)  # This rejects repeated keys and NaN, which pydantic accepts.
+        return cast(T, self._type.parse(raw))
 
 
 class TextTask:
-    """Ask for text: free, or held to a `Regex`, `Lark` or `Choice`."""
+    """Ask for free text, or for text that fits a `Regex`, `Lark` or `Choice`."""
 
     def __init__(self, prompt: str, schema: Grammar | None = None) -> None:
         self.prompt = prompt

@@ -1,4 +1,4 @@
-"""Functions that a model may ask for, and its calls of them."""
+"""Tools that a model may call, and its calls."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _NAME = re.compile(r"[\w.:-]{1,128}")
 
 @dataclass(frozen=True, slots=True, init=False)
 class Tool:
-    """`parameters` describes an object: a JSON Schema, or a Python type that pydantic knows."""
+    """A function that a model may call. `parameters` is a JSON Schema of an object, or a type that pydantic knows."""
 
     name: str
     description: str
@@ -27,7 +27,7 @@ class Tool:
             raise RequestError(f"The parameters of the tool {name} must be an object schema. Give each one a name.")
         schema = grammar.schema | {"type": "object"}
         if not schema.get("properties") and schema.keys() <= {"type", "properties", "required", "title", "description"}:
-            schema["additionalProperties"] = bool(schema.get("required"))  # A function with no parameters takes none.
+            schema["additionalProperties"] = bool(schema.get("required"))  # With no parameters, allow no arguments.
         for key, value in (("name", name), ("description", description or ""), ("parameters", JsonSchema(schema))):
             object.__setattr__(self, key, value)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def plain(value: Any) -> Any:
-    """Dataclasses and models become dicts. Decimals become text, which keeps them exact."""
+    """Return `value` as plain JSON data. Dataclasses and models become dicts, and decimals become exact text."""
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, fallback=lambda other: getattr(other, "__dict__", None) or str(other))

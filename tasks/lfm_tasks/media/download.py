@@ -9,7 +9,7 @@ from ..limits import FETCH_SECONDS, MAX_FILE_BYTES
 
 
 def fetch(url: str, *, seconds: float = FETCH_SECONDS, max_bytes: int = MAX_FILE_BYTES) -> bytes:
-    # A socket's timeout starts afresh with every byte and redirect, so the whole is timed from outside.
+    # A socket's timeout restarts with every byte and redirect, so this thread times the whole download.
     outcome: Future[bytes] = Future()
 
     def work() -> None:
@@ -22,9 +22,8 @@ def fetch(url: str, *, seconds: float = FETCH_SECONDS, max_bytes: int = MAX_FILE
     try:
         return outcome.result(seconds)
     except TimeoutError:
-        raise ImageError(
-            f"Fetching {url[:200]} timed out after {seconds:g} s. Download it and pass the file."
-        ) from None
+        message = f"Fetching {url[:200]} timed out after {seconds:g} s. Download it and pass the file."
+        raise ImageError(message) from None
 
 
 def _fetch(url: str, seconds: float, max_bytes: int) -> bytes:

@@ -1,7 +1,6 @@
 """Get a file's bytes from a path, a binary file or a data URL, within the size limit."""
 
 import base64
-import binascii
 import os
 import re
 from pathlib import Path
@@ -37,7 +36,7 @@ def decode_base64(text: str, name: str) -> bytes:
     compact = re.sub(r"\s+", "", text).rstrip("=").replace("-", "+").replace("_", "/")
     try:
         return base64.b64decode(compact + "=" * (-len(compact) % 4), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise ImageError(f"{name} is not valid base64. Encode the file's bytes again.") from None
 
 
@@ -59,7 +58,7 @@ def _read_file(path: Path, max_bytes: int) -> bytes:
         path = path.expanduser()
         check_file_size(path.stat().st_size, str(path), max_bytes)
         with path.open("rb") as file:
-            # Pipes and devices report no size, so the read is bounded too.
+            # Pipes and devices report no size, so the read itself is limited too.
             data = file.read(path.stat().st_size or max_bytes + 1)
     except ImageError:
         raise

@@ -21,4 +21,4 @@ class Page(Protocol):
         """A hash of its content. Caches use it as a key."""
 
     def render(self, name: str, at_least: tuple[int, int] | None) -> "PIL.Image.Image":
-        """New upright sRGB pixels, of `size` or of any smaller size down to `at_least`. Errors call it `name`."""
+        """Return new upright sRGB pixels, at `size` or any smaller size down to `at_least`. `name` is for errors."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import PIL.Image
 
 SIGNATURE = rb"[\xef\xbb\xbf \t\r\n\0]{0,1019}%PDF-"
-LONG_SIDE_PIXELS = 2048  # The most that any supported model looks at.
+LONG_SIDE_PIXELS = 2048  # No supported model uses more pixels than this.
 _pdfium_lock = threading.Lock()  # PDFium is not thread-safe, even across documents.
 
 
@@ -63,6 +63,5 @@ def _opened(data: bytes, name: str) -> Iterator[Any]:
         with _pdfium_lock, pypdfium2.PdfDocument(data) as document:
             yield document
     except pypdfium2.PdfiumError as error:
-        raise ImageError(
-            f"Cannot open the PDF {name}: {first_line(error)} Save a copy that is whole and has no password."
-        ) from error
+        message = f"Cannot open the PDF {name}: {first_line(error)} Save a copy that is whole and has no password."
+        raise ImageError(message) from error

@@ -1,4 +1,4 @@
-"""Turn files, as people really save them, into upright sRGB on white. Imported on first use: Pillow is heavy."""
+"""Decode picture files into upright sRGB on white. Import this module only when needed, because Pillow is heavy."""
 
 import io
 import re
@@ -6,7 +6,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from itertools import product
 
 from PIL import Image, ImageChops, UnidentifiedImageError
 
@@ -14,11 +14,11 @@ from ..errors import ImageError, first_line
 from ..limits import MAX_PIXELS
 from . import pdf
 
-# Pillow opens more, but some of the rest (EPS) run outside programs.
+# Pillow opens more formats, but some of them, such as EPS, run external programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM", "ICO", "HEIF")
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 ORIENTATION_TAG = 0x0112
-TURNS = {
+TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -27,7 +27,8 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-SIDEWAYS = (5, 6, 7, 8)
+SIDEWAYS = (5, 6, 7, 8)  # The orientations that swap width and height.
+_PROBE_COLOURS = bytes(level for colour in product((0, 64, 128, 192, 255), repeat=3) for level in colour)
 
 # Pillow warns from 89 MP. Our own limit is checked on every picture, and admits 108 MP phone photos.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -38,9 +39,9 @@ def measure(data: bytes, name: str) -> tuple[int, int]:
     with _opened(data, name) as source:
         if _looks_cut_short(source, data):
             return decode(data, name, None).size
-        # Pillow reports a TIFF's size already turned, and decodes a whole PNG to look for a late tag.
-        may_turn = source.format != "TIFF" and (source.format != "PNG" or _png_may_turn(source, data))
-        sideways = may_turn and _orientation(source) in SIDEWAYS
+        # Pillow already reports a TIFF's upright size. It would decode a whole PNG to look for an orientation tag.
+        may_be_rotated = source.format != "TIFF" and (source.format != "PNG" or _png_has_metadata(source, data))
+        sideways = may_be_rotated and _orientation(source) in SIDEWAYS
         return (source.height, source.width) if sideways else source.size
 
 
@@ -75,7 +76,7 @@ def _decoding(name: str) -> Iterator[None]:
 
 @contextmanager
 def _opened(data: bytes, name: str) -> Iterator[Image.Image]:
-    if _is_heif(data):
+    if data[4:8] == b"ftyp" and data[8:12] in HEIF_BRANDS and b"avif" not in data[12:48]:
         _register_heif(name)
     with _decoding(name):
         try:
@@ -93,10 +94,6 @@ def _formats_to_try(data: bytes) -> list[str]:
     else:
         Image.init()
     return [name for name in FORMATS if name in Image.OPEN]
-
-
-def _is_heif(data: bytes) -> bool:
-    return data[4:8] == b"ftyp" and data[8:12] in HEIF_BRANDS and b"avif" not in data[12:48]
 
 
 def _register_heif(name: str) -> None:
@@ -139,20 +136,20 @@ def _looks_cut_short(source: Image.Image, data: bytes) -> bool:
     return source.format == "PNG" and data.rfind(b"IEND") < 0
 
 
-def _png_may_turn(source: Image.Image, data: bytes) -> bool:
-    return "exif" in source.info or any(mark in data for mark in (b"eXIf", b"type exif", b"XML:com.adobe.xmp"))
+def _png_has_metadata(source: Image.Image, data: bytes) -> bool:
+    return "exif" in source.info or any(marker in data for marker in (b"eXIf", b"type exif", b"XML:com.adobe.xmp"))
 
 
 def _orientation(source: Image.Image) -> int:
-    with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Damaged tags leave the pixels sound.
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Damaged tags do not harm the pixels.
         return int(source.getexif().get(ORIENTATION_TAG, 1))
     return 1
 
 
 def _upright_srgb(source: Image.Image) -> Image.Image:
-    source.load()  # Turns a TIFF upright and clears its tag.
-    turn = TURNS.get(_orientation(source))
-    picture = _eight_bits(source)
+    source.load()  # This also turns a TIFF upright and clears its orientation tag.
+    transpose = TRANSPOSES.get(_orientation(source))
+    picture = _to_eight_bits(source)
     alpha = None
     if picture.has_transparency_data:
         gray = picture.mode in ("1", "L", "LA", "La")
@@ -160,29 +157,29 @@ def _upright_srgb(source: Image.Image) -> Image.Image:
         alpha, picture = picture.getchannel("A"), picture.convert("L" if gray else "RGB")
     picture = _to_srgb(picture, source.info.get("icc_profile"))
     if alpha is not None:
-        picture.paste(_paper(picture, alpha), mask=ImageChops.invert(alpha))
-    if turn is not None:
-        picture = picture.transpose(turn)
+        picture.paste(_background(picture, alpha), mask=ImageChops.invert(alpha))
+    if transpose is not None:
+        picture = picture.transpose(transpose)
     if picture is not source:
         picture.info = {}
     return picture
 
 
-def _paper(picture: Image.Image, alpha: Image.Image) -> tuple[int, int, int]:
-    """White, unless all the ink is white too, as in a logo made for dark pages."""
+def _background(picture: Image.Image, alpha: Image.Image) -> tuple[int, int, int]:
+    """Return white, or dark grey if all the opaque pixels are white, as in a logo made for dark pages."""
     shades = picture.convert("L").histogram(mask=alpha.point(lambda opacity: opacity > 127 and 255))
     return (64, 64, 64) if any(shades) and not any(shades[:240]) else (255, 255, 255)
 
 
-def _eight_bits(picture: Image.Image) -> Image.Image:
+def _to_eight_bits(picture: Image.Image) -> Image.Image:
     if not picture.mode.startswith(("I", "F")):
         return picture
-    deep = picture if picture.mode == "F" else picture.convert("I")
-    brightest = float(deep.getextrema()[1])  # type: ignore[arg-type]
+    wide = picture if picture.mode == "F" else picture.convert("I")
+    brightest = float(wide.getextrema()[1])  # type: ignore[arg-type]
     # Scanners and microscopes keep 8, 10, 12 or 14 bits in wider samples; floats usually end at 1.
-    ranges = (1, 255, 65535) if deep.mode == "F" else (255, 1023, 4095, 16383, 65535)
+    ranges = (1, 255, 65535) if wide.mode == "F" else (255, 1023, 4095, 16383, 65535)
     white = next((top for top in ranges if brightest <= top), brightest)
-    return deep.point(lambda value: value * (255 / white)).convert("L")
+    return wide.point(lambda value: value * (255 / white)).convert("L")
 
 
 def _to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
@@ -200,18 +197,12 @@ def _to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-@cache
-def _srgb_probe() -> Image.Image:
-    levels = (0, 64, 128, 192, 255)
-    return Image.frombytes("RGB", (125, 1), bytes(v for r in levels for g in levels for b in levels for v in (r, g, b)))
-
-
 def _is_srgb(profile: bytes) -> bool:
-    """Most profiles are sRGB under some name, and converting millions of pixels to themselves is slow."""
+    """Test a profile on a few colours. Most profiles are sRGB under another name, and a full conversion is slow."""
     from PIL import ImageCms
 
     if profile[16:20] != b"RGB ":
         return False
-    probe = _srgb_probe()
+    probe = Image.frombytes("RGB", (len(_PROBE_COLOURS) // 3, 1), _PROBE_COLOURS)
     converted = ImageCms.profileToProfile(probe, io.BytesIO(profile), ImageCms.createProfile("sRGB")) or probe
     return max(ImageChops.difference(probe, converted).tobytes()) <= 1

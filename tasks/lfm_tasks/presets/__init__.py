@@ -1,4 +1,4 @@
-"""The built-in tasks. Each file is whole in itself, and a model to copy."""
+"""The built-in tasks. Each file stands alone, and can be copied as the start of a new task."""
 
 from .alt_text import AltText
 from .caption import Caption
@@ -14,15 +14,6 @@ PRESETS: dict[str, type] = {
 }
 
 __all__ = [
-    "AltText",
-    "Analysis",
-    "Box",
-    "Caption",
-    "Classify",
-    "Detect",
-    "ImageAnalysis",
-    "Ocr",
-    "Receipt",
-    "ReceiptData",
+    "AltText", "Analysis", "Box", "Caption", "Classify", "Detect", "ImageAnalysis", "Ocr", "Receipt", "ReceiptData",
     "Tags",
-]
+]  # fmt: skip

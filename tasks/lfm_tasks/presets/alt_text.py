@@ -4,7 +4,7 @@ from lfm_tasks import ParseError, RequestError
 
 SENTENCE_END = re.compile(r"""[.!?]["')]?(?= [^a-z]|$)|[。！？]""")  # noqa: RUF001 (Chinese and Japanese stops)
 CLAUSE_END = re.compile(r"[,;:]| (?=(and|but|while|which|that|with|in|on|at|near|against) )")
-# A screen reader already says that this is an image.
+# These openings are removed, because a screen reader already says that this is an image.
 PREAMBLE = re.compile(
     r"(in (this|the) (image|picture|photo),? ((we|I) can see|there (is|are))|"
     r"(this|the) (image|picture|photo) (shows|depicts|features|contains)|"
@@ -40,7 +40,7 @@ class AltText:
         text = text[0].upper() + text[1:]
         if ends := [end.end() for end in SENTENCE_END.finditer(text) if end.end() <= self.max_characters]:
             return text[: ends[-1]]
-        if len(text) >= self.max_characters:  # Not even one sentence fits: end it at its last clause, or word.
+        if len(text) >= self.max_characters:  # No whole sentence fits, so cut the text after a clause or a word.
             text = text[: self.max_characters]
             clauses = [end.start() for end in CLAUSE_END.finditer(text) if end.start() > len(text) // 3]
             text = text[: clauses[-1] if clauses else text.rfind(" ")]

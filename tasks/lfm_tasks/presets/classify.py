@@ -9,7 +9,7 @@ UNSURE = "unsure"
 class Classify:
     """Pick the label that fits a picture, or with `multiple` all that do.
 
-    Below `threshold`, one label becomes "unsure", and one of several is left out.
+    A label whose probability is below `threshold` becomes "unsure". With `multiple`, it is left out instead.
     """
 
     name = "classify"
@@ -24,12 +24,12 @@ class Classify:
         if threshold is not None and not 0 <= threshold <= 1:
             raise RequestError(f"threshold must be from 0 to 1; got {threshold}.")
         self.prompt, self.multiple, self.threshold = prompt, multiple, threshold
-        one = {"enum": list(Choice(labels).options)}
-        if len(one["enum"]) < 2 and not multiple:
+        choice = {"enum": list(Choice(labels).options)}
+        if len(choice["enum"]) < 2 and not multiple:
             raise RequestError(f"Give at least two labels to choose from; got only {labels[0]!r}.")
         self.key = "categories" if multiple else "category"
-        wanted = {"type": "array", "items": one, "uniqueItems": True} if multiple else {"type": "string", **one}
-        self.schema = {"type": "object", "properties": {self.key: wanted}, "required": [self.key]}
+        field = {"type": "array", "items": choice, "uniqueItems": True} if multiple else {"type": "string", **choice}
+        self.schema = {"type": "object", "properties": {self.key: field}, "required": [self.key]}
         self.options = {"detail": "low", "strategy": "fields"}
 
     def for_engine(self, engine: Engine) -> Self:
@@ -44,11 +44,10 @@ class Classify:
         value = self.parse(result.text)
         if self.threshold is None:
             return value
-        chances = result.distributions.get(self.key, {})
-        if self.key not in result.probabilities or (self.multiple and not chances):
+        distribution = result.distributions.get(self.key, {})
+        if self.key not in result.probabilities or (self.multiple and not distribution):
             raise RequestError("threshold needs scored labels. Drop it, or the temperature and strategy options.")
         if not self.multiple:
             return value if result.probabilities[self.key] >= self.threshold else UNSURE
-        return [
-            label for label in sorted(chances, key=lambda label: -chances[label]) if chances[label] >= self.threshold
-        ]
+        passing = [label for label, probability in distribution.items() if probability >= self.threshold]
+        return sorted(passing, key=lambda label: -distribution[label])

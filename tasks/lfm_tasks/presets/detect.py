@@ -4,7 +4,7 @@ from typing import Literal
 
 from lfm_tasks import Engine, Image, JsonTask, RequestError, Result, capabilities
 
-# What each dialect calls a box, and the coordinate of a picture's far edge in it.
+# For each dialect: the key of a box, and the coordinate of the picture's right and bottom edges.
 DIALECTS = {"unit": ("bbox", 1), "permille": ("bbox_2d", 1000)}
 UNIT_PROMPT = (
     "Inspect the image and detect {target}. Answer with valid JSON, shaped like "
@@ -18,7 +18,7 @@ PERMILLE_SYSTEM = (
 
 @dataclass(frozen=True)
 class Box:
-    """`box` is left, top, right and bottom, in pixels of the upright picture number `image`."""
+    """`box` is (left, top, right, bottom) in pixels of the upright picture. `image` is that picture's index."""
 
     label: str
     box: tuple[float, ...]
@@ -65,7 +65,7 @@ class Detect:
         return Detect(self.labels, self.max_boxes, dialect)
 
     def parse(self, raw: str) -> list[Box]:
-        """With no picture to measure, corners are fractions of its width and height."""
+        """Return the corners as fractions of the width and height. `interpret` scales them to pixels."""
         boxes = []
         for found in JsonTask("", self.schema).parse(raw):
             x1, y1, x2, y2 = (corner / self.edge for corner in found[self.key])
@@ -80,8 +80,7 @@ class Detect:
         for found in self.parse(result.text):
             if found.image >= len(images):
                 raise ValueError(f"a box is in picture {found.image}, which does not exist")
-            sides = images[found.image].size * 2
-            boxes.append(
-                Box(found.label, tuple(round(c * side) for c, side in zip(found.box, sides, strict=True)), found.image)
-            )
+            sides = images[found.image].size * 2  # Width, height, width, height.
+            corners = tuple(round(fraction * side) for fraction, side in zip(found.box, sides, strict=True))
+            boxes.append(Box(found.label, corners, found.image))
         return boxes

@@ -1,4 +1,4 @@
-"""The contract of llmtask's ImageAnalysisTask: its fields, their order, its caps and its parse errors."""
+"""This task follows llmtask's ImageAnalysisTask, with the same fields, field order, length caps and parse errors."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -74,7 +74,7 @@ class ImageAnalysis:
         names = [name for name in FIELDS if name in (*CORE, *extensions) or "all" in extensions]
         self.caps = {name: MAX_LABEL_CHARACTERS if name in TEXTS else MAX_LABELS for name in names}
         self.caps |= self.field_caps | {"tags": max_tags}
-        # The lines for the fields come from their descriptions. Example values would only be copied.
+        # The schema's descriptions add a line for each field. There are no examples, because models copy them.
         self.prompt = (
             "Analyze the image. Several images are keyframes of one scene, in time order. "
             "Labels are lowercase, singular and one to three words."
@@ -94,25 +94,26 @@ class ImageAnalysis:
         return self.parse_ended(raw, {})
 
     def parse_ended(self, raw: str, ends: Mapping[str, FieldEnd]) -> Analysis:
-        found = _members(raw)
+        found = _parse_object(raw)
         if unknown := [name for name in found if name not in self.caps]:
             raise AnalysisError(f"UnknownFields: {', '.join(unknown)} were not asked for.", raw)
-        if missing := [name for name in self.caps if not self._is_sound(name, found.get(name))]:
+        if missing := [name for name in self.caps if not self._is_valid(name, found.get(name))]:
             raise AnalysisError(f"MissingFields: {', '.join(missing)} absent, mistyped or over a cap.", raw)
         values: dict[str, Any] = {
             name: value.strip() if name in TEXTS else tuple(filter(None, map(str.strip, value)))
             for name, value in found.items()
         }
-        has_substance = all(values[name] for name in CORE) or any(map(values.get, ("subjects", "objects", "actions")))
-        if not has_substance and not self.accept_empty:
+        is_usable = all(values[name] for name in CORE) or any(map(values.get, ("subjects", "objects", "actions")))
+        if not is_usable and not self.accept_empty:
             raise AnalysisError("NoUsableFields: it needs a description and tags, or a subject, object or action.", raw)
         return Analysis(**values, description_end=self._ending(found["description"], ends.get("description"), raw))
 
-    def _is_sound(self, name: str, value: object) -> bool:
+    def _is_valid(self, name: str, value: object) -> bool:
         if name in TEXTS:
             return isinstance(value, str) and (name != "description" or len(value) <= self.caps[name])
-        is_labels = isinstance(value, list) and all(isinstance(label, str) for label in value)
-        return is_labels and isinstance(value, list) and (name != "tags" or len(value) <= self.caps[name])
+        if not isinstance(value, list) or not all(isinstance(label, str) for label in value):
+            return False
+        return name != "tags" or len(value) <= self.caps[name]
 
     def _ending(self, text: str, end: FieldEnd | None, raw: str) -> Literal["whole", "ragged", "unknown"]:
         if end is None:
@@ -122,15 +123,15 @@ class ImageAnalysis:
         return "ragged" if end.closed_by == "cap" and not text.rstrip().endswith((".", "!", "?")) else "whole"
 
 
-def _members(raw: str) -> dict[str, Any]:
+def _parse_object(raw: str) -> dict[str, Any]:
     keys: list[list[str]] = []
 
-    def noting(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def record_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         keys.append([key for key, _ in pairs])
         return dict(pairs)
 
     try:
-        found = json.loads(raw, object_pairs_hook=noting)
+        found = json.loads(raw, object_pairs_hook=record_keys)
     except (ValueError, RecursionError) as error:
         raise AnalysisError(f"Json: {error}.", raw) from None
     if not isinstance(found, dict):

@@ -17,7 +17,7 @@ class Line:
 
 @dataclass(frozen=True)
 class ReceiptData:
-    """`adds_up` says whether the lines' prices make the total, and is None without both."""
+    """`adds_up` says whether the items' prices add up to the total. It is None if there are no items or no total."""
 
     company: str | None
     date: datetime.date | None
@@ -40,12 +40,8 @@ class Receipt:
             "total": MONEY | {"type": ["number", "null"]},
         }
         if items:
-            fields["items"] = {
-                "type": "array",
-                "items": {"type": "object", **LINE},
-                "uniqueItems": True,
-                "maxItems": 40,
-            }
+            line = {"type": "object", **LINE}
+            fields["items"] = {"type": "array", "items": line, "uniqueItems": True, "maxItems": 40}
         self.schema = {"type": "object", "properties": fields, "required": list(fields)}
 
     def parse(self, raw: str) -> ReceiptData:

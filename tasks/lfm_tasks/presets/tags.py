@@ -18,15 +18,9 @@ class Tags:
             raise RequestError(f"max_tags must be at least 1; got {max_tags}.")
         self.labels = list(dict.fromkeys(labels))
         item: dict[str, Any] = {"enum": self.labels} if labels else {"type": "string", "minLength": 1, "maxLength": 40}
-        tags = {
-            "type": "array",
-            "items": item,
-            "uniqueItems": True,
-            "minItems": 0 if labels else 1,
-            "maxItems": max_tags,
-        }
-        described = tags | {"description": "keywords for the main things in it"}
-        self.schema = {"type": "object", "properties": {"tags": described}, "required": ["tags"]}
+        tags = {"type": "array", "items": item, "uniqueItems": True, "minItems": 0 if labels else 1}
+        tags |= {"maxItems": max_tags, "description": "keywords for the main things in it"}
+        self.schema = {"type": "object", "properties": {"tags": tags}, "required": ["tags"]}
         self.options = {"detail": "low"}
 
     def parse(self, raw: str) -> list[str]:
