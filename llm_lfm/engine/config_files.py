@@ -8,25 +8,16 @@ from typing import Any
 
 from lfm_tasks.errors import ModelError, TaskError, first_line
 
-# Everything but the weights.
+# The files of a model folder, other than its weights.
 SETTINGS_FILES = (
-    "config.json",
-    "genai_config.json",
-    "generation_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "LICENSE",
-    "README.md",
-)
+    "config.json", "genai_config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json",
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "LICENSE", "README.md",
+)  # fmt: skip
 
 
 def read_file(path: Path) -> str:
-    """Model files are in a Unicode encoding, as JSON requires, so loading one needs no slower guess at it."""
+    """Only the Unicode encodings that JSON allows are read, because detecting any other would slow down loading."""
     try:
         return (data := path.read_bytes()).decode(json.detect_encoding(data))
     except FileNotFoundError:
@@ -52,7 +43,7 @@ def parse_json(text: str, path: Path) -> dict[str, Any]:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """config.json, or what is needed of it from the file that onnxruntime-genai's builder writes in its place."""
+    """Read config.json. An onnxruntime-genai export has none, so the needed keys come from its genai_config.json."""
     if (folder / "config.json").exists() or not (path := folder / "genai_config.json").exists():
         return read_json(folder / "config.json")
     with config_errors(path):
@@ -73,7 +64,7 @@ def image_settings(folder: Path) -> dict[str, Any]:
 
 @contextmanager
 def config_errors(what: Path | str) -> Iterator[None]:
-    """Report a missing or mistyped setting as the file's fault."""
+    """Turn the errors that a missing or mistyped setting causes into a `ModelError` that names the file."""
     try:
         yield
     except TaskError:

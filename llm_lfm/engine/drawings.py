@@ -21,24 +21,23 @@ def shape(kind: str, colour: str) -> Image.Image:
 
 
 def scene(seed: int) -> Image.Image:
-    """One of many pictures with a photo's textures, shading and blur. Every fourth is a page of text."""
+    """A random picture with a photo's textures, shading and blur. Every fourth seed adds a page of text."""
     random = np.random.default_rng(seed)
 
     def texture(strength: float) -> Image.Image:
         levels = np.zeros((SIDE, SIDE, 3), np.float32) + random.uniform(50, 200) + random.normal(0, 30, 3)
         for cells in (3, 9, 30, 100, 300):
-            grain = (128 + random.normal(0, 35, (cells, cells, 1)) + random.normal(0, 8, (cells, cells, 3))).clip(
-                0, 255
-            )
-            smooth = Image.fromarray(grain.astype(np.uint8)).resize((SIDE, SIDE))
+            grain = 128 + random.normal(0, 35, (cells, cells, 1)) + random.normal(0, 8, (cells, cells, 3))
+            smooth = Image.fromarray(grain.clip(0, 255).astype(np.uint8)).resize((SIDE, SIDE))
             levels += strength * random.random() * (np.asarray(smooth, np.float32) - 128)
         return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
 
     picture = texture(1)
     for _ in range(random.integers(3, 14)):
-        mask, (x, y), reach = Image.new("L", picture.size), random.uniform(0, SIDE, 2), random.uniform(20, 200)
+        mask = Image.new("L", picture.size)
+        (x, y), radius = random.uniform(0, SIDE, 2), random.uniform(20, 200)
         angles = np.sort(random.uniform(0, 2 * np.pi, random.integers(3, 24)))
-        corners = [(x + reach * random.uniform(0.7, 1) * np.cos(a), y + reach * np.sin(a)) for a in angles]
+        corners = [(x + radius * random.uniform(0.7, 1) * np.cos(a), y + radius * np.sin(a)) for a in angles]
         ImageDraw.Draw(mask).polygon(corners, fill=255)
         picture.paste(texture(1.4), mask=mask.filter(ImageFilter.GaussianBlur(float(random.choice([0.5, 1, 6])))))
     if seed % 4 == 2:
@@ -50,12 +49,10 @@ def scene(seed: int) -> Image.Image:
 
 
 def busy_scene() -> Image.Image:
-    """Soft colours, grain, edges and lettering: the kinds of content that photos and scans have."""
+    """A fixed picture with the kinds of content that photos and scans have: soft colours, grain, edges and text."""
     random = np.random.default_rng(0)
-    layers = [
-        np.asarray(Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)).resize((SIDE, SIDE)), np.float32)
-        for n in (4, 16, 128)
-    ]
+    grids = [Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in (4, 16, 128)]
+    layers = [np.asarray(grid.resize((SIDE, SIDE)), np.float32) for grid in grids]
     picture = Image.fromarray((0.6 * layers[0] + 0.28 * layers[1] + 0.12 * layers[2]).astype(np.uint8))
     pen = ImageDraw.Draw(picture)
     pen.ellipse((330, 30, 480, 180), fill=COLOURS["yellow"])

@@ -1,4 +1,4 @@
-"""The owner of every loaded engine."""
+"""The pool that owns every loaded engine."""
 
 import threading
 from dataclasses import replace
@@ -13,15 +13,13 @@ if TYPE_CHECKING:
 
 
 class EnginePool:
-    """Loads each model once for its settings, shares it between threads, and keeps it while the pool lives."""
+    """Loads one engine for each model and set of settings, and shares it between threads. It never unloads one."""
 
     def __init__(self) -> None:
         self._engines: dict[object, OnnxEngine] = {}
         self._locks: dict[object, threading.Lock] = {}
 
-    def get(
-        self, spec: ModelSpec, threads: int | None, cache_mib: int, *, vision: bool, grammars: bool
-    ) -> "OnnxEngine":
+    def get(self, spec: ModelSpec, threads: int | None, cache_mib: int, vision: bool, grammars: bool) -> "OnnxEngine":
         """`vision` and `grammars` say what to load in advance. Whatever is left out loads on first use."""
         key = (replace(spec, device=spec.device or "cpu"), threads, cache_mib, entries.root())
         with self._locks.setdefault(key, threading.Lock()):

@@ -17,15 +17,15 @@ def load_engine(spec: ModelSpec, threads: int | None, cache_bytes: int, vision: 
     from .graphs.loader import GraphLoader, LazyVision
     from .graphs.runtime import open_device
 
-    device = open_device(spec.device)  # Before any download.
+    device = open_device(spec.device)  # A missing device must fail before any download starts.
     folder, manifest = prepare(spec)
     spec = with_settings(spec, manifest)
     family = family_of(folder, has_tower="vision" in (manifest.graphs or manifest.schemes) and not spec.text_only)
     graphs = GraphLoader(folder, manifest.graphs, family, threads or usable_cores(), device)
-    # Graphs load outside the interpreter's lock, so they start first, and the imports go on meanwhile.
+    # ONNX Runtime releases the GIL while it loads a graph, so the graphs load in threads during the imports below.
     with ThreadPoolExecutor(2) as pool:
         decoder, encoder = pool.submit(graphs.decoder), LazyVision(graphs)
-        opening = pool.submit(encoder.open) if vision and family.has_vision else None
+        encoder_loading = pool.submit(encoder.open) if vision and family.has_vision else None
 
         from .generation.loaded_model import LoadedModel
         from .generation.memory_cache import MemoryCache
@@ -35,6 +35,6 @@ def load_engine(spec: ModelSpec, threads: int | None, cache_bytes: int, vision: 
         processor = Processor(folder, spec, family)
         if grammars:
             processor.grammars  # noqa: B018 (built on first use)
-        if opening:
-            opening.result()
+        if encoder_loading:
+            encoder_loading.result()
         return OnnxEngine(spec, LoadedModel(processor, encoder, decoder.result(), MemoryCache(cache_bytes)), manifest)

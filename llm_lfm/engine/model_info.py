@@ -1,4 +1,4 @@
-"""What can be told of a model without loading or downloading it."""
+"""Facts about a model that are available without loading or downloading it."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,12 +9,12 @@ from .. import roster
 from .families import family_of
 from .store import entries, exports
 
-# For models that are not here yet, by the start of their hub id.
+# The context lengths of models that are not downloaded yet, by the start of their hub id.
 _CONTEXT_TOKENS = {"LiquidAI/LFM2": 32_768, "HuggingFaceTB/SmolVLM-": 8192, "HuggingFaceTB/SmolLM2": 8192}
 
 
 def model_info(model: str) -> tuple[int | None, bool]:
-    """Its context length, if that is known, and whether it takes pictures."""
+    """The model's context length, or None if that is unknown, and whether it takes pictures."""
     with suppress(TaskError, OSError):
         spec = roster.resolve(model)
         if spec.is_local and exports.is_export(Path(spec.source)):

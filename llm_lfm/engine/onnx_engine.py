@@ -1,4 +1,4 @@
-"""The engine that users hold."""
+"""The public engine class, which runs requests on a loaded model."""
 
 import copy
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -48,9 +48,9 @@ class OnnxEngine:
         self._spec = spec
         self.revision = manifest.revision
         self.precision = manifest.precision
-        # Changes whenever answers may.
+        # The fingerprint changes whenever the same request could get a different answer.
         self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{overrides(spec)}"
-        self.context_tokens = model.processor.family.context_tokens
+        self.context_tokens = family.context_tokens
         self._manifest = manifest
         self._model = model
         self._scheduler = Scheduler(model.decoder)
@@ -68,15 +68,15 @@ class OnnxEngine:
         return self.stream(request).result
 
     def generate_many(self, requests: Iterable[Request], /) -> list[Result | TaskError]:
-        """Answer in batches, reading only a little ahead. A request that fails gives its error in its place."""
+        """Answer in batches, reading `requests` lazily. The list holds an error for each request that fails."""
         return results_or_errors(self.generate, requests, self.traits.concurrency)
 
     def stream(self, request: Request, /) -> Stream:
-        """Free text comes in whole characters as it is written. A structured answer comes at once, when it is valid."""
+        """Free text streams in whole characters. A structured answer arrives in one piece, once it is valid."""
         return self._stream(request, partials=False)
 
     def drafts(self, request: Request, /) -> Stream:
-        """Each piece is a structured answer's whole text so far. It is not yet valid, and may be taken back."""
+        """Each piece is a structured answer's whole text so far. It is not yet valid, and may still be revised."""
         if getattr(request, "grammar", None) is None:
             raise RequestError("Drafts are of structured answers. Use stream for free text.")
         return self._stream(request, partials=True)
@@ -89,7 +89,7 @@ class OnnxEngine:
         def pieces() -> Generator[str, None, Result]:
             work = partial(loop.generate, writer=writer, request=request, partials=partials)
             scheduled = self._submit(work, prompt, loop.TYPICAL_ANSWER_TOKENS)
-            return self._with_model_name((yield from self._scheduler.follow(scheduled)))
+            return self._finish_result((yield from self._scheduler.stream(scheduled)))
 
         return Stream(pieces())
 
@@ -97,7 +97,7 @@ class OnnxEngine:
         """The logits of the answer's first token, before any penalty, temperature or mask."""
         prompt = self._prompt(request)
         loop.require_room(self._model.processor, prompt, 0, self.name)
-        return self._scheduler.wait(self._submit(scoring.first_logits, prompt, 0))
+        return self._scheduler.wait(self._submit(scoring.first_logits, prompt))
 
     def score(self, request: Request, candidates: Sequence[str], /) -> Scores:
         """For each candidate, the log-probability that the answer is exactly that text, and then ends."""
@@ -107,33 +107,33 @@ class OnnxEngine:
         check_count(sum(map(len, candidates)), 4 * MAX_PROMPT_CHARACTERS, "characters in its candidates")
         processor, prompt = self._model.processor, self._prompt(request)
         lead = "" if request.raw else processor.template.lead
-        spelled = (text if text.startswith(lead) else lead + text for text in candidates)
-        tokens = [[*processor.tokenizer.encode(text), processor.end_tokens[0]] for text in spelled]
+        texts = (text if text.startswith(lead) else lead + text for text in candidates)
+        tokens = [[*processor.tokenizer.encode(text), processor.end_tokens[0]] for text in texts]
         loop.require_room(processor, prompt, max(map(len, tokens)), self.name)
-        scheduled = self._submit(partial(scoring.score, candidates=tokens), prompt, scoring.TREE_TOKENS)
-        return Scores(*self._scheduler.wait(scheduled))
+        work = partial(scoring.score, candidates=tokens)
+        return self._scheduler.wait(self._submit(work, prompt, scoring.TREE_TOKENS))
 
     def embed(self, *parts: str | Image) -> Floats:
-        """The decoder's final hidden states for a user turn of these parts: their mean, at length 1.
+        """The mean of the decoder's final hidden states for a user message with these parts, scaled to length 1.
 
         The models were not trained for search. To find look-alike pictures, `embed_image` is better and quicker.
         """
         prompt = self._prompt(Request([Message("user", parts)]))
         loop.require_room(self._model.processor, prompt, 0, self.name)
-        return self._scheduler.wait(self._submit(scoring.mean_hidden_state, prompt, 0))
+        return self._scheduler.wait(self._submit(scoring.mean_hidden_state, prompt))
 
     def embed_image(self, picture: ImageSource, /) -> Floats:
-        """The mean of the projected features of one view of the whole picture, at length 1."""
-        # Users store these vectors, so no setting may change them.
+        """The mean of the projected features of the whole picture as a single view, scaled to length 1."""
+        # Users store these vectors, so the roster's defaults are not applied here.
         prompt = self._model.processor.prompts.build(Request([Message("user", [Image.open(picture)])], detail="low"))
-        return self._scheduler.wait(self._submit(scoring.mean_image_features, prompt, 0))
+        return self._scheduler.wait(self._submit(scoring.mean_image_features, prompt))
 
     def clear_cache(self) -> None:
         """Forget the pictures and prompts that were kept for reuse."""
         self._scheduler.wait(self._scheduler.submit(self._clearing(), 0))
 
     def _clearing(self) -> Steps[None]:
-        self._model.cache.clear()  # As a job, since only the scheduler's driver may touch the cache.
+        self._model.cache.clear()  # This runs as a scheduled request, because the cache has no lock.
         yield None
 
     def count_tokens(self, request: Request, /) -> int:
@@ -144,7 +144,7 @@ class OnnxEngine:
         return self._model.processor.tokenizer.encode(text)
 
     def _with_disk_cache(self) -> Self:
-        """A copy that shares this engine's model, and also keeps image features on disk. Other callers keep none."""
+        """A copy that shares this engine's model, but also caches image features on disk. This engine is unchanged."""
         engine = copy.copy(self)
         engine._disk_cache = DiskFeatureCache(entry_of(self._spec) / "pictures", self.fingerprint)
         return engine
@@ -153,10 +153,11 @@ class OnnxEngine:
         return self._model.processor.prompts.build(self._with_defaults(request))
 
     def _with_defaults(self, request: Request) -> Request:
-        """Fill in the roster's limits. Its other sampling settings are those of the language."""
+        """Fill in the roster's limits, seed and stop. Its other sampling settings are in `free_text_sampling`."""
         if not isinstance(request, Request):
             raise RequestError(f"An engine takes a Request, not {type(request).__name__}.")
-        spec, names = self._spec, ("max_tokens", "seed", *(["stop"] if request.grammar is None else []))
+        spec = self._spec
+        names = ("max_tokens", "seed", "stop") if request.grammar is None else ("max_tokens", "seed")
         sampling = {name: spec.sampling[name] for name in names if name in spec.sampling} | request.sampling.given()
         return replace(
             request,
@@ -166,13 +167,13 @@ class OnnxEngine:
         )
 
     def _submit(
-        self, work: Callable[[LoadedModel, Prefill], Steps[T]], prompt: Prompt, further_tokens: int
+        self, work: Callable[[LoadedModel, Prefill], Steps[T]], prompt: Prompt, answer_tokens: int = 0
     ) -> ScheduledRequest[T]:
         prefill = Prefill(self._model, prompt, self._disk_cache)
         steps = work(self._model, prefill)
-        return self._scheduler.submit(steps, len(prompt.tokens) + further_tokens, prefill.get_ready)
+        return self._scheduler.submit(steps, len(prompt.tokens) + answer_tokens, prefill.preload)
 
-    def _with_model_name(self, result: Result) -> Result:
+    def _finish_result(self, result: Result) -> Result:
         if result.closed:
             cause = "began to repeat itself" if result.finish == "repetition" else "reached max_tokens"
             warn(f"The answer {cause} and was closed early. It is valid, but its end may be filler.")

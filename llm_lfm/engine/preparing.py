@@ -1,7 +1,8 @@
-"""From a spec to a folder that is ready to load: download, convert, store."""
+"""Download, convert and store a model, so that it is ready to load."""
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lfm_tasks import ModelError
@@ -21,21 +22,22 @@ def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
             hub.adapter_folder(adapter.source, refresh=True)
     if spec.is_local:
         return _prepare_local(spec)
-    downloaded, added = hub.download(spec) if refresh else None, revisions.additions(spec)
+    downloaded = hub.download(spec) if refresh else None
+    suffix = revisions.additions(spec)  # The part of the revision after the commit. None if its files are gone.
 
     def is_current(manifest: Manifest) -> bool:
-        revision, plus, mark = manifest.revision.partition("+")
-        return added in (None, plus + mark) and (downloaded is None or revision == downloaded[0].name)
+        commit, plus, rest = manifest.revision.partition("+")
+        return suffix in (None, plus + rest) and (downloaded is None or commit == downloaded[0].name)
 
     def build(target: Path) -> Manifest:
         folder, chosen = downloaded or hub.download(spec)
-        return _build(spec, folder, chosen, folder.name + (added or ""), target)
+        return _build(spec, folder, chosen, folder.name + (suffix or ""), target)
 
     return entries.entry_of(spec), entries.ensure(spec, build, is_current)
 
 
 def check(spec: ModelSpec) -> bool:
-    """Refuse now what is plain to see without a download. Returns whether the model is known to read only text."""
+    """Raise any error that can be found without a download. Returns whether the model is known to be text-only."""
     from .convert.lora import check_adapter
 
     for adapter in spec.lora:
@@ -44,7 +46,8 @@ def check(spec: ModelSpec) -> bool:
     if not spec.is_local:
         return spec.text_only
     if exports.is_export(folder := sources.folder_of(spec)):
-        return "vision" not in (manifest := exports.read(spec)).graphs and "vision" not in manifest.schemes
+        manifest = exports.read(spec)
+        return "vision" not in manifest.graphs and "vision" not in manifest.schemes
     chosen = sources.choose(spec, sources.list_folder(folder))
     if chosen.kind != "onnx":
         _refuse_unconvertible(spec)
@@ -57,22 +60,22 @@ def check(spec: ModelSpec) -> bool:
 
 
 def _prepare_local(spec: ModelSpec) -> tuple[Path, Manifest]:
-    folder, entry, added = sources.folder_of(spec), entries.entry_of(spec), revisions.additions(spec)
+    folder, entry, suffix = sources.folder_of(spec), entries.entry_of(spec), revisions.additions(spec)
     if exports.is_export(Path(spec.source)):
         return folder, exports.read(spec)
-    if (added is None or not Path(spec.source).exists()) and (manifest := entries.read_entry(entry, oldest_format=1)):
+    if (suffix is None or not Path(spec.source).exists()) and (manifest := entries.read_entry(entry, oldest_format=1)):
         return entry, manifest  # A converted model no longer needs its source.
     chosen = sources.choose(spec, sources.list_folder(folder))
-    revision = revisions.local_revision(folder, chosen.files) + (added or "")
+    revision = revisions.local_revision(folder, chosen.files) + (suffix or "")
     if chosen.kind == "onnx":
         return folder, _manifest(spec, folder, chosen, revision)
-    return entry, entries.ensure(
-        spec, lambda target: _build(spec, folder, chosen, revision, target), lambda m: m.revision == revision
-    )
+    build = partial(_build, spec, folder, chosen, revision)
+    return entry, entries.ensure(spec, build, lambda stored: stored.revision == revision)
 
 
 def _manifest(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str) -> Manifest:
-    graphs, licence = chosen.graphs if chosen.kind == "onnx" else {}, sources.licence_of(folder)
+    graphs = chosen.graphs if chosen.kind == "onnx" else {}
+    licence = sources.licence_of(folder)
     return Manifest(source=spec.source, revision=revision, precision=chosen.precision, licence=licence, graphs=graphs)
 
 
@@ -90,11 +93,9 @@ def _build(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str, tar
     _refuse_unconvertible(spec)
     checkpoint, settings = open_source(spec, folder, chosen, target)
     manifest = _manifest(spec, target, chosen, revision)
-    size = sum((folder / name).stat().st_size for name in chosen.files)
+    mib = sum((folder / name).stat().st_size for name in chosen.files) / 2**20
     licence = sources.describe_licence(manifest.licence)
-    entries.announce(
-        f"Converting {spec.source} ({size / 2**20:,.0f} MiB) to {chosen.precision}, once. Licence: {licence}."
-    )
+    entries.announce(f"Converting {spec.source} ({mib:,.0f} MiB) to {chosen.precision}, once. Licence: {licence}.")
     schemes, drift = convert(spec, checkpoint, settings, target)
     entries.announce(f"{spec.name} is ready: {entries.size_of(target) / 2**20:,.0f} MiB in {target.parent}.")
     return replace(manifest, schemes=schemes, drift=drift)

@@ -1,4 +1,4 @@
-"""All that a model folder says about text, with no weights involved."""
+"""The parts of a model that need no weights: its family, tokenizer, chat template and sampling defaults."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -55,13 +55,10 @@ class Processor:
         return Compiler(self.tokenizer, self.end_tokens, self.template.lead)
 
     def _end_tokens(self, declared: Any) -> tuple[int, ...]:
-        # config.json is not asked: it often holds a class default that is wrong for chat.
-        named = self.tokenizer.control.get(self.template.special_tokens.get("eos_token", ""))
-        candidates = [
-            *self.prompts.encode(self.template.closing)[:1],
-            *(declared if isinstance(declared, list) else [declared]),
-            named,
-        ]
+        # config.json is ignored, because its eos_token_id is often a class default that is wrong for chat.
+        closing = self.prompts.encode(self.template.closing)[:1]
+        eos = self.tokenizer.control.get(self.template.special_tokens.get("eos_token", ""))
+        candidates = [*closing, *(declared if isinstance(declared, list) else [declared]), eos]
         control = set(self.tokenizer.control.values())
         return tuple(dict.fromkeys(token for token in candidates if token in control))
 

@@ -1,4 +1,4 @@
-"""Notice when a model has started to go round in circles."""
+"""Detect that a model has started to repeat itself."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ MAX_PERIOD_TOKENS = 128
 
 
 def end_of_first_round(tokens: Sequence[int]) -> int | None:
-    """If the tokens end in a loop, return the length at which its first round was complete."""
+    """If the tokens end in a repeating sequence, return the position where its first occurrence ends."""
     count = len(tokens)
     if count < MIN_LOOP_TOKENS:
         return None

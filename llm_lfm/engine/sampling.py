@@ -9,9 +9,9 @@ from lfm_tasks import Sampling
 
 from .arrays import Floats, Integers
 
-NEGLIGIBLE_LOG_RATIO = 25  # Tokens this far below the best have no chance worth computing.
-GREEDY_BELOW = 1e-4
-MILD_PENALTY = 1.2
+NEGLIGIBLE_LOG_RATIO = 25  # A token whose log-probability is this far below the best is ignored.
+MIN_TEMPERATURE = 1e-4  # Below this, sampling is greedy.
+MILD_PENALTY = 1.2  # A stronger repetition penalty could favour a token outside the top logits.
 
 
 class Sampler:
@@ -19,12 +19,12 @@ class Sampler:
         self._sampling = sampling
         self._penalty = sampling.repetition_penalty or 1.0
         self._in_prompt = np.unique(np.asarray(prompt_tokens if self._penalty != 1 else [], np.int64))
-        self._greedy = (sampling.temperature or 0) < GREEDY_BELOW
-        self.stays_near_the_top = _drops_the_tail(sampling) and 1 <= self._penalty <= MILD_PENALTY
-        self._random = None if self._greedy else np.random.default_rng(sampling.seed)
+        self.top_logits_only = _ignores_unlikely_tokens(sampling) and 1 <= self._penalty <= MILD_PENALTY
+        is_greedy = (sampling.temperature or 0) < MIN_TEMPERATURE
+        self._random = None if is_greedy else np.random.default_rng(sampling.seed)
 
     def penalised(self, logits: Floats, answer: Sequence[int]) -> Floats:
-        """Make the tokens of the prompt and of the answer so far less likely. `logits` may be returned, unchanged."""
+        """Make the tokens of the prompt and the answer less likely. With no penalty, this returns `logits` itself."""
         if self._penalty == 1:
             return logits
         seen = np.concatenate([self._in_prompt, answer]) if answer else self._in_prompt
@@ -38,12 +38,13 @@ class Sampler:
         if self._random is None or scores[best] == -np.inf:
             return best
         sampling = self._sampling
-        temperature, top_p = sampling.temperature or 0, 1 if sampling.top_p is None else sampling.top_p
-        # top_p is a share of all tokens, so min_p may go first only without it.
-        reach = -math.log(sampling.min_p) if sampling.min_p and top_p == 1 else NEGLIGIBLE_LOG_RATIO
-        tokens = np.flatnonzero(scores >= scores[best] - reach * temperature)
+        temperature = sampling.temperature or 0
+        top_p = 1 if sampling.top_p is None else sampling.top_p
+        # top_p is a share of the total probability, so min_p can filter this early only when top_p is off.
+        max_log_ratio = -math.log(sampling.min_p) if sampling.min_p and top_p == 1 else NEGLIGIBLE_LOG_RATIO
+        tokens = np.flatnonzero(scores >= scores[best] - max_log_ratio * temperature)
         if len(tokens) == 1:
-            self._random.random()  # Each token takes one draw, so that a seed means the same whatever is skipped.
+            self._random.random()  # Always draw once, so that this shortcut does not change what a seed gives.
             return best
         if sampling.top_k and sampling.top_k < len(tokens):
             tokens = tokens[np.argpartition(-scores[tokens], sampling.top_k - 1)[: sampling.top_k]]
@@ -57,7 +58,7 @@ class Sampler:
         return int(tokens[np.searchsorted(cumulative, self._random.random() * cumulative[-1])])
 
 
-def _drops_the_tail(sampling: Sampling) -> bool:
+def _ignores_unlikely_tokens(sampling: Sampling) -> bool:
     temperature = sampling.temperature or 0
     return temperature <= 0.3 or 0 < (sampling.top_k or 0) <= 50 or (temperature <= 1 and (sampling.min_p or 0) >= 0.1)
 

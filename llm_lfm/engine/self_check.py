@@ -1,4 +1,4 @@
-"""Examine a loaded model on pictures whose content we know."""
+"""Test a loaded model on pictures that we draw, so that the right answers are known."""
 
 import statistics
 from dataclasses import dataclass, replace
@@ -14,13 +14,11 @@ from .graphs.vision import Vision
 from .onnx_engine import OnnxEngine
 
 TOP_LOGITS = 8
-# Small models answer one thing at a time.
+# Small models answer one thing at a time, so each question asks for only the shape or the colour.
 QUESTIONS = (
-    ("triangle", "blue", "shape"),
-    ("triangle", "blue", "colour"),
-    ("circle", "red", "shape"),
-    ("square", "green", "colour"),
-)
+    ("triangle", "blue", "shape"), ("triangle", "blue", "colour"),
+    ("circle", "red", "shape"), ("square", "green", "colour"),
+)  # fmt: skip
 WORDING = {"shape": "What shape is this?", "colour": "What color is the shape?"}
 
 
@@ -30,7 +28,7 @@ class Question:
     question: str
     answer: str
     is_right: bool
-    blinded_answer: str
+    shuffled_answer: str  # The answer when the image features are shuffled.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +49,11 @@ class CheckResult:
 
     @property
     def looks_at_pictures(self) -> bool:
-        return any(item.answer != item.blinded_answer for item in self.questions)
+        return any(item.answer != item.shuffled_answer for item in self.questions)
 
 
 class _ShuffledVision:
-    """Features of the right size and strength that mean nothing, because their channels are shuffled."""
+    """An encoder whose features have the usual shape and scale but no meaning, because their channels are shuffled."""
 
     def __init__(self, vision: Vision) -> None:
         self._vision = vision
@@ -71,21 +69,19 @@ def run_check(engine: OnnxEngine) -> CheckResult:
     """Nothing else may use the engine meanwhile."""
     model, manifest = engine._model, engine._manifest
     has_vision = model.processor.family.has_vision
-    blinded = OnnxEngine(
-        engine._spec, replace(model, vision=_ShuffledVision(model.vision), cache=MemoryCache(0)), manifest
-    )
+    shuffled_model = replace(model, vision=_ShuffledVision(model.vision), cache=MemoryCache(0))
+    shuffled = OnnxEngine(engine._spec, shuffled_model, manifest)
     sampling = Sampling(max_tokens=16, temperature=0, repetition_penalty=1)
     requests, questions, usages = [], [], []
-    for kind, colour, asked in QUESTIONS:
+    for kind, colour, topic in QUESTIONS:
         shown = Image.open(drawings.shape(kind, colour)) if has_vision else f"This is a {colour} {kind}. "
-        message = Message("user", [shown, WORDING[asked]])
+        message = Message("user", [shown, WORDING[topic]])
         requests.append(request := Request([message], sampling=sampling, detail="low"))
         result = engine.generate(request)
         usages.append(result.usage)
-        is_right = (kind if asked == "shape" else colour) in result.text.lower()
-        questions.append(
-            Question(f"{colour} {kind}", WORDING[asked], result.text, is_right, blinded.generate(request).text)
-        )
+        is_right = (kind if topic == "shape" else colour) in result.text.lower()
+        shuffled_answer = shuffled.generate(request).text
+        questions.append(Question(f"{colour} {kind}", WORDING[topic], result.text, is_right, shuffled_answer))
     tokenizer = model.processor.tokenizer
     logits = engine.next_token_logits(requests[0])[: tokenizer.size]
     top = [

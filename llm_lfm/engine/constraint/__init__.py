@@ -1,1 +1,1 @@
-"""Hold an answer to a grammar. The only package that imports llguidance."""
+"""Make an answer fit a grammar. This is the only package that imports llguidance."""

@@ -1,59 +1,54 @@
-"""Hold tool calls to their tools: a grammar for the mask, and a cursor that checks the arguments as JSON."""
+"""Make tool calls fit their tools: a grammar for the mask, and a cursor that checks the arguments as JSON."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lfm_tasks import Tool, UnsupportedGrammar
 from lfm_tasks.schema.reduce import shapes_of
-from lfm_tasks.schema.shapes import Node, Object, Values
+from lfm_tasks.schema.shapes import Node, Object, Shape, Values
 from lfm_tasks.schema.validation import json_key
 
-from ..prompt.tool_formats import PYTHON_WORDS, CallGrammar, spelled_key, spelled_value
+from ..prompt.tool_formats import PYTHON_WORDS, CallGrammar, spelled_arguments, spelled_key, spelled_value
 from .cursor import Container, Cursor, Mode, Violation
 from .source import lark_literal, node_source
 
-_JSON_LETTERS = bytes.maketrans(b"TFN", b"tfn")
+_JSON_LETTERS = bytes.maketrans(b"TFN", b"tfn")  # The first letters of True, False and None.
+_KEY_RULE = "KEY: /[A-Za-z_][A-Za-z0-9_-]{0,40}=/"
 
 
 def calls_source(calls: CallGrammar) -> str:
     rules: list[str] = []
     options = [f"{lark_literal(calls.head(tool))} {_arguments(tool, calls.is_python, rules)}" for tool in calls.tools]
-    more = f'(", " call){{0,{calls.most - 1}}}' if calls.most > 1 else ""
-    lines = [
-        f'start: "[" call {more} "]"',
-        f"call: {' | '.join(options)}",
-        *rules,
-        "KEY: /[A-Za-z_][A-Za-z0-9_-]{0,40}=/",
-    ]
+    more = f'(", " call){{0,{calls.max_calls - 1}}}' if calls.max_calls > 1 else ""
+    lines = [f'start: "[" call {more} "]"', f"call: {' | '.join(options)}", *rules, _KEY_RULE]
     return json.dumps({"grammars": [{"lark_grammar": "\n".join(lines)}]})
 
 
 def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
+    """Return the Lark expression for the rest of a call after its head. The rules that it uses are added to `rules`."""
+
     def rule(body: str) -> str:
         rules.append(f"rule_{len(rules)}: {body}")
         return f"rule_{len(rules) - 1}"
 
     def value(node: Node) -> str:
-        listed = [item for shape in node.shapes if isinstance(shape, Values) for item in shape.values]
-        words = [
-            lark_literal(word) for word in map(spelled_value, listed) if is_python and word in PYTHON_WORDS.values()
-        ]
+        listed = [spelled_value(item) for shape in node.shapes if isinstance(shape, Values) for item in shape.values]
+        words = [lark_literal(word) for word in listed if is_python and word in PYTHON_WORDS.values()]
         return rule(" | ".join([rule(f"%json {json.dumps(node_source(node)['json_schema'])}"), *words]))
 
     def keywords(shape: Object) -> str:
-        """Built from the last key back. `first` is the rest of the list before any argument, and `later` after one."""
+        """Built from the last key backwards. `first` matches the rest if no argument came before, else `later` does."""
         first = later = '")"'
         if others := [node for node in (*shape.patterns.values(), shape.other) if node and node.shapes]:
-            extra = rule(f"KEY {rule(' | '.join(map(value, others)))}")  # The cursor holds each key to its own schema.
+            extra = rule(f"KEY {rule(' | '.join(map(value, others)))}")  # The cursor checks which schema applies.
             later = rule(f'(", " {extra})* ")"')
             first = rule(f'{extra} {later} | ")"')
         for key, node in reversed([item for item in shape.properties.items() if item[1].shapes]):
             given = rule(f"{lark_literal(spelled_key(key))} {value(node)} {later}")
-            is_required = key in shape.required
-            first, later = (
-                rule(given + f" | {first}" * (not is_required)),
-                rule(f'", " {given}' + f" | {later}" * (not is_required)),
-            )
+            if key in shape.required:
+                first, later = rule(given), rule(f'", " {given}')
+            else:
+                first, later = rule(f"{given} | {first}"), rule(f'", " {given} | {later}')
         return first
 
     try:
@@ -61,25 +56,23 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
         if not is_python:
             return value(root) + ' "}"'
         options = [keywords(shape) for shape in root.shapes if isinstance(shape, Object)]
-        for fixed in (item for shape in root.shapes if isinstance(shape, Values) for item in shape.values):
-            options.append(
-                lark_literal(", ".join(spelled_key(key) + spelled_value(item) for key, item in fixed.items()) + ")")
-            )
+        fixed = (item for shape in root.shapes if isinstance(shape, Values) for item in shape.values)
+        options += [lark_literal(spelled_arguments(arguments) + ")") for arguments in fixed]
         return rule(" | ".join(options))
     except UnsupportedGrammar as error:
         raise UnsupportedGrammar(f"The tool {tool.name}: {error}") from None
 
 
 class CallCursor(NamedTuple):
-    """Passes each call's arguments on to a JSON cursor. Inside a value, both texts grow byte for byte."""
+    """Translates each call's arguments to JSON for an inner `Cursor`. A value has the same length in both texts."""
 
     grammar: CallGrammar
     text: bytes = b""
-    done: tuple[tuple[Tool, bytes], ...] = ()
-    last_end: int = 0
+    calls: tuple[tuple[Tool, bytes], ...] = ()
+    last_end: int = 0  # Where the last complete call ends.
     tool: Tool | None = None
-    inner: Cursor | None = None
-    key_start: int | None = None  # Of the Python keyword being written.
+    arguments: Cursor | None = None
+    key_start: int | None = None  # Where the current Python keyword starts.
 
     @property
     def field(self) -> str | None:
@@ -87,94 +80,91 @@ class CallCursor(NamedTuple):
 
     @property
     def mode(self) -> Mode:
-        return self.inner.mode if self.inner else Mode.BETWEEN
+        return self.arguments.mode if self.arguments else Mode.BETWEEN
 
     @property
     def start(self) -> int:
-        return self.inner.start + len(self.text) - len(self.inner.text) if self.inner else 0
+        return self.arguments.start + len(self.text) - len(self.arguments.text) if self.arguments else 0
 
     @property
-    def nodes(self) -> tuple[Node, ...]:
-        return self.inner.nodes if self.inner else ()
+    def shapes(self) -> list[Shape]:
+        return self.arguments.shapes if self.arguments else []
 
     @property
     def container(self) -> Container | None:
-        return self.inner.container if self.inner else None
+        return self.arguments.container if self.arguments else None
 
     @property
     def at_key(self) -> bool:
-        return bool(self.inner and self.inner.at_key)
+        return bool(self.arguments and self.arguments.at_key)
 
     def feed(self, data: bytes) -> "CallCursor | Violation":
         cursor: CallCursor | Violation = self
         for byte in data:
             if isinstance(cursor, CallCursor):
-                cursor = cursor._replace(text=cursor.text + bytes([byte]))._took(bytes([byte]))
+                cursor = cursor._replace(text=cursor.text + bytes([byte]))._after_byte(bytes([byte]))
         return cursor
 
     def finish(self) -> "CallCursor | Violation":
         return self
 
-    def _took(self, byte: bytes) -> "CallCursor | Violation":
-        if self.inner is None:
+    def _after_byte(self, byte: bytes) -> "CallCursor | Violation":
+        if self.arguments is None:
             return self._between_calls()
         if self.key_start is not None:
             return self._in_key(self.text[self.key_start :].lstrip())
-        if (
-            not self.grammar.is_python
-            or self.mode in (Mode.STRING, Mode.ESCAPE)
-            or (self.container and self.container.parent)
-        ):
-            return self._passing(byte)
+        is_nested = self.container and self.container.parent
+        if not self.grammar.is_python or is_nested or self.mode in (Mode.STRING, Mode.ESCAPE):
+            return self._feed_json(byte)
         if byte == b",":
-            return self._replace(key_start=len(self.text))._passing(byte)
-        if self.mode is Mode.ATOM and self.inner.text[self.inner.start] == ord("n") and byte != b")":
-            byte = b"null"[len(self.inner.text) - self.inner.start :][:1]
-        return self._passing(b"}" if byte == b")" else byte.translate(_JSON_LETTERS))
+            return self._replace(key_start=len(self.text))._feed_json(byte)
+        if self.mode is Mode.ATOM and self.arguments.text[self.arguments.start] == ord("n") and byte != b")":
+            byte = b"null"[len(self.arguments.text) - self.arguments.start :][:1]  # Translate None.
+        return self._feed_json(b"}" if byte == b")" else byte.translate(_JSON_LETTERS))
 
     def _between_calls(self) -> "CallCursor | Violation":
         head = self.text[self.last_end :].removeprefix(b"[").removeprefix(b", ")
         for tool in self.grammar.tools:
             if head == self.grammar.head(tool).encode():
-                begun = self._replace(tool=tool, inner=Cursor(shapes_of(tool.parameters)))
-                return begun._replace(key_start=len(self.text))._passing(b"{") if self.grammar.is_python else begun
+                begun = self._replace(tool=tool, arguments=Cursor(shapes_of(tool.parameters)))
+                return begun._replace(key_start=len(self.text))._feed_json(b"{") if self.grammar.is_python else begun
         return self
 
     def _in_key(self, begun: bytes) -> "CallCursor | Violation":
         if begun == b")":
-            return self._passing(b"}")
+            return self._feed_json(b"}")
         if not begun.endswith(b"="):
             return self
         key = begun[:-1] if begun.startswith(b'"') else b'"%s"' % begun[:-1]
         try:
             json.loads(key)
-        except ValueError:  # That sign is inside a quoted key.
+        except ValueError:  # This "=" is inside a quoted key.
             return self
-        moved = self._replace(key_start=None)._passing(key + b":")
+        moved = self._replace(key_start=None)._feed_json(key + b":")
         return Violation(self.key_start) if isinstance(moved, Violation) else moved
 
-    def _passing(self, data: bytes) -> "CallCursor | Violation":
-        assert self.inner and self.tool
-        moved = self.inner.feed(data)
+    def _feed_json(self, data: bytes) -> "CallCursor | Violation":
+        assert self.arguments and self.tool
+        moved = self.arguments.feed(data)
         if isinstance(moved, Violation):
-            return self._outer(moved, len(self.text) - len(self.inner.text) - len(data))
+            return self._located(moved, len(self.text) - len(self.arguments.text) - len(data))
         if moved.container:
-            return self._replace(inner=moved)
-        if any(tool == self.tool and _same(text, moved.text) for tool, text in self.done):  # The start of a loop.
-            return Violation(self.last_end, self.text[: self.last_end] + b"]")
-        last_end = len(self.text) + (not self.grammar.is_python)  # JSON has a brace to come.
-        return CallCursor(self.grammar, self.text, (*self.done, (self.tool, moved.text)), last_end)
+            return self._replace(arguments=moved)
+        if any(tool == self.tool and _same_json(text, moved.text) for tool, text in self.calls):
+            return Violation(self.last_end, self.text[: self.last_end] + b"]")  # A repeated call starts a loop.
+        last_end = len(self.text) + (not self.grammar.is_python)  # A JSON call still needs its closing brace.
+        return CallCursor(self.grammar, self.text, (*self.calls, (self.tool, moved.text)), last_end)
 
-    def _outer(self, violation: Violation, shift: int) -> Violation:
+    def _located(self, violation: Violation, shift: int) -> Violation:
+        """Move a violation from the arguments' JSON to its place in this cursor's text."""
         if violation.start is None:
             return violation
-        ending = violation.ending and self.text[: len(violation.ending) - 1 + shift] + violation.ending[-1:]
-        return Violation(max(self.last_end, violation.start + shift), ending)
+        repair = violation.repair and self.text[: len(violation.repair) - 1 + shift] + violation.repair[-1:]
+        return Violation(max(self.last_end, violation.start + shift), repair)
 
 
 AnyCursor = Cursor | CallCursor
 
 
-def _same(one: bytes, other: bytes) -> bool:
-    values: list[Any] = [json_key(json.loads(text)) for text in (one, other)]
-    return bool(values[0] == values[1])
+def _same_json(one: bytes, other: bytes) -> bool:
+    return bool(json_key(json.loads(one)) == json_key(json.loads(other)))

@@ -1,6 +1,6 @@
-"""Follow a JSON answer byte by byte, and catch what the mask lets through but the schema does not.
+"""Parse a JSON answer byte by byte, and catch what the mask allows but the schema does not.
 
-Cursors never change, so any earlier one can be returned to.
+Cursors are immutable, so the writer backtracks by going back to an earlier one.
 """
 
 import json
@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from lfm_tasks import ParseError
 from lfm_tasks.result import WHOLE_ANSWER
-from lfm_tasks.schema.shapes import Array, Node, Object, closed_values
+from lfm_tasks.schema.shapes import Array, Node, Object, Shape, closed_values
 from lfm_tasks.schema.validation import json_key, load_json
 
 MAX_INTEGER_DIGITS = 19  # Any 64-bit id fits.
-MAX_SIGNIFICANT_DIGITS = 15  # What a double keeps.
+MAX_SIGNIFICANT_DIGITS = 15  # The precision of a double.
 MAX_LEADING_ZEROS = 20
 MAX_EXPONENT_DIGITS = 2
 MAX_DEPTH = 64
@@ -22,20 +22,20 @@ QUOTE, BACKSLASH = ord('"'), ord("\\")
 
 
 class Mode(Enum):
-    BETWEEN = auto()
+    BETWEEN = auto()  # Outside any string or atom.
     STRING = auto()
     ESCAPE = auto()
     ATOM = auto()  # A number, true, false or null.
 
 
 class Violation(NamedTuple):
-    """The value that starts at `start` is wrong; with None, only the last bytes are.
+    """The value that starts at byte `start` breaks the schema. If `start` is None, only the bytes just fed do.
 
-    `ending` is the text with that value dropped and its list or object closed, where that would cure it.
+    `repair` is the text with that value dropped and its list or object closed, where that may fix it.
     """
 
     start: int | None
-    ending: bytes | None = None
+    repair: bytes | None = None
 
 
 class Container(NamedTuple):
@@ -47,10 +47,11 @@ class Container(NamedTuple):
     arrays: tuple[Array, ...]
     objects: tuple[Object, ...]
     is_object: bool
-    key: str | None = None
+    depth: int
+    key: str | None = None  # The key whose value is being written.
     members: int = 0
     seen: frozenset[Any] = frozenset()
-    last_end: int = 0
+    last_end: int = 0  # Where the last complete member ends.
 
     @property
     def unique(self) -> bool:
@@ -62,7 +63,7 @@ class Cursor(NamedTuple):
     text: bytes = b""
     container: Container | None = None
     mode: Mode = Mode.BETWEEN
-    start: int = 0  # Of the string or atom being written.
+    start: int = 0  # Where the current string or atom starts.
 
     @property
     def at_key(self) -> bool:
@@ -70,7 +71,7 @@ class Cursor(NamedTuple):
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """What the next or current value may be: more than one slot inside a union."""
+        """The schema nodes that the current or next value may match. Inside a union there are several."""
         if (container := self.container) is None:
             return (self.root,)
         if container.key is not None:
@@ -78,12 +79,17 @@ class Cursor(NamedTuple):
         return tuple(dict.fromkeys(shape.item(container.members) for shape in container.arrays))
 
     @property
+    def shapes(self) -> list[Shape]:
+        return [shape for node in self.nodes for shape in node.shapes]
+
+    @property
     def field(self) -> str | None:
         """The dotted path of the member being written, down to the first list. None between members."""
         keys: list[str | None] = []
         container = self.container
         while container:
-            keys, container = [container.key, *keys] if container.is_object else [], container.parent
+            keys = [container.key, *keys] if container.is_object else []
+            container = container.parent
         if not keys:
             starts_object = self.container is None and any(isinstance(shape, Object) for shape in self.root.shapes)
             return None if starts_object else WHOLE_ANSWER
@@ -95,50 +101,44 @@ class Cursor(NamedTuple):
             cursor, data = self._replace(text=self.text + data), b""
         for byte in data:
             if isinstance(cursor, Cursor):
-                cursor = cursor._take(byte)
-        return Violation(None) if isinstance(cursor, Cursor) and cursor._heads_for_a_repeat() else cursor
+                cursor = cursor._feed_byte(byte)
+        return Violation(None) if isinstance(cursor, Cursor) and cursor._must_repeat_an_item() else cursor
 
     def finish(self) -> "Cursor | Violation":
-        """The text ends here."""
-        return self._complete(self.start, self.nodes) if self.mode is Mode.ATOM else self
+        """Check the end of the text, which completes a top-level atom."""
+        return self._end_value(self.start, self.nodes) if self.mode is Mode.ATOM else self
 
-    def _take(self, byte: int) -> "Cursor | Violation":
-        longer = self._replace(text=self.text + bytes([byte]))
+    def _feed_byte(self, byte: int) -> "Cursor | Violation":
+        cursor = self._replace(text=self.text + bytes([byte]))
         if self.mode is Mode.ESCAPE:
-            return longer._replace(mode=Mode.STRING)
+            return cursor._replace(mode=Mode.STRING)
         if self.mode is Mode.STRING:
             if byte == QUOTE:
-                return longer._name() if self.at_key else longer._complete(self.start, self.nodes)
-            return longer._replace(mode=Mode.ESCAPE) if byte == BACKSLASH else longer
+                return cursor._end_key() if self.at_key else cursor._end_value(self.start, self.nodes)
+            return cursor._replace(mode=Mode.ESCAPE) if byte == BACKSLASH else cursor
         if self.mode is Mode.ATOM:
             if byte not in b",]} ":
-                return Violation(None) if _is_overlong(longer.text[self.start :]) else longer
-            ended = self._complete(self.start, self.nodes)
-            return ended._take(byte) if isinstance(ended, Cursor) else ended
+                return Violation(None) if _is_overlong(cursor.text[self.start :]) else cursor
+            ended = self._end_value(self.start, self.nodes)
+            return ended._feed_byte(byte) if isinstance(ended, Cursor) else ended
         if byte in b"[{":
-            return longer._open(is_object=byte == ord("{"))
-        if byte in b"]}" and self.container:
-            return longer._replace(container=self.container.parent)._complete(
-                self.container.start, self.container.nodes
-            )
+            return cursor._open(is_object=byte == ord("{"))
+        if byte in b"]}" and (closed := self.container):
+            return cursor._replace(container=closed.parent)._end_value(closed.start, closed.nodes)
         if byte in b",: ":
-            return longer
-        return longer._replace(mode=Mode.STRING if byte == QUOTE else Mode.ATOM, start=len(self.text))
+            return cursor
+        return cursor._replace(mode=Mode.STRING if byte == QUOTE else Mode.ATOM, start=len(self.text))
 
     def _open(self, *, is_object: bool) -> "Cursor | Violation":
-        depth, container = 0, self.container
-        while container:
-            depth, container = depth + 1, container.parent
-        if depth >= MAX_DEPTH:
+        depth = self.container.depth + 1 if self.container else 1
+        if depth > MAX_DEPTH:
             return Violation(None)
-        shapes = [shape for node in self.nodes for shape in node.shapes]
-        arrays = tuple(shape for shape in shapes if isinstance(shape, Array) and not is_object)
-        objects = tuple(shape for shape in shapes if isinstance(shape, Object) and is_object)
-        return self._replace(
-            container=Container(self.container, len(self.text) - 1, self.nodes, arrays, objects, is_object)
-        )
+        arrays = () if is_object else tuple(shape for shape in self.shapes if isinstance(shape, Array))
+        objects = tuple(shape for shape in self.shapes if isinstance(shape, Object)) if is_object else ()
+        container = Container(self.container, len(self.text) - 1, self.nodes, arrays, objects, is_object, depth)
+        return self._replace(container=container)
 
-    def _name(self) -> "Cursor | Violation":
+    def _end_key(self) -> "Cursor | Violation":
         container = self.container
         assert container is not None
         key = json.loads(self.text[self.start :])
@@ -146,16 +146,15 @@ class Cursor(NamedTuple):
         is_full = objects and all(s.max_members is not None and container.members >= s.max_members for s in objects)
         if key in container.seen or is_full:
             return Violation(self.start, self.text[: container.last_end] + b"}" if container.members else None)
-        return self._replace(
-            mode=Mode.BETWEEN, container=container._replace(key=key, objects=objects, seen=container.seen | {key})
-        )
+        container = container._replace(key=key, objects=objects, seen=container.seen | {key})
+        return self._replace(mode=Mode.BETWEEN, container=container)
 
-    def _complete(self, start: int, nodes: tuple[Node, ...]) -> "Cursor | Violation":
+    def _end_value(self, start: int, nodes: tuple[Node, ...]) -> "Cursor | Violation":
         try:
             value = load_json(self.text[start:].decode())
         except ParseError:
             return Violation(start)
-        # Inside an enum's own list or object there are no slots, and the mask is exact.
+        # A list or object that is an enum's value has no nodes inside it. The mask is exact there.
         if nodes and not any(node.accepts(value) for node in nodes):
             return Violation(start)
         if (container := self.container) is None:
@@ -168,23 +167,22 @@ class Cursor(NamedTuple):
         container = container._replace(key=None, members=container.members + 1, seen=seen, last_end=len(self.text))
         return self._replace(mode=Mode.BETWEEN, container=container)
 
-    def _heads_for_a_repeat(self) -> bool:
-        """In a list that cannot end yet, an item from a closed set must begin like one that is still unused."""
+    def _must_repeat_an_item(self) -> bool:
+        """Whether the current item of a unique list can only become a duplicate, while the list is too short to end."""
         container = self.container
         if self.mode is Mode.BETWEEN or not container or not container.unique or len(self.nodes) != 1:
             return False
-        if container.members >= max(array.min_items for array in container.arrays) or not (
-            known := _spelled(self.nodes[0])
-        ):
+        if container.members >= max(array.min_items for array in container.arrays):
             return False
-        begun = self.text[self.start :]
-        return not any(text.startswith(begun) and value not in container.seen for text, value in known)
+        values, begun = _listed_values(self.nodes[0]), self.text[self.start :]
+        return bool(values) and not any(text.startswith(begun) and key not in container.seen for text, key in values)
 
 
 @lru_cache(maxsize=256)
-def _spelled(node: Node) -> list[tuple[bytes, Any]]:
+def _listed_values(node: Node) -> list[tuple[bytes, Any]]:
+    """The JSON text and key of each value that the node allows, or an empty list if they cannot be listed."""
     values = closed_values(node, 1000) or []
-    if any(isinstance(value, float) for value in values):  # These have several spellings.
+    if any(isinstance(value, float) for value in values):  # A float can be written in several ways.
         return []
     return [(json.dumps(value, ensure_ascii=False).encode(), json_key(value)) for value in values]
 
@@ -199,6 +197,5 @@ def _is_overlong(atom: bytes) -> bool:
     if not fraction:
         return len(whole) > MAX_INTEGER_DIGITS
     significant = (whole + fraction).lstrip(b"0")
-    return (len(fraction) > 1 and len(significant) > MAX_SIGNIFICANT_DIGITS) or len(fraction) - len(
-        significant
-    ) > MAX_LEADING_ZEROS
+    leading_zeros = len(fraction) - len(significant)
+    return (len(fraction) > 1 and len(significant) > MAX_SIGNIFICANT_DIGITS) or leading_zeros > MAX_LEADING_ZEROS

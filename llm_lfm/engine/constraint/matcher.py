@@ -1,4 +1,4 @@
-"""Compiled grammars. llguidance reports failure by state, and a broken matcher looks finished: check, then raise."""
+"""Compiled grammars. A failed llguidance matcher looks finished and raises nothing, so we check it after each use."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,14 +15,14 @@ from ..prompt.tool_formats import CallGrammar
 from .calls import AnyCursor, CallCursor, calls_source
 from .closing import EndingSearch
 from .cursor import Cursor
-from .source import LIMITS, brief, grammar_source, with_lead
+from .source import LIMITS, grammar_source, short_error, with_lead
 
-LONGEST_FILLER_BYTES = 20_000
+MAX_FILLER_BYTES = 20_000
 CLOSING_ATTEMPTS = 6
 
 
 class Constraint:
-    """A grammar for one model, shared by requests. `shortest_tokens` is the shortest answer found, or 0."""
+    """A grammar compiled for one model. Requests share it, and each gets a matcher of its own."""
 
     def __init__(self, compiler: "Compiler", grammar: Grammar | CallGrammar, lead: str) -> None:
         self.grammar = grammar
@@ -32,19 +32,19 @@ class Constraint:
         self.first_cursor: AnyCursor | None = CallCursor(grammar) if isinstance(grammar, CallGrammar) else None
         source = calls_source(grammar) if isinstance(grammar, CallGrammar) else with_lead(grammar_source(grammar), lead)
         self._start = LLMatcher(compiler.vocabulary, source, log_level=0, limits=LIMITS)
-        self.allowed(self.matcher_after([]))
+        self.allowed(self.matcher_after([]))  # Some errors show only when the first mask is computed.
         if isinstance(grammar, JsonSchema):
             from lfm_tasks.schema.reduce import shapes_of
 
             self.first_cursor = Cursor(shapes_of(grammar))
-        self._shortest = self.ending(self._start, self.first_cursor, LONGEST_FILLER_BYTES, attempts=2)
-        self.shortest_tokens = len(self._shortest or ())
+        self._shortest = self.find_ending(self._start, self.first_cursor, MAX_FILLER_BYTES, attempts=2)
+        self.shortest_tokens = len(self._shortest or ())  # It is 0 if the search found no answer.
 
     def short_answer(self, budget: int) -> list[int] | None:
-        """A whole answer within the budget. The first one found need not be the shortest, so this may look again."""
+        """A complete answer within the budget. If the one found earlier is too long, this searches harder."""
         if self._shortest is not None and self.shortest_tokens <= budget:
             return self._shortest
-        return self.ending(self._start, self.first_cursor, budget, 2 * CLOSING_ATTEMPTS)
+        return self.find_ending(self._start, self.first_cursor, budget, 2 * CLOSING_ATTEMPTS)
 
     def matcher_after(self, tokens: Sequence[int]) -> Any:
         matcher = self._start.deep_copy()
@@ -60,12 +60,10 @@ class Constraint:
         _raise_if_broken(matcher)
         return np.unpackbits(bits, count=self.tokenizer.size, bitorder="little").view(np.bool_)
 
-    def ending(self, matcher: Any, cursor: AnyCursor | None, room_tokens: int, attempts: int) -> list[int] | None:
+    def find_ending(self, matcher: Any, cursor: AnyCursor | None, room_tokens: int, attempts: int) -> list[int] | None:
         """At most `room_tokens` tokens that complete a valid answer, if a search finds them."""
         for attempt in range(attempts):
-            filler = EndingSearch(self.tokenizer, matcher, cursor, attempt).ending(
-                min(16 * room_tokens, LONGEST_FILLER_BYTES)
-            )
+            filler = EndingSearch(self.tokenizer, matcher, cursor, attempt).run(min(16 * room_tokens, MAX_FILLER_BYTES))
             if filler is not None and len(tokens := self.tokenizer.encode_bytes(filler)) <= room_tokens:
                 return tokens
         return None
@@ -76,9 +74,8 @@ class Compiler:
         self.tokenizer = tokenizer
         self.end_tokens = end_tokens
         self._lead = lead
-        self.vocabulary = LLTokenizer(
-            TokenizerWrapper(_PlainVocabulary(tokenizer, end_tokens[0])), eos_token=list(end_tokens)
-        )
+        wrapper = TokenizerWrapper(_PlainVocabulary(tokenizer, end_tokens[0]))
+        self.vocabulary = LLTokenizer(wrapper, eos_token=list(end_tokens))
         self._compiled = lru_cache(maxsize=64)(lambda grammar, lead: Constraint(self, grammar, lead))
 
     def compile(self, grammar: Grammar | CallGrammar, *, raw: bool = False) -> Constraint:
@@ -86,7 +83,7 @@ class Compiler:
 
 
 class _PlainVocabulary:
-    """llguidance's own encoder would turn an enum value such as "<image>" into the control token."""
+    """Our tokenizer, for llguidance. Its own would encode an enum value such as "<image>" as a control token."""
 
     bos_token_id = None
 
@@ -102,4 +99,4 @@ class _PlainVocabulary:
 
 def _raise_if_broken(matcher: Any) -> None:
     if matcher.is_error():
-        raise UnsupportedGrammar(f"The grammar cannot be enforced: {brief(matcher.get_error())}. Simplify it.")
+        raise UnsupportedGrammar(f"The grammar cannot be enforced: {short_error(matcher.get_error())}. Simplify it.")

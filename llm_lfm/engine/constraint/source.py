@@ -1,4 +1,4 @@
-"""Write a grammar in llguidance's terms. This needs no model, so a hopeless grammar is refused before one loads."""
+"""Translate a grammar into llguidance's format. This needs no model, so a bad grammar is refused before one loads."""
 
 import json
 import re
@@ -10,19 +10,22 @@ from llguidance import LLMatcher, LLParserLimits
 from lfm_tasks import Choice, Grammar, JsonSchema, Lark, Regex, UnsupportedGrammar
 from lfm_tasks.schema.shapes import Array, Node, Object, Scalar, Shape, Values, reachable
 
-# The defaults give up on an object with 500 optional keys.
+# llguidance's default limits fail on an object with 500 optional keys.
 LIMITS = LLParserLimits(
     max_items_in_row=50_000, step_max_items=500_000, initial_lexer_fuel=20_000_000, step_lexer_fuel=2_000_000
 )
-MAX_DIGITS_IN_FORMAT = {"duration": 5, "time": 9, "date-time": 9}  # In a row: these formats set no bound.
-# One fixed spelling leaves no whitespace to loop on, and lets most punctuation be forced.
+# The most digits in a row, for formats that set no limit themselves.
+MAX_DIGITS_IN_FORMAT = {"duration": 5, "time": 9, "date-time": 9}
+# With fixed separators the model cannot loop on whitespace, and most punctuation can be forced.
 STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": False}
 
 
 @lru_cache(maxsize=64)
 def grammar_source(grammar: Grammar) -> dict[str, Any]:
     if isinstance(grammar, JsonSchema):
-        return _schema_source(grammar)
+        from lfm_tasks.schema.reduce import shapes_of
+
+        return node_source(shapes_of(grammar))
     if isinstance(grammar, Regex):
         source: dict[str, Any] = json.loads(LLMatcher.grammar_from_regex(grammar.pattern))["grammars"][0]
         what = f"The regex {grammar.pattern[:200]!r}"
@@ -32,38 +35,32 @@ def grammar_source(grammar: Grammar) -> dict[str, Any]:
         assert isinstance(grammar, Choice)
         options = " | ".join(map(lark_literal, grammar.options))
         source, what = {"lark_grammar": f"start: CHOICE\nCHOICE: {options}"}, "The list of choices"
-    if problem := _problem(source):
+    if problem := _compile_error(source):
         raise UnsupportedGrammar(f"{what} cannot be enforced: {problem}")
     return source
 
 
 def with_lead(source: dict[str, Any], lead: str) -> str:
-    """The whole grammar, starting as the model starts its answers."""
+    """The complete grammar as JSON. It begins with `lead`, the text with which the model starts an answer."""
     if not lead:
         return json.dumps({"grammars": [source]})
     return json.dumps({"grammars": [{"lark_grammar": f"start: {json.dumps(lead)} @body"}, source | {"name": "body"}]})
 
 
-def brief(message: str) -> str:
-    """llguidance's messages go on to dump its state."""
+def short_error(message: str) -> str:
+    """An llguidance error message without the dump of parser state that follows it."""
     lines = [line.strip() for line in message.split("<state>")[0].splitlines()]
-    said = [line for line in lines if line.startswith("error:")] or lines
-    return " ".join(filter(None, said))[:300]
+    errors = [line for line in lines if line.startswith("error:")] or lines
+    return " ".join(filter(None, errors))[:300]
 
 
-def _problem(source: dict[str, Any]) -> str | None:
+def _compile_error(source: dict[str, Any]) -> str | None:
     failed, messages = LLMatcher.validate_grammar_with_warnings(with_lead(source, ""), limits=LIMITS)
-    return brief(messages[0]) if failed else None
+    return short_error(messages[0]) if failed else None
 
 
 def _json_source(schema: dict[str, Any]) -> dict[str, Any]:
     return {"json_schema": schema | {"x-guidance": STYLE}}
-
-
-def _schema_source(grammar: JsonSchema) -> dict[str, Any]:
-    from lfm_tasks.schema.reduce import shapes_of
-
-    return node_source(shapes_of(grammar))
 
 
 def lark_literal(text: str) -> str:
@@ -71,18 +68,18 @@ def lark_literal(text: str) -> str:
 
 
 def node_source(root: Node) -> dict[str, Any]:
-    if _problem(source := _json_source(_Emitter(careful=False).document(root))):
-        source = _json_source(_Emitter(careful=True).document(root))
-        if problem := _problem(source):
+    if _compile_error(source := _json_source(_Emitter(check_parts=False).document(root))):
+        source = _json_source(_Emitter(check_parts=True).document(root))
+        if problem := _compile_error(source):
             raise UnsupportedGrammar(f"The schema at # cannot be enforced: {problem}")
     return source
 
 
 class _Emitter:
-    """A `careful` one tries each piece alone, to name the one at fault or to do without it."""
+    """Writes nodes as a JSON Schema. `check_parts` compiles each part alone, to drop or report those that fail."""
 
-    def __init__(self, *, careful: bool) -> None:
-        self._careful = careful
+    def __init__(self, *, check_parts: bool) -> None:
+        self._check_parts = check_parts
         self._numbers: dict[Node, int] = {}
 
     def document(self, root: Node) -> dict[str, Any]:
@@ -94,28 +91,28 @@ class _Emitter:
         return {"$ref": f"#/$defs/{self._numbers[node]}"} if node in self._numbers else False
 
     def _node(self, node: Node) -> dict[str, Any]:
-        options, refusals = [], []
+        options, errors = [], []
         for shape in node.shapes:
-            if self._careful and (refusal := _refusal(shape, node)):
-                refusals.append(refusal)
+            if self._check_parts and (error := _shape_error(shape, node)):
+                errors.append(error)
             else:
                 options.append(self._shape(shape))
-        # One branch of a union may be given up, as long as another can still say something.
-        if refusals and options in ([], [{"enum": [None]}]):
-            raise UnsupportedGrammar(refusals[0])
+        # A branch of a union may be dropped, as long as a branch other than null remains.
+        if errors and options in ([], [{"enum": [None]}]):
+            raise UnsupportedGrammar(errors[0])
         return options[0] if len(options) == 1 else {"anyOf": options}
 
     def _shape(self, shape: Shape) -> dict[str, Any]:
         if isinstance(shape, Array):
             array = {"type": "array", "prefixItems": list(map(self._reference, shape.prefix))}
-            most = {} if shape.max_items is None else {"maxItems": shape.max_items}
-            return array | {"items": self._reference(shape.items), "minItems": shape.min_items} | most
+            maximum = {} if shape.max_items is None else {"maxItems": shape.max_items}
+            return array | {"items": self._reference(shape.items), "minItems": shape.min_items} | maximum
         return self._object(shape) if isinstance(shape, Object) else _leaf(shape)
 
     def _object(self, shape: Object) -> dict[str, Any]:
         patterns = list(shape.patterns)
-        while self._careful and patterns and _problem(_json_source(_keys_only(patterns))):
-            patterns.pop()  # Patterns that overlap, or cannot be compiled, offer no keys.
+        while self._check_parts and patterns and _compile_error(_json_source(_keys_only(patterns))):
+            patterns.pop()  # Drop patterns that overlap or do not compile. The model cannot use their keys.
         is_map = bool(patterns or shape.other)
         members = {key: node for key, node in shape.properties.items() if node.shapes or is_map}
         schema = {
@@ -126,8 +123,8 @@ class _Emitter:
             "additionalProperties": self._reference(shape.other),
         }
         if is_map and shape.required == set(members):
-            most = {} if shape.max_members is None else {"maxProperties": shape.max_members}
-            return schema | {"minProperties": shape.min_members} | most
+            maximum = {} if shape.max_members is None else {"maxProperties": shape.max_members}
+            return schema | {"minProperties": shape.min_members} | maximum
         return schema
 
 
@@ -142,21 +139,20 @@ def _leaf(shape: Values | Scalar) -> dict[str, Any]:
     if digits := MAX_DIGITS_IN_FORMAT.get(shape.keywords.get("format", "")):
         patterns.append({"pattern": f"^[^0-9]*([0-9]{{1,{digits}}}[^0-9]+)*$"})
     if shape.keywords.get("format") in ("date", "date-time"):
-        patterns.append(
-            {"pattern": "^0{0,3}[1-9]"}
-        )  # There is no year 0000, and steering would find that out too late.
+        patterns.append({"pattern": "^0{0,3}[1-9]"})  # There is no year 0000, and the cursor would notice too late.
     return {"type": shape.kind} | shape.keywords | ({"allOf": patterns} if patterns else {})
 
 
-def _refusal(shape: Shape, node: Node) -> str | None:
-    texts = shape.values if isinstance(shape, Values) else list(shape.properties) if isinstance(shape, Object) else []
-    if re.search("[\ud800-\udfff]", json.dumps(texts, ensure_ascii=False)):
-        keyword = "enum" if isinstance(shape, Values) else "properties"
-        return f"{keyword} at {node.path} holds a lone surrogate, which no model can write. Remove it."
-    if not isinstance(shape, Values | Scalar) or not (problem := _problem(_json_source(_leaf(shape)))):
+def _shape_error(shape: Shape, node: Node) -> str | None:
+    """Why llguidance cannot enforce this shape, or None if it can."""
+    if isinstance(shape, Values | Object):
+        keyword, texts = ("enum", shape.values) if isinstance(shape, Values) else ("properties", list(shape.properties))
+        if re.search("[\ud800-\udfff]", json.dumps(texts, ensure_ascii=False)):
+            return f"{keyword} at {node.path} holds a lone surrogate, which no model can write. Remove it."
+    if not isinstance(shape, Values | Scalar) or not (problem := _compile_error(_json_source(_leaf(shape)))):
         return None
     for pattern, path in shape.patterns.items() if isinstance(shape, Scalar) else ():
-        if alone := _problem(_json_source({"type": "string", "pattern": pattern})):
-            return f"pattern {pattern[:200]!r} at {path} cannot be enforced: {alone}. Write it another way."
+        if error := _compile_error(_json_source({"type": "string", "pattern": pattern})):
+            return f"pattern {pattern[:200]!r} at {path} cannot be enforced: {error}. Write it another way."
     keywords = ", ".join(key.replace("allOf", "pattern") for key in _leaf(shape) if key != "type")
     return f"{keywords} at {node.path} cannot be enforced: {problem}. Loosen that part."

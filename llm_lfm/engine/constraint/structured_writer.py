@@ -1,4 +1,8 @@
-"""Write a structured answer: mask, feed forced text in one step, steer around faults, and end it honestly."""
+"""Write an answer that fits a grammar.
+
+A mask limits each token, and tokens that the grammar forces are written without asking the model. A cursor checks the
+schema rules that a mask cannot express. When one is broken, the writer picks another token or backtracks.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple, NoReturn
@@ -16,27 +20,27 @@ from .cursor import Violation
 from .matcher import CLOSING_ATTEMPTS, Constraint
 
 MAX_BACKTRACKS = 48
-FREE_TEXT_OPTIONS = 256  # With this many tokens allowed, the model is writing words rather than picking from a list.
+FREE_TEXT_TOKENS = 256  # If the mask allows this many tokens, the model is writing free text, not choosing a value.
 
 
 class TokenRecord(NamedTuple):
-    """The state before a token, and how many tokens the mask allowed there: 1 if it was forced."""
+    """The cursor before a token, and how many tokens the mask allowed there. The count is 1 for a forced token."""
 
     cursor: AnyCursor | None
-    options: int
-    chance: float = 1.0
+    allowed_count: int
+    probability: float = 1.0
 
 
 class StructuredWriter:
     top_logits_only = False  # A mask may leave only unlikely tokens.
 
-    def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, *, close: bool, limit: int = 0) -> None:
-        """`limit` is the user's max_tokens, where some of them are already spent."""
-        self._limit = limit or budget
+    def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, close: bool, max_tokens: int = 0) -> None:
+        """`max_tokens` is for error messages. It exceeds `budget` if some tokens were spent before this writer."""
+        self._max_tokens = max_tokens or budget
         if constraint.shortest_tokens > budget and constraint.short_answer(budget) is None:
             raise Truncated(
-                f"max_tokens is {self._limit}, and the shortest answer found takes "
-                f"{constraint.shortest_tokens + self._limit - budget} tokens. "
+                f"max_tokens is {self._max_tokens}, and the shortest answer found takes "
+                f"{constraint.shortest_tokens + self._max_tokens - budget} tokens. "
                 "Raise max_tokens, or ask for less."
             )
         self._constraint = constraint
@@ -46,134 +50,133 @@ class StructuredWriter:
         self._matcher = constraint.matcher_after([])
         self._cursor = constraint.first_cursor
         self._records: list[TokenRecord] = []
-        self._banned: defaultdict[int, set[int]] = defaultdict(set)  # By position, for the present beginning.
+        self._banned: defaultdict[int, set[int]] = defaultdict(set)  # By position. Rewinding clears later ones.
         self._loop_check_from = 0
-        self._end_chance = 1.0
+        self._end_probability = 1.0
         self.tokens: list[int] = []
         self.text = ""
         self.finish: Finish | None = None
         self.closed = False
         self.backtracks = 0
-        self._take_forced()
+        self._write_forced()
 
     def result(self) -> Result:
-        usage, finish = Usage(forced_tokens=sum(record.options == 1 for record in self._records)), self.finish or "stop"
-        return Result(
-            text=self.text, finish=finish, closed=self.closed, usage=usage, probabilities=self._probabilities()
-        )
+        usage = Usage(forced_tokens=sum(record.allowed_count == 1 for record in self._records))
+        finish, probabilities = self.finish or "stop", self._probabilities()
+        return Result(text=self.text, finish=finish, closed=self.closed, usage=usage, probabilities=probabilities)
 
     def _probabilities(self) -> dict[str, float]:
-        """For each field, the chance of its tokens among those allowed. Filler is no opinion, so a close has none."""
-        if self.closed:
+        """The probability of each innermost field's tokens, among those that the mask allowed."""
+        if self.closed:  # The model did not choose the filler.
             return {}
-        chances: dict[str, float] = {}
+        fields: dict[str, float] = {}
         for record in self._records:
             if (name := record.cursor.field if record.cursor else WHOLE_ANSWER) is not None:
-                chances[name] = chances.get(name, 1.0) * record.chance
-        if WHOLE_ANSWER in chances:
-            chances[WHOLE_ANSWER] *= self._end_chance
-        return {name: p for name, p in chances.items() if not any(other.startswith(f"{name}.") for other in chances)}
+                fields[name] = fields.get(name, 1.0) * record.probability
+        if WHOLE_ANSWER in fields:
+            fields[WHOLE_ANSWER] *= self._end_probability
+        return {name: p for name, p in fields.items() if not any(other.startswith(f"{name}.") for other in fields)}
 
     def advance(self, logits: Floats) -> str:
         allowed = self._constraint.allowed(self._matcher)
-        options = int(np.count_nonzero(allowed))
-        scores = _masked(self._sampler.penalised(logits[: len(allowed)], self.tokens), allowed, options)
+        allowed_count = int(np.count_nonzero(allowed))
+        scores = _masked(self._sampler.penalised(logits[: len(allowed)], self.tokens), allowed, allowed_count)
         if banned := self._banned.get(len(self.tokens)):
             scores[list(banned)] = -np.inf
         while scores[token := self._sampler.pick(scores)] > -np.inf:
-            if self._try(token, options, _chance(scores, token)):
+            if self._try_token(token, allowed_count, _probability(scores, token)):
                 break
             scores[token] = -np.inf
         else:
-            self._retract(self._last_choice())
-        self._take_forced()
+            self._ban(self._last_choice())
+        self._write_forced()
         return ""
 
-    def _try(self, token: int, options: int, chance: float = 1.0) -> bool:
-        """Write the token, or revise because of it. False means that another should be picked in its place."""
+    def _try_token(self, token: int, allowed_count: int, probability: float = 1.0) -> bool:
+        """Write the token, or revise the answer if it breaks a rule. False means that another token must be picked."""
         is_end = token in self._constraint.end_tokens
         if not is_end and len(self.tokens) >= self._budget:
             self._cut_short("length", len(self.tokens))
             return True
-        moved = self._cursor
-        if moved is not None:
-            outcome = moved.finish() if is_end else moved.feed(self._constraint.tokenizer.spell(token))
+        cursor = self._cursor
+        if cursor is not None:
+            outcome = cursor.finish() if is_end else cursor.feed(self._constraint.tokenizer.spell(token))
             if isinstance(outcome, Violation):
-                return self._steer(outcome, options)
-            moved = outcome
+                return self._recover(outcome, allowed_count)
+            cursor = outcome
         if is_end:
-            self._end_chance = chance
+            self._end_probability = probability
             self._end("stop")
         else:
             self._constraint.consume(self._matcher, [token])
-            self._records.append(TokenRecord(self._cursor, options, chance))
+            self._records.append(TokenRecord(self._cursor, allowed_count, probability))
             self.tokens.append(token)
-            self._cursor = moved
+            self._cursor = cursor
         return True
 
-    def _take_forced(self) -> None:
+    def _write_forced(self) -> None:
         while self.finish is None:
-            forced = (
-                [self._constraint.end_tokens[0]] if self._matcher.is_stopped() else self._matcher.compute_ff_tokens()
-            )
-            self._constraint.consume(self._matcher, [])
+            is_stopped = self._matcher.is_stopped()
+            forced = [self._constraint.end_tokens[0]] if is_stopped else self._matcher.compute_ff_tokens()
+            self._constraint.consume(self._matcher, [])  # This raises if the matcher has failed.
             if not forced or len(self.tokens) in self._banned:
-                return self._watch_for_loop()
+                return self._check_for_loop()
             backtracks = self.backtracks
             for token in forced:
-                if not self._try(token, 1):
-                    self._retract(self._last_choice())
+                if not self._try_token(token, 1):
+                    self._ban(self._last_choice())
                 if self.finish or self.backtracks != backtracks:
                     break
 
-    def _steer(self, violation: Violation, options: int) -> bool:
+    def _recover(self, violation: Violation, allowed_count: int) -> bool:
+        """Repair the answer or backtrack. False means that picking another token here is enough."""
         if violation.start is None:
             return False
-        if violation.ending is not None and self._rewrite(violation.ending):
+        if violation.repair is not None and self._rewrite(violation.repair):
             return True
         # Free text is best changed at its first word. Anything else is changed as late as possible.
-        ends = [len(record.cursor.text) for record in self._records[1:] if record.cursor] + [len(self._text_so_far())]
-        inside = [
-            index for index, record in enumerate(self._records) if ends[index] > violation.start and record.options > 1
-        ]
-        is_string = self._text_so_far()[violation.start :].startswith(b'"')
-        worded = [index for index in inside if is_string and self._records[index].options >= FREE_TEXT_OPTIONS]
-        if worded and not self._has_form():
-            self._retract(worded[0])
-        elif options > 1:
+        if (position := self._free_text_start(violation.start)) is not None:
+            self._ban(position)
+        elif allowed_count > 1:
             return False
         else:
-            self._retract(self._last_choice())
+            self._ban(self._last_choice())
         return True
 
-    def _has_form(self) -> bool:
-        shapes = [shape for node in (self._cursor.nodes if self._cursor else ()) for shape in node.shapes]
-        return any("format" in getattr(shape, "keywords", ()) for shape in shapes)
+    def _free_text_start(self, start: int) -> int | None:
+        """If the value at byte `start` is a string with no format, the position of its first freely chosen token."""
+        text, shapes = self._text_so_far(), self._cursor.shapes if self._cursor else []
+        if not text[start:].startswith(b'"') or any("format" in getattr(shape, "keywords", ()) for shape in shapes):
+            return None
+        ends = [len(record.cursor.text) for record in self._records[1:] if record.cursor] + [len(text)]
+        free = (index for index, record in enumerate(self._records) if record.allowed_count >= FREE_TEXT_TOKENS)
+        return next((index for index in free if ends[index] > start), None)
 
     def _rewrite(self, text: bytes) -> bool:
-        """Replace the answer so far, if the grammar and the schema allow `text`, which differs only near its end."""
+        """Replace the answer so far with `text`, if the grammar and schema allow it. Their common tokens are kept."""
         cursors = [*(record.cursor for record in self._records), self._cursor]
         kept, cursor = next((n, c) for n, c in reversed(list(enumerate(cursors))) if c and text.startswith(c.text))
-        tokens = self._constraint.tokenizer.encode_bytes(text[len(cursor.text) :])
+        rest = text[len(cursor.text) :]
+        tokens = self._constraint.tokenizer.encode_bytes(rest)
         matcher = self._constraint.matcher_after(self.tokens[:kept])
-        if matcher.validate_tokens(tokens) < len(tokens) or isinstance(
-            cursor.feed(text[len(cursor.text) :]), Violation
-        ):
+        if matcher.validate_tokens(tokens) < len(tokens) or isinstance(cursor.feed(rest), Violation):
             return False
-        self._go_back(kept)
-        return all(self.finish or self._try(token, 1) for token in tokens)
+        self._rewind(kept)
+        return all(self.finish or self._try_token(token, 1) for token in tokens)
 
     def _last_choice(self) -> int:
-        choices = [index for index, record in enumerate(self._records) if record.options > 1]
+        """The position of the last token that was not forced."""
+        choices = [index for index, record in enumerate(self._records) if record.allowed_count > 1]
         return choices[-1] if choices else self._give_up()
 
-    def _retract(self, position: int) -> None:
+    def _ban(self, position: int) -> None:
+        """Rewind to `position`, and forbid the token that was written there."""
         if self.backtracks >= MAX_BACKTRACKS:
             self._give_up()
         self._banned[position].add(self.tokens[position])
-        self._go_back(position)
+        self._rewind(position)
 
-    def _go_back(self, length: int) -> None:
+    def _rewind(self, length: int) -> None:
         self._cursor = self._cursor_at(length)
         del self.tokens[length:], self._records[length:]
         for position in [position for position in self._banned if position > length]:
@@ -184,10 +187,10 @@ class StructuredWriter:
     def _cursor_at(self, length: int) -> AnyCursor | None:
         return self._records[length].cursor if length < len(self._records) else self._cursor
 
-    def _watch_for_loop(self) -> None:
+    def _check_for_loop(self) -> None:
         if len(self.tokens) < self._loop_check_from or not (first_round := end_of_first_round(self.tokens)):
             return
-        # Repeats that the grammar demands are no loop: they bring the end nearer.
+        # The grammar may demand the repeats. They are a loop only if the answer could end about as soon without them.
         count = len(self.tokens)
         room = len(self._ending_at(count, self._budget, 2) or ()) + MIN_LOOP_TOKENS // 4
         for length in (first_round, max(first_round, count - MIN_LOOP_TOKENS)):
@@ -197,13 +200,14 @@ class StructuredWriter:
 
     def _ending_at(self, length: int, room: int, attempts: int) -> list[int] | None:
         matcher = self._constraint.matcher_after(self.tokens[:length])
-        return self._constraint.ending(matcher, self._cursor_at(length), room, attempts)
+        return self._constraint.find_ending(matcher, self._cursor_at(length), room, attempts)
 
     def _cut_short(self, finish: Finish, length: int) -> None:
+        """End the answer with valid filler if that is allowed and possible. Otherwise raise `Truncated`."""
         if self._close:
             self._close_from(length, finish)
         if not self.closed:
-            cause = f"reached max_tokens ({self._limit})" if finish == "length" else "began to repeat itself"
+            cause = f"reached max_tokens ({self._max_tokens})" if finish == "length" else "began to repeat itself"
             fix = "Raise max_tokens" if finish == "length" else "Bound it with maxLength or maxItems"
             other = "no valid ending fits" if self._close else 'or set on_length to "close" to end it validly'
             raise Truncated(f"The answer {cause} before it was complete. {fix}; {other}.", self.partial_text(), finish)
@@ -212,16 +216,16 @@ class StructuredWriter:
         """Keep as much of the model's text as leaves room for an ending."""
         kept = length
         while kept >= 0:
-            thorough = CLOSING_ATTEMPTS if length - kept < 4 else 2
+            attempts = CLOSING_ATTEMPTS if length - kept < 4 else 2
             room = self._budget - kept
-            ending = self._ending_at(kept, room, thorough) if kept else self._constraint.short_answer(room)
+            ending = self._ending_at(kept, room, attempts) if kept else self._constraint.short_answer(room)
             if ending is not None:
                 self.tokens[kept:] = ending
                 del self._records[kept:]
                 self._records += [TokenRecord(None, 1)] * len(ending)
                 self.closed = True
                 return self._end(finish)
-            kept = max(0, kept - 1 - (length - kept) // 16) if kept else -1
+            kept = max(0, kept - 1 - (length - kept) // 16) if kept else -1  # Go back in growing steps.
 
     def _end(self, finish: Finish) -> None:
         self.text, self.finish = self.partial_text(), finish
@@ -242,9 +246,9 @@ class StructuredWriter:
         return self._text_so_far().decode(errors="replace").removeprefix(self._constraint.lead)
 
 
-def _masked(scores: Floats, allowed: Mask, options: int) -> Floats:
-    """A private copy. Masks allow nearly all tokens or nearly none, so only the few others are touched."""
-    if options > len(allowed) // 2:
+def _masked(scores: Floats, allowed: Mask, allowed_count: int) -> Floats:
+    """Return a masked copy. A mask allows nearly all tokens or nearly none, so it is faster to index the minority."""
+    if allowed_count > len(allowed) // 2:
         masked = scores.copy()
         masked[np.flatnonzero(~allowed)] = -np.inf
     else:
@@ -253,8 +257,8 @@ def _masked(scores: Floats, allowed: Mask, options: int) -> Floats:
     return masked
 
 
-def _chance(scores: Floats, token: int) -> float:
+def _probability(scores: Floats, token: int) -> float:
     peak = scores.max()
-    is_rival = scores > peak - NEGLIGIBLE_LOG_RATIO
-    weights = (scores if np.count_nonzero(is_rival) > len(scores) // 8 else scores[is_rival]) - peak
+    is_likely = scores > peak - NEGLIGIBLE_LOG_RATIO
+    weights = (scores if np.count_nonzero(is_likely) > len(scores) // 8 else scores[is_likely]) - peak
     return float(np.exp(scores[token] - peak) / np.exp(weights, out=weights).sum())

@@ -16,7 +16,7 @@ CHECKSUM_BYTES = 4
 
 
 class DiskFeatureCache:
-    """Only ever a shortcut: a file that is missing, damaged or cannot be written just means encoding again."""
+    """It never raises. If a file is missing, damaged or cannot be written, the picture is simply encoded again."""
 
     def __init__(self, folder: Path, model: str, budget_bytes: int = BUDGET_BYTES) -> None:
         self._folder = folder
@@ -45,9 +45,8 @@ class DiskFeatureCache:
 
     def _trim(self) -> None:
         room = self._budget_bytes
-        for stat, path in sorted(
-            ((path.stat(), path) for path in self._folder.iterdir()), key=lambda f: -f[0].st_mtime
-        ):
+        files = [(path.stat(), path) for path in self._folder.iterdir()]
+        for stat, path in sorted(files, key=lambda file: -file[0].st_mtime):
             if (room := room - stat.st_size) < 0:
                 path.unlink(missing_ok=True)
 

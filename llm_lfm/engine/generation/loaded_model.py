@@ -1,4 +1,4 @@
-"""A loaded model, as the pieces that jobs work with."""
+"""The parts of a loaded model, which all its requests share."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""The one generation loop."""
+"""The generation loop, and the choice of a writer for each request."""
 
 import time
 from contextlib import closing
@@ -19,52 +19,51 @@ from .speculation import SpeculativeDecoder
 from .text_writer import TextWriter, Writer
 
 DEFAULT_MAX_TOKENS = 1024
-TYPICAL_ANSWER_TOKENS = 128  # Room reserved up front; the buffers grow if an answer is longer.
+TYPICAL_ANSWER_TOKENS = 128  # A new state reserves this much room, and grows if the answer is longer.
 
 
 def generate(model: LoadedModel, prefill: Prefill, writer: Writer, request: Request, partials: bool) -> Steps[Result]:
-    """With `partials`, each piece of text is the whole answer so far."""
-    prompt, given_characters = prefill.prompt, 0
+    """Yield the answer's text in pieces. With `partials`, each piece is the whole answer so far."""
+    prompt, yielded_characters = prefill.prompt, 0
     with closing(model.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)) as state:
         logits = yield from prefill.run(state)
-        started, backtracks, prompt_end = time.perf_counter(), 0, state.mark()
+        started, prompt_end = time.perf_counter(), state.mark()
         text_tokens = prompt.tokens[prompt.tokens != model.processor.family.image_token_id].tolist()
-        speculation = SpeculativeDecoder(
-            model.decoder, state, text_tokens, logits, top_logits_only=writer.top_logits_only
-        )
+        speculation = SpeculativeDecoder(model.decoder, state, text_tokens, logits, writer.top_logits_only)
+        backtracks = 0
         while writer.finish is None:
             if backtracks != writer.backtracks:
                 speculation.restart()
                 backtracks = writer.backtracks
             if text := writer.advance((yield from speculation.logits_after(writer.tokens))):
-                given_characters += len(text)
+                yielded_characters += len(text)
                 yield text
             elif partials:
                 yield writer.partial_text()
         if isinstance(writer, TextWriter):
-            speculation.settle()
-            prefill.keep_answer(writer.tokens)
+            speculation.drop_guesses()
+            prefill.cache_answer(writer.tokens)
         seconds = time.perf_counter() - started
-        chances: tuple[TokenLogprob, ...] = ()
+        logprobs: tuple[TokenLogprob, ...] = ()
         if request.wants_logprobs:
             state.rewind(prompt_end)
-            chances = yield from scoring.token_logprobs(model, state, logits, writer.tokens, request.top_logprobs)
+            logprobs = yield from scoring.token_logprobs(model, state, logits, writer.tokens, request.top_logprobs)
         result = writer.result()
-        if rest := result.text[given_characters:]:
+        if rest := result.text[yielded_characters:]:
             yield rest
     usage = Usage(
         completion_tokens=len(writer.tokens), drafted_tokens=speculation.drafted_tokens, decode_seconds=seconds
     )
-    return replace(result, usage=prefill.usage + result.usage + usage, logprobs=chances)
+    return replace(result, usage=prefill.usage + result.usage + usage, logprobs=logprobs)
 
 
 def make_writer(processor: Processor, request: Request, prompt: Prompt, name: str) -> Writer:
-    """Everything that can be refused without running the model is refused here."""
+    """Choose the request's writer. Every error that can be found without running the model is raised here."""
     if request.strategy in ("whole", "fields"):
         warn(f"An engine answers in a single pass, so strategy {request.strategy} has no effect. Use lfm_tasks.run.")
     room = require_room(processor, prompt, request.sampling.max_tokens or 1, name)
     budget = request.sampling.max_tokens or min(room, DEFAULT_MAX_TOKENS)
-    sampler = Sampler(_settled(processor, request), prompt.tokens)
+    sampler = Sampler(_effective_sampling(processor, request), prompt.tokens)
     answer = None if request.must_call else _answer_writer(processor, request, prompt, name, sampler, budget)
     if answer and not request.may_call:
         return answer
@@ -83,30 +82,31 @@ def _answer_writer(
 
     from ..constraint.structured_writer import StructuredWriter
 
-    constraint, asked = processor.grammars.compile(request.grammar, raw=request.raw), request.sampling.max_tokens
-    room = require_room(processor, prompt, asked or constraint.shortest_tokens, name)
-    budget = asked or min(room, DEFAULT_MAX_TOKENS + 4 * constraint.shortest_tokens)
+    constraint = processor.grammars.compile(request.grammar, raw=request.raw)
+    room = require_room(processor, prompt, request.sampling.max_tokens or constraint.shortest_tokens, name)
+    budget = request.sampling.max_tokens or min(room, DEFAULT_MAX_TOKENS + 4 * constraint.shortest_tokens)
     return StructuredWriter(constraint, sampler, budget, close=request.on_length == "close")
 
 
 def require_room(processor: Processor, prompt: Prompt, answer_tokens: int, name: str) -> int:
-    """Return how many tokens fit after the prompt."""
+    """Return how many tokens fit after the prompt. Raises `ContextOverflow` if `answer_tokens` do not."""
     limit, length = processor.family.context_tokens, len(prompt.tokens)
     if length + answer_tokens <= limit:
         return limit - length
     fixes = ["lower max_tokens"] if length < limit and answer_tokens > 1 else []
     fixes += ["send fewer pictures", "lower detail or max_tiles"] if prompt.pictures else []
+    fixes.append("or shorten the text" if fixes else "shorten the text")
     raise ContextOverflow(
         f"The request needs {length + answer_tokens:,} tokens ({length - prompt.image_tokens:,} of text, "
         f"{prompt.image_tokens:,} of pictures, {answer_tokens:,} for the answer) and {name} holds {limit:,}. "
-        f"To fit, {', '.join([*fixes, 'or shorten the text'] if fixes else ['shorten the text'])}."
+        f"To fit, {', '.join(fixes)}."
     )
 
 
-def _settled(processor: Processor, request: Request) -> Sampling:
+def _effective_sampling(processor: Processor, request: Request) -> Sampling:
     given = request.sampling.given()
     sampling = replace(processor.free_text_sampling if request.grammar is None else Sampling(), **given)
-    idle = [name for name in ("top_p", "top_k", "min_p") if name in given]
-    if idle and not sampling.temperature:
-        warn(f"This answer is greedy, so {' and '.join(idle)} will have no effect. Set temperature above 0.")
+    ignored = [name for name in ("top_p", "top_k", "min_p") if name in given]
+    if ignored and not sampling.temperature:
+        warn(f"This answer is greedy, so {' and '.join(ignored)} will have no effect. Set temperature above 0.")
     return sampling

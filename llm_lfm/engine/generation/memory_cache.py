@@ -1,6 +1,6 @@
-"""Image features and decoder states, kept by content under one byte budget.
+"""Image features and decoder states, cached by their content within one memory budget.
 
-The keys name no weights, so a cache must serve only one set of them. Per-request adapters would have to join the keys.
+The keys do not identify the weights, so a cache must serve only one set. Per-request adapters would need new keys.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ class Prefix:
 
 
 class MemoryCache:
-    """Drops what was used least recently. Only the scheduler's current driver may call it."""
+    """A least-recently-used cache. It has no lock, so only the thread that runs the scheduler's step may use it."""
 
     def __init__(self, budget_bytes: int) -> None:
         self._budget_bytes = budget_bytes
@@ -44,11 +44,11 @@ class MemoryCache:
         found = self._use((picture.cache_key, view))
         return None if isinstance(found, Prefix) else found
 
-    def knows(self, picture: Picture) -> bool:
-        """A hint, which any thread may ask for."""
+    def has_features(self, picture: Picture) -> bool:
+        """Any thread may call this. The answer is only a hint, because the entry may be evicted at any time."""
         return (picture.cache_key, picture.views[0]) in self._entries
 
-    def keep_features(self, picture: Picture, view: View, features: Floats) -> None:
+    def put_features(self, picture: Picture, view: View, features: Floats) -> None:
         self._add((picture.cache_key, view), features, features.nbytes)
         self._trim()
 
@@ -56,7 +56,7 @@ class MemoryCache:
         found = self._use(key)
         if not isinstance(found, Prefix):
             return None
-        self._refresh(found)
+        self._touch(found)
         return found
 
     def clear(self) -> None:
@@ -66,12 +66,12 @@ class MemoryCache:
     def has_room(self, size_bytes: int) -> bool:
         return size_bytes < self._budget_bytes
 
-    def keep_prefix(self, prefix: Prefix) -> None:
-        self._refresh(prefix)
+    def put_prefix(self, prefix: Prefix) -> None:
+        self._touch(prefix)
         self._trim()
 
-    def _refresh(self, prefix: Prefix) -> None:
-        # Parents count as used after their children, so none is dropped while a child still holds on to it.
+    def _touch(self, prefix: Prefix) -> None:
+        # Parents are marked as used after their children, so that none is evicted while a child refers to it.
         for link in reversed(prefix.chain()):
             self._add(link.key, link, link.span.size_bytes + (0 if link.logits is None else link.logits.nbytes))
 
@@ -83,13 +83,14 @@ class MemoryCache:
 
     def _add(self, key: object, value: Prefix | Floats, size_bytes: int) -> None:
         self._remove(key)
-        self._entries[key] = (value, size_bytes + ENTRY_OVERHEAD_BYTES)
-        self.size_bytes += size_bytes + ENTRY_OVERHEAD_BYTES
-        self._prefix_bytes += size_bytes + ENTRY_OVERHEAD_BYTES if isinstance(value, Prefix) else 0
+        size_bytes += ENTRY_OVERHEAD_BYTES
+        self._entries[key] = (value, size_bytes)
+        self.size_bytes += size_bytes
+        self._prefix_bytes += size_bytes if isinstance(value, Prefix) else 0
 
     def _trim(self) -> None:
         while self.size_bytes > self._budget_bytes:
-            # Features are small and slow to compute, so a prefix goes first while prefixes fill over half the budget.
+            # Features are small and slow to compute, so prefixes go first while they fill over half the budget.
             keys = (key for key, (value, _) in self._entries.items() if isinstance(value, Prefix))
             self._remove(next(keys if 2 * self._prefix_bytes > self._budget_bytes else iter(self._entries)))
 
@@ -100,14 +101,14 @@ class MemoryCache:
 
 
 def prefix_keys(prompt: Prompt, lengths: Iterable[int]) -> dict[int, bytes]:
-    """For each length, a hash of the tokens up to there and of the pictures that start among them."""
+    """For each length, a hash of that many tokens and of the pictures that start within them."""
     text, pictures = hashlib.sha256(), hashlib.sha256()
-    waiting = list(reversed(prompt.pictures))
+    unhashed = list(reversed(prompt.pictures))
     keys, done = {}, 0
     for length in sorted(set(lengths)):
         text.update(prompt.tokens[done:length].tobytes())
-        while waiting and waiting[-1].starts[0] < length:
-            picture = waiting.pop()
+        while unhashed and unhashed[-1].starts[0] < length:
+            picture = unhashed.pop()
             pictures.update(repr((picture.cache_key, picture.views)).encode())
         keys[length], done = text.digest() + pictures.digest(), length
     return keys

@@ -1,5 +1,6 @@
-"""Bring a state to the end of a prompt, paying only for what no earlier request has seen."""
+"""Feed a prompt to the decoder, reusing the states and image features that earlier requests cached."""
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -18,9 +19,9 @@ from .loaded_model import LoadedModel
 from .memory_cache import Prefix, prefix_keys
 from .scheduler import Steps
 
-SHARED_STEP_TOKENS = 48  # A prompt's last piece joins the running batch if it is this short.
-MIN_PREAMBLE_TOKENS = 32  # A system prompt is worth its own snapshot from this length.
-MAX_ATTENTION_CELLS = 2**21  # Queries times keys in one chunk: bounds the memory of a long prompt.
+SHARED_STEP_TOKENS = 48  # A prompt's last chunk is batched with other requests if it is at most this long.
+MIN_FIRST_TURN_TOKENS = 32  # A first turn this long, such as a system prompt, gets its own snapshot.
+MAX_ATTENTION_CELLS = 2**21  # The limit on queries times keys in one chunk. It bounds a long prompt's memory.
 
 
 class Prefill:
@@ -30,64 +31,60 @@ class Prefill:
         self.prompt = prompt
         self._prefix: Prefix | None = None
         self._renderer = images.ViewRenderer(model.processor.family.patch_config)
-        self._straddling: tuple[int, Floats | None] = (-1, None)
+        self._last_view: tuple[int, Floats | None] = (-1, None)  # Its position in the prompt, and its features.
         self._vision_seconds = 0.0
         self.usage = Usage(prompt_tokens=len(prompt.tokens), image_tokens=prompt.image_tokens)
 
-    def get_ready(self) -> None:
-        """Decode the first new picture. Any thread may call this; a failure comes again in `run`."""
+    def preload(self) -> None:
+        """Decode the first picture that is not cached. Any thread may call this. Errors are left for `run` to raise."""
         with suppress(ImageError):
-            if picture := next(filterfalse(self._model.cache.knows, self.prompt.pictures), None):
+            if picture := next(filterfalse(self._model.cache.has_features, self.prompt.pictures), None):
                 self._renderer.views(picture)
 
     def run(self, state: State) -> Steps[Floats]:
-        """Returns the logits after the prompt. They may be shared: do not change them."""
+        """Return the logits after the prompt. Do not change them, because the cache may hold the same array."""
         self._state = state
         started, length = time.perf_counter(), len(self.prompt.tokens)
-        stops = self._stops()
+        stops = self._snapshot_lengths()
         keys = prefix_keys(self.prompt, [*stops, *self._turn_boundaries()])
         logits = self._restore(keys)
         cached = self._state.length
         for stop in stops:
             if stop > self._state.length:
-                logits = yield from self._feed_to(stop, read=stop == length)
-                self._keep(keys[stop], logits)
+                logits = yield from self._feed_to(stop, wants_logits=stop == length)
+                self._save_snapshot(keys[stop], logits)
         self._renderer.clear()
-        self._straddling = (-1, None)
+        self._last_view = (-1, None)
         seconds = time.perf_counter() - started - self._vision_seconds
-        self.usage = replace(
-            self.usage, cached_tokens=cached, vision_seconds=self._vision_seconds, prefill_seconds=seconds
-        )
+        self.usage += Usage(cached_tokens=cached, vision_seconds=self._vision_seconds, prefill_seconds=seconds)
         assert logits is not None
         return logits
 
-    def keep_answer(self, tokens: list[int]) -> None:
+    def cache_answer(self, tokens: list[int]) -> None:
         """Save the state after these answer tokens, for the conversation's next turn."""
         longer = replace(self.prompt, tokens=np.concatenate([self.prompt.tokens, np.array(tokens, np.int64)]))
         if tokens and self._prefix and len(longer.tokens) == self._state.length:
-            self._keep(prefix_keys(longer, [self._state.length])[self._state.length], None)
+            self._save_snapshot(prefix_keys(longer, [self._state.length])[self._state.length], None)
 
-    def _stops(self) -> list[int]:
-        """Where snapshots are taken. Convolution state cannot be cut back later, so they must be chosen now."""
-        tokens, pictures = self.prompt.tokens, self.prompt.pictures
-        first_turn = int(np.argmax(tokens == self._model.processor.end_tokens[0]))
-        is_preamble = (
-            MIN_PREAMBLE_TOKENS <= first_turn < len(tokens) - 2 * len(self._model.processor.opening_tokens) - 4
-        )
-        return sorted({*([first_turn] if is_preamble else []), *(picture.end for picture in pictures), len(tokens)})
+    def _snapshot_lengths(self) -> list[int]:
+        """Where to take snapshots. This is decided in advance, because convolution state cannot be shortened later."""
+        processor, tokens = self._model.processor, self.prompt.tokens
+        lengths = {len(tokens), *(picture.end for picture in self.prompt.pictures)}
+        first_turn_end = int(np.argmax(tokens == processor.end_tokens[0]))
+        # The second bound leaves out a first turn that is also the last, since the prompt ends just after it.
+        if MIN_FIRST_TURN_TOKENS <= first_turn_end < len(tokens) - 2 * len(processor.opening_tokens) - 4:
+            lengths.add(first_turn_end)
+        return sorted(lengths)
 
     def _turn_boundaries(self) -> list[int]:
         """Where earlier turns of this conversation may have left snapshots: before and after each answer."""
-        processor, tokens = self._model.processor, self.prompt.tokens
-        opening = processor.opening_tokens
-        ends = np.flatnonzero(tokens == processor.end_tokens[0]).tolist()
-        lasts = np.flatnonzero(tokens == opening[-1]).tolist() if opening else []
-        return [
-            *ends,
-            *(last + 1 for last in lasts if tokens[max(0, last + 1 - len(opening)) : last + 1].tolist() == opening),
-        ]
+        tokens, opening = self.prompt.tokens, self._model.processor.opening_tokens
+        ends: list[int] = np.flatnonzero(tokens == self._model.processor.end_tokens[0]).tolist()
+        starts = (np.flatnonzero(tokens == opening[-1]) + 1).tolist() if opening else []
+        return ends + [start for start in starts if tokens[:start][-len(opening) :].tolist() == opening]
 
     def _restore(self, keys: dict[int, bytes]) -> Floats | None:
+        """Load the longest cached prefix into the state, and return its logits if it has any."""
         for length in sorted(keys, reverse=True):
             found = self._model.cache.prefix(keys[length])
             if found and (length < len(self.prompt.tokens) or found.logits is not None):
@@ -97,27 +94,29 @@ class Prefill:
                 return found.logits
         return None
 
-    def _keep(self, key: bytes, logits: Floats | None) -> None:
+    def _save_snapshot(self, key: bytes, logits: Floats | None) -> None:
         if not self._model.cache.has_room(self._state.length * self._model.decoder.bytes_per_token):
             self._prefix = None
             return
         span = self._state.save(self._prefix.span.end.length if self._prefix else 0)
         self._prefix = Prefix(key, self._prefix, span, None if logits is None else logits.copy())
-        self._model.cache.keep_prefix(self._prefix)
+        self._model.cache.put_prefix(self._prefix)
 
-    def _feed_to(self, stop: int, *, read: bool) -> Steps[Floats | None]:
+    def _feed_to(self, stop: int, *, wants_logits: bool) -> Steps[Floats | None]:
         logits = None
         while (start := self._state.length) < stop:
             longest = max(16, min(self._model.decoder.chunk_tokens, MAX_ATTENTION_CELLS // max(start, 1)))
-            count = -(-(stop - start) // -(-(stop - start) // longest))  # Even chunks leave no wasteful stub.
+            chunks = math.ceil((stop - start) / longest)
+            count = math.ceil((stop - start) / chunks)  # Equal chunks avoid a tiny last one, which wastes a step.
             embeddings = yield from self.embed(start, start + count)
-            is_read = read and start + count == stop
-            alone = not is_read or count > SHARED_STEP_TOKENS
-            output = yield StepInput(self._state, embeddings, [count - 1] if is_read else [], alone=alone)
-            logits = output.logits[0] if is_read else None
+            is_last = wants_logits and start + count == stop
+            alone = not is_last or count > SHARED_STEP_TOKENS
+            output = yield StepInput(self._state, embeddings, [count - 1] if is_last else [], alone=alone)
+            logits = output.logits[0] if is_last else None
         return logits
 
     def embed(self, start: int, stop: int) -> Steps[Floats]:
+        """The embeddings of these prompt positions, with image features in place of the image tokens."""
         embeddings = self._model.decoder.embed(self.prompt.tokens[start:stop])
         for picture in self.prompt.pictures:
             for index, (view, first) in enumerate(zip(picture.views, picture.starts, strict=True)):
@@ -130,7 +129,7 @@ class Prefill:
 
     def features(self, picture: Picture, index: int) -> Floats:
         model, view = self._model, picture.views[index]
-        position, features = self._straddling  # A view cut by a chunk's end is needed twice.
+        position, features = self._last_view  # A view that spans two chunks is asked for twice in a row.
         if position != picture.starts[index]:
             features = model.cache.features(picture, view)
         if features is None and self._disk_cache:
@@ -138,9 +137,9 @@ class Prefill:
         if features is None:
             started, patch_config = time.perf_counter(), model.processor.family.patch_config
             features = model.vision.encode(images.patches(self._renderer.views(picture)[index], patch_config))
-            model.cache.keep_features(picture, view, features)
+            model.cache.put_features(picture, view, features)
             if self._disk_cache:
                 self._disk_cache.put((picture.cache_key, view), features)
             self._vision_seconds += time.perf_counter() - started
-        self._straddling = (picture.starts[index], features)
+        self._last_view = (picture.starts[index], features)
         return features

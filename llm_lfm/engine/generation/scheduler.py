@@ -1,4 +1,4 @@
-"""Continuous batching with no thread of its own: whichever caller is waiting does the next step for all of them."""
+"""Continuous batching without a background thread. One of the waiting callers runs each step for all requests."""
 
 import threading
 from collections import deque
@@ -14,17 +14,19 @@ from ..graphs.decoder.base import Decoder, StepInput, StepOutput
 
 T = TypeVar("T")
 
-# A job yields a feed and is sent its reading; or text for its caller; or None, to let go between slow steps.
+# A request runs as a generator. It yields a StepInput and is sent the StepOutput, or yields text for its caller,
+# or yields None between pieces of slow work, so that it can be cancelled there.
 Steps: TypeAlias = Generator[StepInput[Any] | str | None, Any, T]
+Preload: TypeAlias = Callable[[], None]  # Work that needs no model. A request's caller does it while it waits.
 
-RUNNING_STATE_BYTES = 384 * 2**20  # Further jobs wait until there is room. One is always let in.
+RUNNING_STATE_BYTES = 384 * 2**20  # Requests wait while their states would exceed this, but one always runs.
 
 
 @dataclass(eq=False)
 class ScheduledRequest(Generic[T]):
     steps: Steps[T]
     expected_tokens: int
-    get_ready: Callable[[], None] | None = None  # Work that needs no model, for its caller to do while waiting.
+    preload: Preload | None = None
     step_input: StepInput[Any] | None = None
     texts: deque[str] = field(default_factory=deque)
     value: T | None = None
@@ -36,27 +38,25 @@ class ScheduledRequest(Generic[T]):
 class Scheduler:
     def __init__(self, decoder: Decoder[Any]) -> None:
         self._decoder = decoder
-        self._turn = threading.Condition()
-        self._driving = False
+        self._condition = threading.Condition()
+        self._is_stepping = False  # Whether some thread is running a step. Only that thread may use the model.
         self._waiting: deque[ScheduledRequest[Any]] = deque()
         self._running: list[ScheduledRequest[Any]] = []
 
-    def submit(
-        self, steps: Steps[T], expected_tokens: int, get_ready: Callable[[], None] | None = None
-    ) -> ScheduledRequest[T]:
-        request = ScheduledRequest(steps, expected_tokens, get_ready)
+    def submit(self, steps: Steps[T], expected_tokens: int, preload: Preload | None = None) -> ScheduledRequest[T]:
+        request = ScheduledRequest(steps, expected_tokens, preload)
         self._waiting.append(request)
         return request
 
-    def follow(self, request: ScheduledRequest[T]) -> Generator[str, None, T]:
-        """Yield the job's text and return its value. Closing this cancels the job."""
+    def stream(self, request: ScheduledRequest[T]) -> Generator[str, None, T]:
+        """Yield the request's text and return its value. Closing this generator cancels the request."""
         try:
             while not request.done or request.texts:
                 if request.texts:
                     yield request.texts.popleft()
                 else:
                     stop_if_abandoned()
-                    self._take_turn(request)
+                    self._step_or_wait(request)
         finally:
             self.cancel(request)
         if request.error is not None:
@@ -64,53 +64,55 @@ class Scheduler:
         return request.value  # type: ignore[return-value]
 
     def wait(self, request: ScheduledRequest[T]) -> T:
-        return final_value(self.follow(request))
+        return final_value(self.stream(request))
 
     def cancel(self, request: ScheduledRequest[Any]) -> None:
-        with self._turn:
+        with self._condition:
             request.cancelled = not request.done
-            if request.cancelled and not self._driving:  # Otherwise the driver sees to it.
+            if request.cancelled and not self._is_stepping:  # Otherwise it is dropped when the step ends.
                 self._drop_cancelled()
 
-    def _take_turn(self, request: ScheduledRequest[Any]) -> None:
-        mine = False
+    def _step_or_wait(self, request: ScheduledRequest[Any]) -> None:
+        """Run the next step, unless another thread is running one. In that case, preload or wait."""
+        runs_step = False
         try:
-            with self._turn:
+            with self._condition:
                 if request.done or request.texts:
                     return
-                if not self._driving:
-                    mine = self._driving = True
-                elif not (request.get_ready and self._is_next(request)):
-                    self._turn.wait()
+                if not self._is_stepping:
+                    runs_step = self._is_stepping = True
+                elif not (request.preload and self._is_next(request)):
+                    self._condition.wait()
                     return
-            if mine:
+            if runs_step:
                 self._step()
-            elif get_ready := request.get_ready:
-                request.get_ready = None
-                get_ready()
+            elif preload := request.preload:
+                request.preload = None
+                preload()
         finally:
-            if mine:
-                with self._turn:
-                    self._driving = False
+            if runs_step:
+                with self._condition:
+                    self._is_stepping = False
                     self._drop_cancelled()
-                    self._turn.notify_all()
+                    self._condition.notify_all()
 
     def _is_next(self, request: ScheduledRequest[Any]) -> bool:
-        """Only the head of the queue gets ready, so that waiting requests hold no pixels."""
+        """Only the first request in the queue preloads, so that the others hold no pixels in memory."""
         try:
             return self._waiting[0] is request
-        except IndexError:  # The driver takes from the queue without the lock.
+        except IndexError:  # The thread that runs a step takes from the queue without holding the lock.
             return False
 
     def _step(self) -> None:
-        """Prompts go first and alone, since they fill the cores anyway. Then everything else steps together."""
-        solo = next(
-            (request for request in self._running if request.step_input is None or request.step_input.alone), None
-        )
-        if solo := solo or self._admit():
-            self._serve([solo]) if solo.step_input else self._resume(solo, None)
+        """Prompts run first and unbatched, because each uses every core. Then all other requests step together."""
+        unbatched = (request for request in self._running if request.step_input is None or request.step_input.alone)
+        request = next(unbatched, None) or self._admit()
+        if request and request.step_input:
+            self._run_batch([request])
+        elif request:
+            self._resume(request, None)
         elif self._running:
-            self._serve(list(self._running))
+            self._run_batch(list(self._running))
 
     def _admit(self) -> ScheduledRequest[Any] | None:
         while self._waiting and self._waiting[0].cancelled:
@@ -123,30 +125,31 @@ class Scheduler:
         self._running.append(self._waiting[0])
         return self._waiting.popleft()
 
-    def _serve(self, requests: list[ScheduledRequest[Any]]) -> None:
+    def _run_batch(self, requests: list[ScheduledRequest[Any]]) -> None:
         try:
             outputs = self._decoder.step([request.step_input for request in requests if request.step_input])
         except Exception as error:
             if len(requests) == 1:
                 return self._end(requests[0], error)
-            for request in requests:  # Find the one at fault; the others go on.
-                self._serve([request])
+            for request in requests:  # Retry each alone, so that only the one that caused the error fails.
+                self._run_batch([request])
             return
-        unserved = dict(zip(requests, outputs, strict=True))
+        undelivered = dict(zip(requests, outputs, strict=True))
         try:
             for request in requests:
-                self._resume(request, unserved.pop(request))
+                self._resume(request, undelivered.pop(request))
         finally:
-            for request, output in unserved.items():  # After Ctrl-C: their states have moved, so they must too.
+            # The decoder has already advanced these requests, so they need their outputs even after Ctrl-C.
+            for request, output in undelivered.items():
                 self._resume(request, output)
 
     def _resume(self, request: ScheduledRequest[Any], output: StepOutput | None) -> None:
         try:
-            wanted = request.steps.send(output)
-            while isinstance(wanted, str):
-                request.texts.append(wanted)
-                wanted = next(request.steps)
-            request.step_input = wanted
+            yielded = request.steps.send(output)
+            while isinstance(yielded, str):
+                request.texts.append(yielded)
+                yielded = next(request.steps)
+            request.step_input = yielded
         except StopIteration as end:
             request.value = end.value
             self._end(request, None)

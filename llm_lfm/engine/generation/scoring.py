@@ -1,4 +1,4 @@
-"""Read the model's opinion without generating."""
+"""Compute logits, log-probabilities and embeddings without generating text."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -7,27 +7,26 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from lfm_tasks import Usage
-from lfm_tasks.result import TokenLogprob
+from lfm_tasks.result import Scores, TokenLogprob
 
 from ..arrays import Floats
-from ..graphs.decoder.base import State, StepInput
+from ..graphs.decoder.base import State, StepInput, StepOutput
 from ..sampling import log_softmax
 from .loaded_model import LoadedModel
 from .prefill import Prefill
 from .scheduler import Steps
 
-TREE_TOKENS = 128  # Each costs a row of logits.
+TREE_TOKENS = 128  # The most tokens in one step here, because each needs a whole row of logits.
 
 
 @dataclass(slots=True)
 class Tree:
-    """Candidates that are scored in one pass, with their common beginnings fed once."""
+    """A prefix tree of candidates that are scored in one step, so that shared prefixes are fed only once."""
 
     tokens: list[int] = field(default_factory=list)
     parents: list[int] = field(default_factory=list)
     nodes: dict[tuple[int, int], int] = field(default_factory=dict)
-    paths: dict[int, list[int]] = field(default_factory=dict)  # For each candidate, the node of all but its last token.
+    paths: dict[int, list[int]] = field(default_factory=dict)  # Each candidate's nodes. Its last token needs none.
 
     def add(self, number: int, candidate: Sequence[int]) -> None:
         path = [-1]
@@ -45,52 +44,52 @@ def first_logits(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
         return (yield from prefill.run(state)).copy()
 
 
-def score(
-    model: LoadedModel, prefill: Prefill, candidates: Sequence[Sequence[int]]
-) -> Steps[tuple[list[float], Usage]]:
+def score(model: LoadedModel, prefill: Prefill, candidates: Sequence[Sequence[int]]) -> Steps[Scores]:
     """The log-probability of each token sequence, teacher-forced."""
-    decoder, vocabulary = model.decoder, model.processor.tokenizer.size
-    with closing(decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)) as state:
-        first = (yield from prefill.run(state))[None, :vocabulary]
+    with closing(model.decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)) as state:
+        first = (yield from prefill.run(state))[None, : model.processor.tokenizer.size]
         totals = first[0, [candidate[0] for candidate in candidates]].astype(np.float64) - _normalisers(first)[0]
         prompt_end = state.mark()
         for tree in _trees(candidates):
-            output = yield StepInput(
-                state, decoder.embed(tree.tokens), range(len(tree.tokens)), tree.parents, alone=True
-            )
-            logits = output.logits[:, :vocabulary]
+            logits = yield from _logits_after_each(model, state, tree.tokens, tree.parents)
             normalisers = _normalisers(logits)
             for number, path in tree.paths.items():
                 totals[number] += (logits[path, candidates[number][1:]] - normalisers[path]).sum(dtype=np.float64)
         for number, candidate in enumerate(candidates):
-            if len(candidate) > TREE_TOKENS:
+            if len(candidate) > TREE_TOKENS:  # It is too long for a tree, so it is fed in chunks.
                 for start in range(0, len(candidate) - 1, TREE_TOKENS):
                     fed, following = candidate[:-1][start:][:TREE_TOKENS], candidate[start + 1 :][:TREE_TOKENS]
-                    output = yield StepInput(state, decoder.embed(fed), range(len(fed)), alone=True)
-                    logits = output.logits[:, :vocabulary]
+                    logits = yield from _logits_after_each(model, state, fed)
                     totals[number] += (logits[range(len(fed)), following] - _normalisers(logits)).sum(dtype=np.float64)
                 state.rewind(prompt_end)
-        return totals.tolist(), prefill.usage
+        return Scores(totals.tolist(), prefill.usage)
 
 
 def token_logprobs(
-    model: LoadedModel, state: State, first: Floats, tokens: Sequence[int], rivals: int
+    model: LoadedModel, state: State, first: Floats, tokens: Sequence[int], top_count: int
 ) -> Steps[tuple[TokenLogprob, ...]]:
-    """Read a finished answer again, since forced tokens got no logits, and skimmed ones only some."""
+    """Feed a finished answer again. While it was generated, forced tokens got no logits and others only the top few."""
     tokenizer = model.processor.tokenizer
-    chances: list[TokenLogprob] = []
+    logprobs: list[TokenLogprob] = []
 
-    def chance(token: int, row: Floats, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
+    def logprob(token: int, row: Floats, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
         return TokenLogprob(tokenizer.display(token), float(row[token]), top)
 
-    rows = first[None]
-    while len(chances) < len(tokens):
-        for row in log_softmax(rows[:, : tokenizer.size]):
-            best = sorted(np.argpartition(-row, rivals)[:rivals].tolist(), key=lambda token: -row[token])
-            chances.append(chance(tokens[len(chances)], row, tuple(chance(token, row) for token in best)))
-        if fed := tokens[len(chances) - 1 : -1][:TREE_TOKENS]:
-            rows = (yield StepInput(state, model.decoder.embed(fed), range(len(fed)), alone=True)).logits
-    return tuple(chances)
+    rows = first[None, : tokenizer.size]
+    while len(logprobs) < len(tokens):
+        for row in log_softmax(rows):
+            best = sorted(np.argpartition(-row, top_count)[:top_count].tolist(), key=lambda token: -row[token])
+            logprobs.append(logprob(tokens[len(logprobs)], row, tuple(logprob(token, row) for token in best)))
+        if fed := tokens[len(logprobs) - 1 : -1][:TREE_TOKENS]:
+            rows = yield from _logits_after_each(model, state, fed)
+    return tuple(logprobs)
+
+
+def _logits_after_each(
+    model: LoadedModel, state: State, tokens: Sequence[int], parents: Sequence[int] | None = None
+) -> Steps[Floats]:
+    output: StepOutput = yield StepInput(state, model.decoder.embed(tokens), range(len(tokens)), parents, alone=True)
+    return output.logits[:, : model.processor.tokenizer.size]
 
 
 def mean_hidden_state(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
@@ -104,7 +103,7 @@ def mean_hidden_state(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
 
 
 def mean_image_features(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
-    yield None  # It needs no decoder, only its turn.
+    yield None  # This needs no decoder, but only a scheduled request may use the encoder and the cache.
     return _unit(prefill.features(prefill.prompt.pictures[0], 0).mean(axis=0, dtype=np.float64))
 
 
@@ -125,5 +124,5 @@ def _trees(candidates: Sequence[Sequence[int]]) -> Iterator[Tree]:
 
 
 def _normalisers(logits: Floats) -> Floats:
-    """The log of each row's summed exponentials, a row at a time so that it stays in the CPU's cache."""
+    """The log-sum-exp of each row. It is computed a row at a time, so that the row stays in the CPU's cache."""
     return np.array([(peak := row.max()) + np.log(np.exp(row - peak).sum()) for row in logits], np.float32)

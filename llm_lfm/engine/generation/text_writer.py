@@ -1,4 +1,4 @@
-"""Writers turn logits into an answer. They never touch the model: the loop feeds it whatever they have written."""
+"""Writers turn logits into an answer. They never run the model; the generation loop feeds it their tokens."""
 
 import codecs
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from ..sampling import Sampler
 class Writer(Protocol):
     tokens: list[int]
     finish: Finish | None
-    backtracks: int  # It rises each time that the writer takes tokens back.
+    backtracks: int  # How many times the writer has taken tokens back.
     top_logits_only: bool  # Whether the writer only ever picks among the model's likeliest tokens.
 
     def advance(self, logits: Floats) -> str:
@@ -34,11 +34,11 @@ class TextWriter:
     def __init__(self, processor: Processor, sampler: Sampler, budget: int, stop: Sequence[str], lead: str) -> None:
         self._processor = processor
         self._sampler = sampler
-        self.top_logits_only = sampler.stays_near_the_top
+        self.top_logits_only = sampler.top_logits_only
         self._budget = budget
         self.stop = stop
         self._lead = lead
-        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = self.stopped_at = ""
         self.tokens: list[int] = []
         self.text = ""
@@ -55,8 +55,8 @@ class TextWriter:
                 self.finish = "repetition"
             elif len(self.tokens) >= self._budget:
                 self.finish = "length"
-        if fresh := self._characters.decode(tokenizer.spell(token), final=self.finish is not None):
-            self._held += fresh.removeprefix(self._lead)
+        if text := self._utf8.decode(tokenizer.spell(token), final=self.finish is not None):
+            self._held += text.removeprefix(self._lead)
             self._lead = ""
         ready = self._release()
         self.text += ready
@@ -69,16 +69,17 @@ class TextWriter:
         return Result(text=self.text, finish=self.finish or "stop")
 
     def flush(self) -> str:
-        """Give out whatever was held back, since no more text will follow."""
+        """Return the text that was held back. Call this when no more text will follow."""
         held, self._held = self._held, ""
         self.text += held
         return held
 
     def _release(self) -> str:
-        """Give out the held text, except an ending that may yet become a stop string."""
+        """Return the held text up to any stop string. Hold back an ending that may be the start of one."""
         held = self._held
         if found := [(index, stop) for stop in self.stop if (index := held.find(stop)) >= 0]:
-            self.finish, (cut, self.stopped_at) = "stop", min(found)
+            cut, self.stopped_at = min(found)
+            self.finish = "stop"
             return held[:cut]
         starts = (start for start in range(len(held)) if any(stop.startswith(held[start:]) for stop in self.stop))
         cut = len(held) if self.finish or not self.stop else next(starts, len(held))

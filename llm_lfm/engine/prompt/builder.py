@@ -1,4 +1,4 @@
-"""Turn a request's messages into tokens, with a place for each view of each picture."""
+"""Turn a request's messages into tokens, with placeholders for each view of each picture."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,13 +29,13 @@ class Picture:
 
     @property
     def decoded_size(self) -> Size | None:
-        """The least that decoding must give, or None for all of it."""
+        """The smallest size at which the picture may be decoded, or None for its full size."""
         widths, heights = zip(*(view.resizes[0] for view in self.views), strict=True)
         return None if self.exact else (max(widths), max(heights))
 
     @property
     def cache_key(self) -> tuple[str, Size | None]:
-        """Equal for pictures that decode to equal pixels."""
+        """Pictures with the same key decode to the same pixels."""
         return self.image.digest, self.decoded_size
 
 
@@ -62,11 +62,11 @@ class PromptBuilder:
                 "control token. Check that both belong to the same model."
             )
         self._placeholder = tokenizer.control_names.get(family.image_token_id, "")
-        # While the template runs, a lone surrogate stands in for each character that could start a control token.
-        # Users' own surrogates are gone by then, so their text cannot spell one, alone or with its neighbours.
+        # Users' text must never become a control token, even when joined to the text around it. So a lone surrogate
+        # stands in for each character that could start one, until encoding. The text's own surrogates are gone by then.
         initials = sorted({name[0] for name in tokenizer.control})
-        self._hide = {ord(initial): 0xD800 + index for index, initial in enumerate(initials)}
-        self._reveal = {hidden: shown for shown, hidden in self._hide.items()}
+        self._escape = {ord(initial): 0xD800 + index for index, initial in enumerate(initials)}
+        self._unescape = {surrogate: initial for initial, surrogate in self._escape.items()}
 
     def build(self, request: Request) -> Prompt:
         images = request.images
@@ -75,19 +75,21 @@ class PromptBuilder:
                 "This model reads only text. For pictures use lfm-vl or smolvlm, or give a GGUF model its mmproj file."
             )
         text = self._raw_text(request.messages) if request.raw else self._chat_text(request)
-        between = text.split(self._placeholder) if self._placeholder else [text]
-        if len(between) != len(images) + 1:
+        texts = text.split(self._placeholder) if self._placeholder else [text]
+        if len(texts) != len(images) + 1:
             fix = f"Write {self._placeholder} once for each" if request.raw else "Put pictures in user messages"
-            raise RequestError(f"The prompt has places for {len(between) - 1} of {len(images)} pictures. {fix}.")
-        tokens = self.encode(between[0])
+            raise RequestError(f"The prompt has places for {len(texts) - 1} of {len(images)} pictures. {fix}.")
+        tokens = self.encode(texts[0])
         pictures = []
-        for image, following in zip(images, between[1:], strict=True):
+        for image, following in zip(images, texts[1:], strict=True):
             views, starts = [], []
-            for item in self._merged(self._family.layout(image.size, request)):
+            for item in self._join_strings(self._family.layout(image.size, request)):
                 if isinstance(item, View):
                     views.append(item)
                     starts.append(len(tokens))
-                tokens += [self._family.image_token_id] * item.tokens if isinstance(item, View) else self.encode(item)
+                    tokens += [self._family.image_token_id] * item.tokens
+                else:
+                    tokens += self.encode(item)
             pictures.append(Picture(image, tuple(views), tuple(starts), len(tokens), request.detail == "high"))
             tokens += self.encode(following)
         if not tokens:
@@ -95,58 +97,57 @@ class PromptBuilder:
         return Prompt(np.array(tokens, np.int64), tuple(pictures))
 
     def encode(self, marked_up: str) -> list[int]:
-        """Encode text in which control tokens count as such."""
+        """Encode text, turning the name of each control token into that token."""
         tokens: list[int] = []
         for index, piece in enumerate(self._control.split(marked_up)):
             if index % 2:
                 tokens.append(self._tokenizer.control[piece])
             elif piece:
-                tokens += self._tokenizer.encode(piece.translate(self._reveal))
+                tokens += self._tokenizer.encode(piece.translate(self._unescape))
         return tokens
 
     def _chat_text(self, request: Request) -> str:
-        messages, tools = list(request.messages), request.tools if request.may_call else ()
-        if not tools and not self.has_call_tokens:  # It would copy its earlier calls in place of an answer.
-            messages = [
-                Message(m.role, m.parts) if m.tool_calls else m
-                for m in messages
-                if m.images or m.text or not m.tool_calls
-            ]
-        is_listed = self.has_call_tokens and self._template.lists_tools
-        if tools and not is_listed:
-            words = tool_formats.explanation(tools, is_python=self.has_call_tokens)
+        messages = list(request.messages)
+        tools = request.tools if request.may_call else ()
+        if not tools and not self.has_call_tokens:  # Drop earlier calls, or the model copies them and does not answer.
+            kept = (m for m in messages if m.images or m.text or not m.tool_calls)
+            messages = [Message(m.role, m.parts) if m.tool_calls else m for m in kept]
+        tool_list = None
+        if tools and self.has_call_tokens and self._template.lists_tools:
+            tool_list = self._escaped_json(tool_formats.tool_list(tools))
+        elif tools:
+            instructions = tool_formats.tool_instructions(tools, is_python=self.has_call_tokens)
             system = messages.pop(0).parts if messages[0].role == "system" else ()
-            messages.insert(0, Message("system", [*system, "\n\n" * bool(system) + words]))
-        listing = self._hidden_within(tool_formats.listing(tools)) if tools and is_listed else None
-        return self._template.render(list(map(self._turn, messages)), tools=listing)
+            messages.insert(0, Message("system", [*system, f"\n\n{instructions}" if system else instructions]))
+        return self._template.render(list(map(self._turn, messages)), tools=tool_list)
 
     def _turn(self, message: Message) -> tuple[str, list[str | None]]:
         role, given = message.role, message.parts
-        if message.tool_name and not self.has_call_tokens:  # Such a model has never seen a turn of a tool.
+        if message.tool_name and not self.has_call_tokens:  # Such a model was not trained on the tool role.
             role, given = "user", [f"The tool {message.tool_name} returned: ", *given]
         parts: list[str | None] = []
         for is_text, run in groupby(given, lambda part: isinstance(part, str)):
             if not is_text:
                 parts += [None for _ in run]
             elif text := "".join(map(str, run)):
-                parts.append(self._hidden(text))
+                parts.append(self._escaped(text))
         if message.tool_calls:
             calls = tool_formats.spelled_calls(message.tool_calls, is_python=self.has_call_tokens)
             if self.has_call_tokens:
-                parts.append(tool_formats.NATIVE_OPENING + self._hidden(calls) + tool_formats.NATIVE_CLOSING)
+                parts.append(tool_formats.NATIVE_OPENING + self._escaped(calls) + tool_formats.NATIVE_CLOSING)
             else:
-                parts.append(self._hidden(tool_formats.JSON_OPENING + calls + tool_formats.JSON_CLOSING))
+                parts.append(self._escaped(tool_formats.JSON_OPENING + calls + tool_formats.JSON_CLOSING))
         return role, parts
 
-    def _hidden(self, text: str) -> str:
-        return without_surrogates(text).translate(self._hide)
+    def _escaped(self, text: str) -> str:
+        return without_surrogates(text).translate(self._escape)
 
-    def _hidden_within(self, value: Any) -> Any:
+    def _escaped_json(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._hidden(key): self._hidden_within(item) for key, item in value.items()}
+            return {self._escaped(key): self._escaped_json(item) for key, item in value.items()}
         if isinstance(value, list):
-            return list(map(self._hidden_within, value))
-        return self._hidden(value) if isinstance(value, str) else value
+            return list(map(self._escaped_json, value))
+        return self._escaped(value) if isinstance(value, str) else value
 
     def _raw_text(self, messages: Sequence[Message]) -> str:
         if len(messages) > 1 or messages[0].role != "user":
@@ -154,7 +155,8 @@ class PromptBuilder:
         placeholder = "" if self._placeholder in messages[0].text else self._placeholder
         return "".join(without_surrogates(part) if isinstance(part, str) else placeholder for part in messages[0].parts)
 
-    def _merged(self, layout: Layout) -> Iterator[str | View]:
+    def _join_strings(self, layout: Layout) -> Iterator[str | View]:
+        """Join neighbouring strings, and check that the tokenizer has every marker in them."""
         for is_text, run in groupby(layout, lambda item: isinstance(item, str)):
             if not is_text:
                 yield from run

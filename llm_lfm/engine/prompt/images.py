@@ -1,4 +1,4 @@
-"""Cut a picture into the views that its plan asks for."""
+"""Resize and crop a picture into its views, and cut each view into patches."""
 
 import threading
 from typing import Any
@@ -14,6 +14,7 @@ Pixels = NDArray[np.uint8]  # [height, width, 3]
 
 
 def render(picture: Picture, patch_config: PatchConfig) -> list[Pixels]:
+    """The pixels of each view. Views that start with the same resizes share that work."""
     stages: dict[tuple[Size, ...], Any] = {(): picture.image.to_pil(picture.decoded_size)}
     for view in picture.views:
         for count, size in enumerate(view.resizes, 1):
@@ -33,7 +34,7 @@ def patches(pixels: Pixels, patch_config: PatchConfig) -> Floats:
 
 
 class ViewRenderer:
-    """Holds the views of one picture at a time. A waiting caller can render ahead while the model is busy."""
+    """Holds the views of one picture at a time. A waiting caller can render them while the model is busy."""
 
     def __init__(self, patch_config: PatchConfig) -> None:
         self._patch_config = patch_config

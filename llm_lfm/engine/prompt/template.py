@@ -16,7 +16,7 @@ from ..config_files import config_errors, read_file, read_json
 
 
 class ChatTemplate:
-    """`opening` is the text that starts an answer's turn. `lead` is what the model writes next, often a space."""
+    """`opening` and `closing` are the texts around an answer. `lead` is a space if answers start with one, or empty."""
 
     def __init__(self, folder: Path, override: Path | None = None) -> None:
         settings = read_json(folder / "special_tokens_map.json", optional=True)
@@ -32,7 +32,8 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+        environment.globals["raise_exception"] = _raise_error
+        environment.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
         try:
             self._template = environment.from_string(source)
             self._probe()
@@ -48,7 +49,7 @@ class ChatTemplate:
             return self._template.render(
                 messages=messages, add_generation_prompt=open_answer, tools=tools, **self.special_tokens
             )
-        except Exception as error:  # A template is a small program, and can fail like one.
+        except Exception as error:  # A template is a program, so it can raise any error.
             raise RequestError(f"The model's chat template refused these messages: {first_line(error)}") from error
 
     def _content(self, parts: Sequence[str | None]) -> str | list[dict[str, str]]:
@@ -57,8 +58,9 @@ class ChatTemplate:
         return [{"type": "image"} if part is None else {"type": "text", "text": part} for part in parts or [""]]
 
     def _probe(self) -> None:
+        """Render sample messages to learn what the template accepts, and what it writes around an answer."""
         question, reply = ("user", ["first probe"]), ("assistant", ["second probe"])
-        self._takes_strings = True
+        self._takes_strings = True  # `render` reads this, so the first probe sends a plain string.
         try:
             self._takes_strings = "first probe" in self.render([question])
         except RequestError:
@@ -67,10 +69,10 @@ class ChatTemplate:
             self.lists_tools = "third probe" in self.render([question], tools=[{"name": "third probe"}])
         except RequestError:
             self.lists_tools = False
-        asked = self.render([question])
-        self.opening = asked.removeprefix(self.render([question], open_answer=False))
+        prompt = self.render([question])
+        self.opening = prompt.removeprefix(self.render([question], open_answer=False))
         before, _, self.closing = self.render([question, reply], open_answer=False).partition("second probe")
-        self.lead = " " if before.removeprefix(asked) == " " else ""
+        self.lead = " " if before.removeprefix(prompt) == " " else ""
 
 
 def _source(folder: Path, settings: Mapping[str, Any]) -> str:
@@ -95,9 +97,9 @@ def template_source(path: Path) -> str:
 
 
 class _GenerationTag(jinja2.ext.Extension):
-    """Training code marks the assistant's text with {% generation %}. Here the mark does nothing."""
+    """Accepts and ignores {% generation %}, with which templates mark the assistant's text for training."""
 
-    tags = {"generation"}  # noqa: RUF012 (jinja's own declaration)
+    tags = {"generation"}  # noqa: RUF012 (jinja declares it this way)
 
     def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
         next(parser.stream)
@@ -108,5 +110,5 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_error(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)

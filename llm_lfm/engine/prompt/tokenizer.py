@@ -1,4 +1,4 @@
-"""The only module that imports tokenizers. Text never becomes a control token here; those go in by id."""
+"""Encode and decode plain text, which never becomes a control token. No other module imports `tokenizers`."""
 
 import json
 import re
@@ -18,14 +18,14 @@ _CONTROL_NAME = re.compile(r"<.+>")
 
 
 def without_surrogates(text: str) -> str:
-    """Undecodable file names carry lone surrogates, which have no UTF-8 form."""
+    """Replace lone surrogates, which have no UTF-8 form. Undecodable file names contain them."""
     if not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def splitter(names: Iterable[str]) -> re.Pattern[str]:
-    """A pattern whose `split` gives text and names in turns."""
+    """A pattern whose `split` gives plain text at the even indexes, and the names at the odd ones."""
     return re.compile("(" + ("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)") + ")")
 
 
@@ -56,11 +56,11 @@ class Tokenizer:
         self._word_splitter = splitter(self._words)
         try:
             whole = tokenizers.Tokenizer.from_str(text)
-            plain: Any = tokenizers.Tokenizer(whole.model)  # With no added tokens, padding or start token.
+            plain: Any = tokenizers.Tokenizer(whole.model)  # It has no added tokens, padding or start token.
             for stage in ("normalizer", "pre_tokenizer"):
                 if getattr(whole, stage) is not None:
                     setattr(plain, stage, getattr(whole, stage))
-            self._plain = plain.compile() if hasattr(plain, "compile") else plain  # Needed from version 1.0.
+            self._plain = plain.compile() if hasattr(plain, "compile") else plain  # tokenizers 1.0 needs this.
         except Exception as error:  # The library raises bare exceptions.
             raise ModelError(f"Cannot load {path}: {first_line(error)}. Fetch the model again.") from error
 
@@ -85,7 +85,9 @@ class Tokenizer:
 
     def spell(self, token: int) -> bytes:
         """A token's bytes. Control tokens have none."""
-        return self._spelling(self._names[token]) if token not in self._literal else self._literal[token]
+        if token in self._added_bytes:
+            return self._added_bytes[token]
+        return self._names[token].translate(_BYTES).encode("latin-1", "replace")
 
     def display(self, token: int) -> bytes:
         """Like `spell`, but a control token gives its name."""
@@ -104,12 +106,8 @@ class Tokenizer:
         return names
 
     @cached_property
-    def _literal(self) -> dict[int, bytes]:
+    def _added_bytes(self) -> dict[int, bytes]:
         return dict.fromkeys(self.control.values(), b"") | {token: word.encode() for word, token in self._words.items()}
-
-    @staticmethod
-    def _spelling(name: str) -> bytes:
-        return name.translate(_BYTES).encode("latin-1", "replace")
 
 
 def _byte_alphabet() -> dict[int, int]:

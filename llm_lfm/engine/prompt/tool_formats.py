@@ -1,8 +1,8 @@
-"""How a model spells tool calls: LFM's Python-style list, or JSON for a model that has no format of its own."""
+"""The text formats of tool calls: LFM's Python-style list, or JSON for a model that has no format of its own."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,24 +16,26 @@ PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 
 @dataclass(frozen=True, slots=True)
 class CallGrammar:
-    """The grammar of a list of calls, from its opening bracket."""
+    """The grammar of a list of calls. It starts at the opening bracket, after the marker."""
 
     tools: tuple[Tool, ...]
     is_python: bool
-    most: int
+    max_calls: int
 
     def head(self, tool: Tool) -> str:
+        """The text of a call up to its arguments."""
         return f"{tool.name}(" if self.is_python else f'{{"name": {_json(tool.name)}, "arguments": '
 
 
 def spelled_calls(calls: Sequence[ToolCall], *, is_python: bool) -> str:
-    """We write these ourselves, since stock chat templates do not escape strings, and some drop calls altogether."""
+    """The text of earlier calls. Chat templates cannot write it: they do not escape strings, and some drop calls."""
     if not is_python:
         return _json([{"name": call.name, "arguments": dict(call.arguments)} for call in calls])
-    listed = (
-        ", ".join(spelled_key(key) + spelled_value(value) for key, value in call.arguments.items()) for call in calls
-    )
-    return f"[{', '.join(f'{call.name}({arguments})' for call, arguments in zip(calls, listed, strict=True))}]"
+    return f"[{', '.join(f'{call.name}({spelled_arguments(call.arguments)})' for call in calls)}]"
+
+
+def spelled_arguments(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(spelled_key(key) + spelled_value(value) for key, value in arguments.items())
 
 
 def spelled_key(key: str) -> str:
@@ -44,19 +46,19 @@ def spelled_value(value: Any) -> str:
     return PYTHON_WORDS.get(text := _json(value), text)
 
 
-def listing(tools: Sequence[Tool]) -> list[dict[str, Any]]:
+def tool_list(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     return [
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters.schema} for tool in tools
     ]
 
 
-def explanation(tools: Sequence[Tool], *, is_python: bool) -> str:
-    """For the system prompt, where the chat template has no place for tools."""
+def tool_instructions(tools: Sequence[Tool], *, is_python: bool) -> str:
+    """Text for the system prompt that describes the tools. It is used if the chat template does not list them."""
     from lfm_tasks.answer.wording import describe
     from lfm_tasks.schema.reduce import shapes_of
 
     if is_python:
-        return f"List of tools: {_json(listing(tools))}"
+        return f"List of tools: {_json(tool_list(tools))}"
     lines = ["You can call these tools:"]
     for tool in tools:
         lines.append(f"{tool.name}: {' '.join(tool.description.split())}".removesuffix(": "))
