@@ -34,9 +34,7 @@ def load(
     return _pool.get(spec, threads, cache_mib, vision=True, grammars=False)
 
 
-def load_for(
-    request: Request, spec: ModelSpec, threads: int | None = None, *, disk_cache: bool = False
-) -> "OnnxEngine":
+def load_for(request: Request, spec: ModelSpec, threads: int | None = None, disk_cache: bool = False) -> "OnnxEngine":
     """Like `load`, but it loads only what this request needs. `disk_cache` keeps image features for later processes."""
     check_grammar(request.grammar)
     engine = _pool.get(spec, threads, DEFAULT_CACHE_MIB, vision=bool(request.images), grammars=bool(request.grammar))

@@ -1,4 +1,4 @@
-"""Sight for a text-only model: questions about the pictures in one folder, and no others."""
+"""Tools with which a text-only model can list the pictures in one folder and ask questions about them."""
 
 import os
 from itertools import islice
@@ -11,7 +11,7 @@ ANSWER_TOKENS = 512
 
 
 class PictureTools:
-    """A model chooses the paths, so each is checked after its links are followed."""
+    """A model chooses the paths, so each must still be inside the folder after its symlinks are resolved."""
 
     def __init__(self, folder: str | os.PathLike[str], model: str) -> None:
         self._folder = Path(folder).expanduser().resolve()
@@ -24,7 +24,7 @@ class PictureTools:
 
         from .engines import load
 
-        if (found := self._inside(path)) is None:
+        if (found := self._find_file(path)) is None:
             return f"Error: the folder has no picture {path!r}. Use a path from the list of pictures."
         engine = load(self._model)
         try:
@@ -37,11 +37,12 @@ class PictureTools:
 
         paths = (Path(home, name) for home, _, names in os.walk(self._folder) for name in sorted(names))
         names = (path.relative_to(self._folder).as_posix() for path in paths if path.suffix.lower() in ENDINGS)
-        found = list(islice((n for n in names if containing.lower() in n.lower() and self._inside(n)), MAX_LISTED + 1))
+        matches = (name for name in names if containing.lower() in name.lower() and self._find_file(name))
+        found = list(islice(matches, MAX_LISTED + 1))
         more = ["(There are more. Narrow the list with `containing`.)"] if len(found) > MAX_LISTED else []
         return "\n".join([*found[:MAX_LISTED], *more]) or "(No pictures.)"
 
-    def _inside(self, path: str) -> Path | None:
+    def _find_file(self, path: str) -> Path | None:
         try:
             found = (self._folder / path).resolve()
             return found if found.is_relative_to(self._folder) and found.is_file() else None

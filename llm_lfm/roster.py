@@ -13,34 +13,32 @@ import click
 from lfm_tasks.errors import ModelError, RequestError, first_line
 from lfm_tasks.options import refuse_unknown
 
-from .spec import HUB_ID, KEYS, LACKING, PATH_KEYS, Adapter, ModelSpec as ModelSpec, is_gguf
+from .spec import HUB_ID, KEYS, PATH_KEYS, UNSUPPORTED_KEYS, Adapter, ModelSpec as ModelSpec, is_gguf
 
 DEFAULT_MODEL = "lfm-vl"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,99}")
-BUILT_IN = {
-    spec.name: spec
-    for spec in (
-        ModelSpec("lfm-vl", "LiquidAI/LFM2.5-VL-450M"),
-        ModelSpec("lfm-vl-1.6b", "LiquidAI/LFM2.5-VL-1.6B"),
-        ModelSpec("lfm-vl-onnx", "LiquidAI/LFM2.5-VL-450M-ONNX"),
-        ModelSpec("smolvlm", "HuggingFaceTB/SmolVLM-256M-Instruct"),
-        ModelSpec("smolvlm-500m", "HuggingFaceTB/SmolVLM-500M-Instruct"),
-        ModelSpec("lfm", "LiquidAI/LFM2.5-350M", text_only=True),
-        ModelSpec("smollm", "HuggingFaceTB/SmolLM2-135M-Instruct", text_only=True),
-    )
-}
+_BUILT_IN_SPECS = (
+    ModelSpec("lfm-vl", "LiquidAI/LFM2.5-VL-450M"),
+    ModelSpec("lfm-vl-1.6b", "LiquidAI/LFM2.5-VL-1.6B"),
+    ModelSpec("lfm-vl-onnx", "LiquidAI/LFM2.5-VL-450M-ONNX"),
+    ModelSpec("smolvlm", "HuggingFaceTB/SmolVLM-256M-Instruct"),
+    ModelSpec("smolvlm-500m", "HuggingFaceTB/SmolVLM-500M-Instruct"),
+    ModelSpec("lfm", "LiquidAI/LFM2.5-350M", text_only=True),
+    ModelSpec("smollm", "HuggingFaceTB/SmolLM2-135M-Instruct", text_only=True),
+)
+BUILT_IN = {spec.name: spec for spec in _BUILT_IN_SPECS}
 
 
 @dataclass(frozen=True, slots=True)
 class Roster:
-    """A broken entry is kept as a problem, so that it spoils nothing else."""
+    """`problems` has each broken entry's error, so that the others still work. `unreadable` is the whole file's."""
 
     models: dict[str, ModelSpec]
     problems: dict[str, str]
     unreadable: str | None = None
 
     def find(self, name: str) -> ModelSpec | None:
-        # An unreadable file may redefine any name, and one model never stands in for another.
+        # An unreadable file may redefine any name, so using a built-in model could silently run the wrong one.
         if problem := self.unreadable or self.problems.get(name):
             raise ModelError(problem)
         return self.models.get(name)
@@ -67,7 +65,7 @@ def read() -> Roster:
 def resolve(
     model: str | os.PathLike[str] | ModelSpec | None = None, precision: str | None = None, device: str | None = None
 ) -> ModelSpec:
-    """Find a roster name, a path or a hub id, in that order."""
+    """Look `model` up as a roster name, then as a path, then as a hub id."""
     spec = model if isinstance(model, ModelSpec) else _find(DEFAULT_MODEL if model is None else model)
     return replace(spec, precision=precision or spec.precision, device=device or spec.device)
 
@@ -87,7 +85,7 @@ def locate(source: str) -> str:
     """Make a path absolute, and leave a hub id as it is."""
     path = Path(source).expanduser()
     if source and _is_model_path(path):
-        return str(path.resolve() if path.is_dir() else path.absolute())  # A linked file may have another ending.
+        return str(path.resolve() if path.is_dir() else path.absolute())  # A symlink's target may lack the .gguf.
     if HUB_ID.fullmatch(source) and not path.exists() and not is_gguf(source):
         return source
     raise ModelError(
@@ -111,18 +109,18 @@ def save(spec: ModelSpec) -> None:
     with _editing() as models:
         entry, wanted = models.setdefault(spec.name, {}), entry_from(spec)
         old = read().models.get(spec.name) if entry else None
-        meant = entry_from(old) if old else {}  # What is written may be a relative path, or carry comments.
+        current = entry_from(old) if old else {}  # Unchanged values keep their comments and relative paths.
         for key in entry.keys() - wanted.keys():
             del entry[key]
         for key, value in wanted.items():
             if key not in entry and isinstance(value, Mapping):
-                entry[key] = dict(value)  # As a table of its own, with room for comments.
-            elif key not in entry or repr(meant.get(key)) != repr(value):
+                entry[key] = dict(value)  # It becomes a TOML table of its own, which can hold comments.
+            elif key not in entry or repr(current.get(key)) != repr(value):
                 _assign(entry, key, value)
 
 
 def _assign(table: Any, key: str, value: Any) -> None:
-    """Touch only what differs, since a replaced table would lose its comments."""
+    """Change only what differs, so that comments stay. `layers` is replaced whole, because its order matters."""
     if isinstance(value, Mapping) and isinstance(table.get(key), Mapping) and key != "layers":
         for gone in table[key].keys() - value.keys():
             del table[key][gone]
@@ -133,7 +131,7 @@ def _assign(table: Any, key: str, value: Any) -> None:
 
 
 def _inline(value: Any) -> Any:
-    """tomlkit would put a table under a dotted key in the wrong place."""
+    """Make nested tables inline. tomlkit would write an ordinary table in the wrong place under a dotted key."""
     import tomlkit
 
     if isinstance(value, Mapping):
@@ -145,7 +143,7 @@ def _inline(value: Any) -> Any:
     return value
 
 
-def forget(name: str) -> bool:
+def remove(name: str) -> bool:
     """Remove the user's entry, and say whether there was one."""
     if name not in _read_entries():
         return False
@@ -155,14 +153,14 @@ def forget(name: str) -> bool:
 
 
 def _read_entries() -> dict[str, Any]:
-    """Every llm command calls this. A roster that is UTF-8, as TOML should be, is spared the detection's 0.1 s."""
+    """Every llm command calls this, so it tries UTF-8 first. Detecting the encoding takes 0.1 s."""
     try:
-        return _entries(roster_path().read_text(encoding="utf-8"))
+        return _parse_entries(roster_path().read_text(encoding="utf-8"))
     except (OSError, ValueError, ModelError):
-        return _entries(_text())
+        return _parse_entries(_read_text())
 
 
-def _text() -> str:
+def _read_text() -> str:
     from lfm_tasks.text_files import read_text
 
     try:
@@ -173,7 +171,7 @@ def _text() -> str:
         raise ModelError(f"Cannot read {roster_path()}: {first_line(error)}. Fix or delete it.") from None
 
 
-def _entries(text: str) -> dict[str, Any]:
+def _parse_entries(text: str) -> dict[str, Any]:
     if not text:
         return {}
     import tomllib
@@ -190,31 +188,31 @@ def _entries(text: str) -> dict[str, Any]:
 
 
 def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
-    """Relative paths start from `folder`."""
+    """Check a models.toml entry and build its spec. Relative paths start from `folder`."""
 
     def path(given: Any) -> Any:
         return str(folder / os.path.expanduser(given)) if isinstance(given, str) else given  # noqa: PTH111 (never raises)
 
-    def place(given: Any) -> Any:
+    def id_or_path(given: Any) -> Any:
         is_id = isinstance(given, str) and HUB_ID.fullmatch(given) and not is_gguf(given)
         return given if is_id else path(given)
 
     def adapter(given: Any) -> Adapter:
         table = given if isinstance(given, dict) else {"source": given}
         refuse_unknown(table, ("source", "weight"), "key of an adapter:")
-        return Adapter(place(table.get("source")), table.get("weight", 1.0))
+        return Adapter(id_or_path(table.get("source")), table.get("weight", 1.0))
 
     if not isinstance(entry, dict):
         raise ModelError(f"write it as a [models.{name}] table.")
-    for key in entry.keys() & LACKING.keys():
-        raise ModelError(f"{key}: {LACKING[key]}")
+    for key in entry.keys() & UNSUPPORTED_KEYS.keys():
+        raise ModelError(f"{key}: {UNSUPPORTED_KEYS[key]}")
     refuse_unknown(entry, KEYS, "key")
     settings: dict[str, Any] = entry_from(BUILT_IN[name]) if name in BUILT_IN and "source" not in entry else {}
     settings |= entry | {key: path(entry[key]) for key in PATH_KEYS if key in entry}
     if not isinstance(settings.get("source"), str):
         raise ModelError('it needs source = "a hub id or a folder". Quote a name that has a dot in it.')
-    settings["source"] = place(settings["source"])
-    # For a folder or a hub id, a bare name is that of one of its files.
+    settings["source"] = id_or_path(settings["source"])
+    # If the source is a folder or a hub id, a bare mmproj names one of its files. Otherwise it is a path.
     if isinstance(mmproj := settings.get("mmproj"), str) and (is_gguf(settings["source"]) or mmproj[:1] in ".~"):
         beside = Path(settings["source"]).parent / mmproj
         settings["mmproj"] = str(beside) if beside.is_file() and not Path(path(mmproj)).exists() else path(mmproj)
@@ -232,17 +230,17 @@ def _editing() -> Iterator[Any]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
-            _entries(text := _text())
+            _parse_entries(text := _read_text())
             document = tomlkit.parse(text)
             yield document.setdefault("models", tomlkit.table(is_super_table=True))
             try:
-                _entries(tomlkit.dumps(document))
+                _parse_entries(tomlkit.dumps(document))
             except ModelError:
                 raise ModelError(
                     f"Cannot change {path} as it is laid out, so it is left alone. Edit it by hand."
                 ) from None
-            draft = path.with_suffix(".tmp")
-            draft.write_text(tomlkit.dumps(document), encoding="utf-8")
-            draft.replace(path)
+            temporary = path.with_suffix(".tmp")
+            temporary.write_text(tomlkit.dumps(document), encoding="utf-8")
+            temporary.replace(path)
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror}. Check the folder and the free space.") from error

@@ -1,4 +1,4 @@
-"""All that can be said of one model. docs/models.md explains each key."""
+"""The settings of one model. docs/models.md explains each key."""
 
 import math
 import re
@@ -15,12 +15,11 @@ LAYER_PRECISIONS = ("int8", "int8-blocks", "int4", "fp32", "fp16")
 PATH_KEYS = ("calibration", "tokenizer", "chat_template", "cache")
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 _MERGE = "List the adapters under lora, with fixed weights, and they are merged."
-# What other engines' files ask for, and we lack.
-LACKING = {
+_NO_MIXTURES = f"Mixtures of adapters are not supported. {_MERGE}"
+# Keys that other engines' files use, and the error message for each.
+UNSUPPORTED_KEYS = {
     **dict.fromkeys(("xlora", "x_lora", "x-lora"), f"X-LoRA is not supported. {_MERGE}"),
-    **dict.fromkeys(
-        ("anymoe", "adapter_mixture", "mixture", "moe"), f"Mixtures of adapters are not supported. {_MERGE}"
-    ),
+    **dict.fromkeys(("anymoe", "adapter_mixture", "mixture", "moe"), _NO_MIXTURES),
     **dict.fromkeys(("isq", "quantization"), "Quantising is chosen with precision."),
     "topology": "Per-layer precision is chosen with layers.",
     "trust_remote_code": "Code from a model is never run. Remove it.",
@@ -41,7 +40,7 @@ class Adapter:
 
 @dataclass(frozen=True, slots=True)
 class ModelSpec:
-    """`source` is a hub id or an absolute path. None leaves a choice to us."""
+    """`source` is a hub id or an absolute path. A setting of None means its default."""
 
     name: str
     source: str
@@ -49,7 +48,7 @@ class ModelSpec:
     revision: str | None = None
     strategy: str | None = None
     detail: str | None = None
-    tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # Options tuned for each.
+    tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # The tuned options, by task.
     file: str | None = None
     mmproj: str | None = None
     variant: str | None = None
@@ -66,7 +65,8 @@ class ModelSpec:
     sampling: Mapping[str, Any] = field(default_factory=dict, hash=False)
     device: str | None = None
     cache: str | None = None
-    _rule_order: tuple[str, ...] = field(default=(), init=False, repr=False)  # It matters, and tables ignore it.
+    # The order of the rules in `layers` matters. Dicts compare equal in any order, so this field records it.
+    _rule_order: tuple[str, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lora", tuple(self.lora))
@@ -79,7 +79,7 @@ class ModelSpec:
             if not isinstance(getattr(self, key), Mapping):
                 raise ModelError(f"{key} must be a table.")
         object.__setattr__(self, "_rule_order", tuple(self.layers))
-        if not all(isinstance(own, Mapping) for own in self.tasks.values()):
+        if not all(isinstance(options, Mapping) for options in self.tasks.values()):
             raise ModelError("tasks must hold a table of options for each task.")
         if not isinstance(self.text_only, bool):
             raise ModelError("text_only must be true or false.")
@@ -96,13 +96,13 @@ class ModelSpec:
             raise ModelError("revision applies to a hub id, not to a folder. Remove it.")
 
     def _check_options(self) -> None:
-        own = {name: getattr(self, name) for name in ("strategy", "detail", "max_tiles", "max_image_tokens")}
+        general = {name: getattr(self, name) for name in ("strategy", "detail", "max_tiles", "max_image_tokens")}
         try:
             refuse_unknown(self.sampling, SAMPLING_OPTIONS, "sampling option")
-            for options in (own, self.sampling, *self.tasks.values()):
+            for options in (general, self.sampling, *self.tasks.values()):
                 refuse_unknown(options)
                 for name, value in options.items():
-                    if checked(name, value) is None and options is not own:
+                    if checked(name, value) is None and options is not general:
                         raise ModelError(f"{name} has no value. Give one, or remove it.")
         except RequestError as error:
             raise ModelError(str(error)) from None
@@ -120,7 +120,7 @@ class ModelSpec:
         return self.precision or ("int8" if self.on_cpu else "fp16")
 
     def build_settings(self) -> dict[str, Any]:
-        """Those that are set, of the settings that change the stored files."""
+        """The settings that change the stored files. Unset ones are left out."""
         keys = ("file", "mmproj", "variant", "vision_variant", "calibration")
         found = {key: getattr(self, key) for key in keys} | {"layers": list(self.layers.items())}
         found["lora"] = [(adapter.source, float(adapter.weight)) for adapter in self.lora]
@@ -128,11 +128,10 @@ class ModelSpec:
         return {key: value for key, value in found.items() if value}
 
     def answer_settings(self) -> str:
-        """Those that are set, of the settings that change answers but no files."""
+        """The settings that change answers but not the stored files, as text. Unset ones are left out."""
         found = [(key, getattr(self, key)) for key in ("max_tiles", "max_image_tokens", "context_tokens")]
-        return "".join(
-            f" {key}={value}" for key, value in [*found, *sorted(self.sampling.items())] if value is not None
-        )
+        found += sorted(self.sampling.items())
+        return "".join(f" {key}={value}" for key, value in found if value is not None)
 
 
 def is_gguf(name: str) -> bool:

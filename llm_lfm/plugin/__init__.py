@@ -12,7 +12,7 @@ def register_models(register: Callable[..., None]) -> None:
     from .model import AsyncLfmModel, LfmModel
 
     known = roster.read()
-    for name in known.models | known.problems:  # A broken entry explains itself when it is used.
+    for name in known.models | known.problems:  # A broken entry is registered too, and raises when used.
         has_vision = name not in known.models or not known.models[name].text_only
         register(LfmModel(name, has_vision=has_vision), AsyncLfmModel(name, has_vision=has_vision))
 

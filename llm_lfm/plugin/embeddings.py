@@ -15,7 +15,7 @@ SUFFIX = "-image"
 class LfmImageEmbeddings(EmbeddingModel):
     supports_text = False
     supports_binary = True
-    batch_size = 1  # llm stores a batch at a time, so a bad file then loses nothing.
+    batch_size = 1  # llm saves whole batches, so in a larger one a bad file would lose the other vectors.
 
     def __init__(self, model: str) -> None:
         self.model_id = model + SUFFIX

@@ -1,8 +1,8 @@
-"""An error for the places where llm does not catch its own."""
+"""The error to raise where llm does not catch `llm.ModelError` itself."""
 
 import click
 import llm
 
 
 class LlmError(click.ClickException, llm.ModelError, ValueError):
-    """One line on the command line, and catchable as llm's own in Python."""
+    """The command line prints it without a traceback, and Python callers can catch it as `llm.ModelError`."""

@@ -17,7 +17,7 @@ from .model import LfmModel
 
 
 class LLMEngine(ModelWrapper):
-    """Runs tasks on a model of any llm plugin. Its pictures and prompts go wherever that model lives.
+    """Runs tasks on a model of any llm plugin. If that model is hosted, pictures and prompts are sent to it.
 
     With `strict`, a grammar that the model cannot enforce raises `UnsupportedGrammar`. `options` are the model's own.
     """
@@ -38,7 +38,7 @@ class LLMEngine(ModelWrapper):
             self.fingerprint = repr((name, sorted(options.items())))
 
     def refuse_unusable(self, request: Request, /) -> None:
-        """Raise now what would fail this request for any picture."""
+        """Raise if this request would fail whatever picture it holds."""
         self._require_vision()
         for name in request.options().keys() - {"strategy", "max_retries"}:
             provider_option(name, self._model.Options.model_fields, self.name)
@@ -68,7 +68,7 @@ class LLMEngine(ModelWrapper):
 
 
 def engine_loader(model: str, threads: int | None = None, workers: int | None = None) -> Callable[[], Engine]:
-    """For a name from our roster, or else any llm model, or else a folder or a hub id. It can be sent to a worker."""
+    """A picklable function that loads `model`. It tries roster names, then llm's models, then folders and hub ids."""
     found = None if model in roster.read().models else llm.get_model_aliases().get(model)
     if found is not None and not isinstance(found, LfmModel):
         if threads:

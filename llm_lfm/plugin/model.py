@@ -1,4 +1,4 @@
-"""Our models as llm sees them."""
+"""The llm model classes for our local models."""
 
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing
@@ -23,7 +23,7 @@ LfmOptions: Any = pydantic.create_model(
 )
 
 
-class _Shared:
+class _LfmModelBase:
     can_stream = True
     supports_schema = True
     supports_tools = True
@@ -37,20 +37,20 @@ class _Shared:
     def attachment_types(self) -> Any:
         from lfm_tasks.media.readers import MIME_TYPES
 
-        # llm guesses a file's type before we see it, and takes some HEIC files for video.
+        # llm guesses a file's type before we see it, and mistakes some HEIC files for video.
         return MIME_TYPES | {"application/octet-stream", "video/mp4"} if self._has_vision else frozenset()
 
     def __str__(self) -> str:
         return f"LFM: {self.model_id}"
 
     def _validate_attachments(self, attachments: list[llm.Attachment] | None = None) -> None:
-        """Sniffed types are often wrong or empty. Opening a picture gives a better error, and a true one."""
+        """Skip llm's check, because its guess at a type is often wrong. Opening the picture gives an accurate error."""
 
     def _answer(self, prompt: llm.Prompt, response: Any, conversation: Any) -> Generator[str, None, None]:
         from lfm_tasks.answer import answer_stream
 
         from ..engines import load_for
-        from .translate import record, schema_of, to_request
+        from .translate import record_result, schema_of, to_request
 
         try:
             request = to_request(prompt, schema_of(prompt, conversation))
@@ -60,18 +60,18 @@ class _Shared:
                 from .template_runner import run_template
 
                 text, result = run_template(prompt, request, engine)
-                record(result, request, engine.precision, response)
+                record_result(result, request, engine.precision, response)
                 yield text
                 return
             with answer_stream(engine, request) as stream:
                 yield from stream
-                record(stream.result, request, engine.precision, response)
+                record_result(stream.result, request, engine.precision, response)
         except TaskError as error:
             raise (LlmError if click.get_current_context(silent=True) else llm.ModelError)(str(error)) from error
 
 
 def _is_logged_command() -> bool:
-    """Whoever turns the log off wants no trace of the pictures either."""
+    """Whether llm logs this command. A user who turns the log off does not want image features on disk either."""
     context = click.get_current_context(silent=True)
     if context is None or "no_log" not in context.params:
         return False
@@ -80,14 +80,14 @@ def _is_logged_command() -> bool:
     return bool((logs_on() or context.params.get("log")) and not context.params["no_log"])
 
 
-class LfmModel(_Shared, llm.Model):  # type: ignore[override]
+class LfmModel(_LfmModelBase, llm.Model):  # type: ignore[override]
     def execute(
         self, prompt: llm.Prompt, stream: bool, response: llm.Response, conversation: llm.Conversation | None
     ) -> Generator[str, None, None]:
         return self._answer(prompt, response, conversation)
 
 
-class AsyncLfmModel(_Shared, llm.AsyncModel):  # type: ignore[override]
+class AsyncLfmModel(_LfmModelBase, llm.AsyncModel):  # type: ignore[override]
     async def execute(
         self, prompt: llm.Prompt, stream: bool, response: llm.AsyncResponse, conversation: llm.AsyncConversation | None
     ) -> AsyncGenerator[str, None]:

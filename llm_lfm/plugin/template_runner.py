@@ -17,7 +17,7 @@ loaded_tasks: dict[str, Task[Any]] = {}
 
 
 def run_template(prompt: llm.Prompt, request: Request, engine: Engine) -> tuple[str, Result]:
-    """Returns the task's value as text, and the result. Words that the user added stay after the task's prompt."""
+    """Return the task's value as text, and the result. Any text that the user added follows the task's prompt."""
     name = dict(prompt.options)["task"]
     if name not in loaded_tasks:
         raise RequestError(f"The task option is set by a template. Use: llm -t lfm:{name}")
@@ -25,6 +25,7 @@ def run_template(prompt: llm.Prompt, request: Request, engine: Engine) -> tuple[
     *earlier, last = request.messages
     if prepared.system and not prompt.system:
         earlier.insert(0, Message("system", [prepared.system]))
-    last = replace(last, parts=[*last.images, prepared.task.prompt + last.text.removeprefix(loaded_tasks[name].prompt)])
+    added_text = last.text.removeprefix(loaded_tasks[name].prompt)
+    last = replace(last, parts=[*last.images, prepared.task.prompt + added_text])
     outcome = answer_task(prepared, prepared.request_from([*earlier, last]))
     return printed(outcome.value), outcome.result

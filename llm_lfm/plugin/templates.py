@@ -25,7 +25,7 @@ from .template_runner import loaded_tasks
 
 
 def load_task(name: str, parameters: Mapping[str, Any]) -> Task[Any]:
-    """A built-in, an entry point, `file.py:Name` or an llm template."""
+    """`name` is a built-in task, an entry point, `file.py:Name` or an llm template."""
     name = name.removeprefix("lfm:")
     if (maker := catalog.find(name)) is not None:
         return catalog.build(name, maker, parameters)
@@ -45,8 +45,9 @@ def _template(name: str) -> llm.Template:
 
 
 def load_tasks(names: str, parameters: Mapping[str, Any]) -> dict[str, Task[Any]]:
-    """Tasks with commas between them, by the names that their rows get. Each takes the parameters that it knows."""
-    listed = [names] if os.path.isfile(names.rpartition(":")[0]) else [name.strip() for name in names.split(",")]  # noqa: PTH113
+    """Load comma-separated tasks, keyed by the name in their rows. Each gets only the parameters that it takes."""
+    is_one_file = os.path.isfile(names.rpartition(":")[0])  # noqa: PTH113 (never raises)
+    listed = [names] if is_one_file else [name.strip() for name in names.split(",")]  # A path may contain commas.
     tasks, unused = {}, set(parameters)
     for name in listed:
         own = parameters
@@ -54,7 +55,8 @@ def load_tasks(names: str, parameters: Mapping[str, Any]) -> dict[str, Task[Any]
             maker = catalog.find(name.removeprefix("lfm:"))
             known = _template(name).vars() if maker is None else catalog.parameters(maker)
             own = {key: value for key, value in parameters.items() if key in known}
-        task, unused = load_task(name, own), unused - own.keys()
+        task = load_task(name, own)
+        unused -= own.keys()
         if (title := task_name(task, "") or name.rpartition(":")[2]) in tasks:
             raise RequestError(f"Two of the tasks are called {title}. Give each once.")
         tasks[title] = task
@@ -72,7 +74,7 @@ def unique_pairs(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
 
 
 def inline_task(prompt: str | None, schema: str | None) -> Task[Any]:
-    """From --prompt and --schema, which takes JSON, a file or llm's short form."""
+    """The task that --prompt and --schema describe. The schema is JSON, a file's path or llm's short form."""
     if schema is None:
         return TextTask(prompt or "")
     try:
@@ -91,14 +93,14 @@ def options_from_text(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def template_for(name: str) -> llm.Template:
-    """Read the command line's -p and -m too: a task's parameters can change its schema, which a template cannot."""
+    """This reads -p and -m from the command line, because a template cannot vary its schema with its parameters."""
     context = click.get_current_context(silent=True)
     arguments = context.params if context else {}
     if arguments.get("schema_input") or arguments.get("schema_multi"):
         raise RequestError("A task has its own schema. Drop --schema, or the task.")
     task = load_task(name, unique_pairs(arguments.get("param") or ()))
     model = llm.get_model(arguments.get("model_id") or roster.DEFAULT_MODEL)
-    words, grammar, options = task.prompt, as_grammar(task.schema), None
+    prompt, grammar, options = task.prompt, as_grammar(task.schema), None
     if isinstance(model, LfmModel):
         loaded_tasks[name], options = task, {"task": name}
     else:
@@ -106,11 +108,11 @@ def template_for(name: str) -> llm.Template:
         task, request = prepared.task, prepared.request()
         if request.grammar is not None:
             request = with_grammar_described(request, enforced=engine.supports(request.grammar), strict=False)
-        words, grammar = request.messages[-1].text, request.grammar
+        prompt, grammar = request.messages[-1].text, request.grammar
     return llm.Template(
         name=f"lfm:{name}",
         model=roster.DEFAULT_MODEL,
-        prompt=words.replace("$", "$$") or None,
+        prompt=prompt.replace("$", "$$") or None,
         system=(system_prompt(task) or "").replace("$", "$$") or None,
         schema_object=grammar.schema if isinstance(grammar, JsonSchema) else None,
         options=options,

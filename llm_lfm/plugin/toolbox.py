@@ -1,4 +1,4 @@
-"""The toolbox that lends our model's sight to any llm model."""
+"""The toolbox with which any llm model can ask a local vision model about pictures."""
 
 import llm
 

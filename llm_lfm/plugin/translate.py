@@ -1,4 +1,4 @@
-"""llm's prompts as our requests, and our results as llm's log."""
+"""Translate llm's prompts into requests, and results into llm's responses."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -14,11 +14,9 @@ from lfm_tasks.request import build_request
 
 
 def to_request(prompt: llm.Prompt, schema: Any) -> Request:
-    given = prompt.messages
-    check_count(
-        sum(isinstance(part, parts.AttachmentPart) for turn in given for part in turn.parts), MAX_IMAGES, "pictures"
-    )
-    messages = [turn for message in given for turn in _turns(message)]
+    attachments = sum(isinstance(part, parts.AttachmentPart) for message in prompt.messages for part in message.parts)
+    check_count(attachments, MAX_IMAGES, "pictures")
+    messages = [turn for message in prompt.messages for turn in _turns(message)]
     if prompt.system:  # After -c, llm leaves the conversation's first system prompt in the messages.
         rest = messages[1:] if messages and messages[0].role == "system" else messages
         messages = [Message("system", [prompt.system]), *rest]
@@ -27,7 +25,7 @@ def to_request(prompt: llm.Prompt, schema: Any) -> Request:
             raise RequestError("There is nothing to answer. Give a prompt, or a picture with -a.")
         messages.append(Message("user", []))
     options = options_of(prompt)
-    if prompt.tool_results and options["tool_choice"] != "none":  # Or a required call would come round for ever.
+    if prompt.tool_results and options["tool_choice"] != "none":  # Otherwise a required call repeats forever.
         options["tool_choice"] = None
     if prompt.tools:
         options["tools"] = [Tool(tool.name, tool.description or "", tool.input_schema) for tool in prompt.tools]
@@ -46,7 +44,7 @@ def options_of(prompt: llm.Prompt) -> dict[str, Any]:
     return {name: value for name, value in prompt.options if name != "task"}
 
 
-def record(result: Result, request: Request, precision: str, response: Any) -> None:
+def record_result(result: Result, request: Request, precision: str, response: Any) -> None:
     usage = asdict(result.usage)
     details = {name: usage[name] for name in ("cached_tokens", "image_tokens", "forced_tokens") if usage[name]}
     response.set_usage(input=result.usage.prompt_tokens, output=result.usage.completion_tokens, details=details or None)
@@ -62,9 +60,11 @@ def record(result: Result, request: Request, precision: str, response: Any) -> N
         "images": len(request.images),
         "usage": {name: count for name, count in usage.items() if name.endswith("_tokens")},
         "timings": {name: round(seconds, 4) for name, seconds in usage.items() if name.endswith("_seconds")},
-    } | ({"probabilities": dict(result.probabilities)} if result.probabilities else {})
+    }
+    if result.probabilities:
+        response.response_json["probabilities"] = dict(result.probabilities)
     if result.logprobs:
-        response.response_json["logprobs"] = [chance.as_json() for chance in result.logprobs]
+        response.response_json["logprobs"] = [logprob.as_json() for logprob in result.logprobs]
 
 
 def _turns(message: parts.Message) -> Iterator[Message]:
@@ -84,7 +84,7 @@ def _turns(message: parts.Message) -> Iterator[Message]:
             calls.append(ToolCall(part.name, part.arguments, part.tool_call_id or ""))
         elif not isinstance(part, parts.ReasoningPart):
             raise RequestError(f"This model cannot read a {type(part).__name__}. Start a new conversation.")
-    # llm always puts the text first, but these models learnt to see first. An interleaved order is deliberate.
+    # llm puts the text first, but these models were trained with the pictures first. Any other order is the user's own.
     if content and isinstance(content[0], str) and all(isinstance(part, Image) for part in content[1:]):
         content = [*content[1:], content[0]]
     if content or calls or not has_results:

@@ -1,4 +1,4 @@
-"""The runs of an evaluation, and keeping the best of them in the roster."""
+"""Plan the trials of `llm lfm eval`, and save the best one in the roster."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Trial:
     model: str
     engine: Engine
     options: Mapping[str, Any]
-    varied: Mapping[str, str]
+    varied: Mapping[str, str]  # The options that tuning chose for this trial.
 
     @property
     def title(self) -> str:
@@ -29,12 +29,12 @@ class Trial:
 
     def run(self, task: Task[Any], cases: Sequence[Case], renames: Mapping[str, str]) -> Evaluation:
         if clear_cache := capabilities(self.engine).clear_cache:
-            clear_cache()  # Or a later trial would look faster than it is.
+            clear_cache()  # Otherwise later trials would reuse earlier work, and look faster than they are.
         return evaluate(task, self.engine, cases, renames, {**self.options, **self.varied})
 
 
 def plan(task: Task[Any], models: Sequence[str], options: Mapping[str, Any], *, tune: bool, save: bool) -> list[Trial]:
-    """With `tune`, every strategy and detail level that `options` does not fix. Cheaper ones come first."""
+    """With `tune`, each model tries every strategy and detail level that `options` leaves open, cheapest first."""
     levels = {"detail": ["low", "auto", "high"]}
     if isinstance(as_grammar(task.schema), JsonSchema | Choice):
         levels = {"strategy": ["whole", "fields"]} | levels
@@ -45,25 +45,22 @@ def plan(task: Task[Any], models: Sequence[str], options: Mapping[str, Any], *, 
             raise RequestError(f"{model} is not in the roster, so nothing can be saved for it. See: llm lfm add")
         engine = engine_loader(model)()
         tried = levels if capabilities(engine).takes_any_option else {}
-        trials += [
-            Trial(model, engine, options, dict(zip(tried, values, strict=True))) for values in product(*tried.values())
-        ]
+        for values in product(*tried.values()):
+            trials.append(Trial(model, engine, options, dict(zip(tried, values, strict=True))))
     return trials
 
 
 def winners(results: Mapping[Trial, Evaluation]) -> list[Trial]:
-    """For each model that was tuned, its most accurate trial, and the cheapest of equals."""
+    """The most accurate trial of each tuned model. A tie goes to the earlier trial, which is the cheaper one."""
     best: dict[str, Trial] = {}
-    for trial, result in results.items():
-        if trial.varied and (
-            trial.model not in best or result.accuracy().right > results[best[trial.model]].accuracy().right
-        ):
-            best[trial.model] = trial
+    for trial in results:
+        if trial.varied:
+            best[trial.model] = max(best.get(trial.model, trial), trial, key=lambda t: results[t].accuracy().right)
     return list(best.values())
 
 
-def save(trial: Trial, task: Task[Any]) -> None:
-    """The winner becomes the model's default, and outranks this task's own hints."""
+def save_winner(trial: Trial, task: Task[Any]) -> None:
+    """Make the trial's options the model's defaults. For this task, they also override the task's own options."""
     spec = roster.resolve(trial.model)
     tuned = {**spec.tasks, name: dict(trial.varied)} if (name := task_name(task, "")) else spec.tasks
     strategy, detail = trial.varied.get("strategy", spec.strategy), trial.varied.get("detail", spec.detail)

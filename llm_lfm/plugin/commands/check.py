@@ -11,7 +11,7 @@ from .terminal import echo_table
 def check(model: str) -> None:
     """Ask MODEL about drawn shapes, and show its answers, logits, drift and speed
 
-    Fails unless wrong image features change the answers, which shows that the model is really looking.
+    Fails if wrong image features change no answer, because then the model is not using its pictures.
     """
     from ...engine.self_check import run_check
     from ...engines import load
@@ -23,7 +23,7 @@ def check(model: str) -> None:
     rows = [("picture" if has_vision else "told of", "question", "answer", "", "with wrong image features")]
     for item in report.questions:
         verdict = "as expected" if item.is_right else "NOT as expected"
-        rows.append((item.picture, item.question, repr(item.answer), verdict, repr(item.blinded_answer)))
+        rows.append((item.picture, item.question, repr(item.answer), verdict, repr(item.shuffled_answer)))
     echo_table(rows if has_vision else [row[:-1] for row in rows], "  ")
     click.echo(f"\nTop {len(report.top_logits)} first-step logits ({report.questions[0].picture})")
     echo_table([(str(top.token), repr(top.text), f"{top.logit:.3f}") for top in report.top_logits], "  ")
@@ -33,16 +33,13 @@ def check(model: str) -> None:
         click.echo(f"  {part} ({scheme}): {', '.join(figures) or 'none'}")
     if not report.schemes:
         click.echo("  not measured: this model runs as it was published")
-    click.echo(
-        f"\nSpeed\n  first token in {report.first_token_seconds:.2f} s, then {report.tokens_per_second:.0f} tokens/s"
-    )
+    click.echo("\nSpeed")
+    click.echo(f"  first token in {report.first_token_seconds:.2f} s, then {report.tokens_per_second:.0f} tokens/s")
     if has_vision and not report.looks_at_pictures:
         raise click.ClickException(
             "Wrong image features changed no answer, so this model is not using its pictures. "
             f"Check its files, or try: llm lfm add {model}-fp32 {model} --precision fp32"
         )
     right = sum(item.is_right for item in report.questions)
-    click.echo(
-        f"\n{'Wrong image features change the answers. ' * has_vision}"
-        f"{right} of {len(report.questions)} answers are as expected."
-    )
+    vision_note = "Wrong image features change the answers. " if has_vision else ""
+    click.echo(f"\n{vision_note}{right} of {len(report.questions)} answers are as expected.")

@@ -52,7 +52,7 @@ def evaluate(
     from ..templates import inline_task, load_task, options_from_text, unique_pairs
 
     is_inline = prompt is not None or schema is not None
-    if len(arguments) != 2 - is_inline or (is_inline and parameters):
+    if len(arguments) != (1 if is_inline else 2) or (is_inline and parameters):
         raise click.UsageError("Give a TASK and LABELS.jsonl, or --prompt and --schema with LABELS.jsonl alone.")
     if save and not tune:
         raise click.UsageError("--save keeps the winner of --tune. Add --tune.")
@@ -69,7 +69,7 @@ def evaluate(
     _print({trial.title: result for trial, result in results.items()})
     for trial in tuning.winners(results):
         if save:
-            tuning.save(trial, task)
+            tuning.save_winner(trial, task)
         click.echo(f"\nBest: {trial.title}. " + (f"Saved in {roster.roster_path()}." if save else "--save keeps it."))
 
 

@@ -25,15 +25,15 @@ def models() -> None:
     rows: list[Sequence[str]] = [("NAME", "PRECISION", "STORED", "DOWNLOADED", "LICENCE", "SOURCE")]
     for spec in known.models.values():
         is_export = spec.is_local and exports.is_export(Path(spec.source))
-        manifest = entries.read_entry(entry := Path(spec.source) if is_export else entries.entry_of(spec))
+        entry = Path(spec.source) if is_export else entries.entry_of(spec)
         downloaded = 0 if spec.is_local else sum(path.stat().st_size for path in hub.downloaded_files(spec.source))
-        sizes = (
-            f"{size / 2**20:,.0f} MiB" if size else "-" for size in (manifest and entries.size_of(entry), downloaded)
-        )
-        licence = manifest.licence if manifest else sources.licence_of(Path(spec.source)) if spec.is_local else "-"
-        rows.append(
-            (spec.name, manifest.precision if manifest else spec.wanted_precision, *sizes, licence, spec.source)
-        )
+        if manifest := entries.read_entry(entry):
+            precision, stored, licence = manifest.precision, entries.size_of(entry), manifest.licence
+        else:
+            precision, stored = spec.wanted_precision, 0
+            licence = sources.licence_of(Path(spec.source)) if spec.is_local else "-"
+        sizes = (f"{size / 2**20:,.0f} MiB" if size else "-" for size in (stored, downloaded))
+        rows.append((spec.name, precision, *sizes, licence, spec.source))
     echo_table(rows)
     if problems := [*filter(None, [known.unreadable]), *known.problems.values()]:
         raise click.ClickException("\n".join(problems))
@@ -44,23 +44,17 @@ def models() -> None:
 @click.argument("source")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="Default: int8, or fp16 on a GPU")
 @click.option("--revision", help="A branch, tag or commit on the hub")
-@click.option(
-    "--lora", "adapters", multiple=True, metavar="ADAPTER[:WEIGHT]", help="A PEFT adapter to merge; repeatable"
-)
+@click.option("--lora", multiple=True, metavar="ADAPTER[:WEIGHT]", help="A PEFT adapter to merge; repeatable")
 @click.option("--mmproj", help="A GGUF model's vision file")
 @click.option("--file", help="Which GGUF file of a hub id or folder")
 @click.option("--variant", help="Which graphs of a published ONNX export, such as q4f16")
-@click.option(
-    "--layers", type=(str, str), multiple=True, metavar="RULE PRECISION", help="Such as: 0-3 int8; repeatable"
-)
+@click.option("--layers", nargs=2, multiple=True, metavar="RULE PRECISION", help="Such as: 0-3 int8; repeatable")
 @click.option("--calibration", type=_PATH, help="For int4: a folder of pictures, or a file of prompts")
 @click.option("--tokenizer", type=_PATH, help="A tokenizer.json to use instead")
 @click.option("--chat-template", type=_PATH, help="A chat template to use instead")
 @click.option("--device", help="cpu, cuda, cuda:1, coreml, directml, or another installed provider")
-@click.option(
-    "--set", "others", type=(str, str), multiple=True, metavar="KEY VALUE", help="Any other key, such as sampling.top_k"
-)
-def add(name: str, source: str, adapters: Sequence[str], layers: Pairs, others: Pairs, **given: str | None) -> None:
+@click.option("--set", "others", nargs=2, multiple=True, metavar="KEY VALUE", help="Any key, such as sampling.top_k")
+def add(name: str, source: str, lora: Sequence[str], layers: Pairs, others: Pairs, **given: str | None) -> None:
     """Give a NAME to a model
 
     SOURCE is a folder, a GGUF file, a hub id or another model's name. Adding a name again replaces its entry.
@@ -75,14 +69,14 @@ def add(name: str, source: str, adapters: Sequence[str], layers: Pairs, others: 
         raise click.ClickException(f"{name} already names {taken}. Choose another name.")
     entry = roster.entry_from(roster.read().find(source) or roster.ModelSpec(name, roster.locate(source)))
     entry |= {key: value for key, value in given.items() if value is not None}
-    if given["mmproj"] and (path := Path(given["mmproj"]).expanduser()).is_file():
-        entry["mmproj"] = str(path.absolute())
     if given["mmproj"]:
         entry.pop("text_only", None)
-    entry["lora"] = [*entry.get("lora", ()), *map(_adapter, adapters)]
+        if (path := Path(given["mmproj"]).expanduser()).is_file():
+            entry["mmproj"] = str(path.absolute())
+    entry["lora"] = [*entry.get("lora", ()), *map(_adapter, lora)]
     entry["layers"] = {**entry.get("layers", {}), **dict(layers)}
     for key, text in others:
-        entry = _with(entry, key.split(".", 1 if key.startswith("layers.") else -1), _value(text))
+        entry = _with_key(entry, key.split(".", 1 if key.startswith("layers.") else -1), _json_or_text(text))
     spec = roster.spec_from(name, entry, Path.cwd())
     if not spec.on_cpu:
         from ...engine.graphs.runtime import open_device
@@ -90,14 +84,11 @@ def add(name: str, source: str, adapters: Sequence[str], layers: Pairs, others: 
         open_device(spec.device)
     spec = replace(spec, text_only=preparing.check(spec) or spec.text_only)
     roster.save(spec)
-    kind = ", text only" if spec.text_only else ""
-    click.echo(
-        f"Added {name}: {spec.source} ({spec.precision or 'default precision'}{kind}). Use it with: llm -m {name}"
-    )
+    kind = (spec.precision or "default precision") + (", text only" if spec.text_only else "")
+    click.echo(f"Added {name}: {spec.source} ({kind}). Use it with: llm -m {name}")
 
 
-def _sources(spec: roster.ModelSpec) -> set[str]:
-    """Those on the hub."""
+def _hub_sources(spec: roster.ModelSpec) -> set[str]:
     return {source for source in (spec.source, *(a.source for a in spec.lora)) if not Path(source).is_absolute()}
 
 
@@ -107,12 +98,12 @@ def _adapter(text: str) -> dict[str, Any]:
     return {"source": roster.locate(source), "weight": weight}
 
 
-def _with(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
+def _with_key(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
     old = dict(table) if isinstance(table, Mapping) else {}
-    return old | {keys[0]: _with(old.get(keys[0]), keys[1:], value) if keys[1:] else value}
+    return old | {keys[0]: _with_key(old.get(keys[0]), keys[1:], value) if keys[1:] else value}
 
 
-def _value(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
@@ -156,12 +147,12 @@ def remove(model: str) -> None:
 
     known = roster.read()
     spec = None if model in known.problems else roster.resolve(model)
-    # Files that an added name shares with another model stay. A built-in name always frees its own.
+    # An added model's files stay if another model shares them. A built-in or unnamed model's files are always deleted.
     others = [other for other in known.models.values() if other.name != model]
     if spec and (spec == roster.BUILT_IN.get(model) or model not in known.models):
         others = [other for other in others if entries.entry_of(other) != entries.entry_of(spec)]
     freed = entries.remove(spec, sparing=others) if spec else 0
-    needed = {source for other in others if entries.entry_of(other).exists() for source in _sources(other)}
-    freed += sum(map(hub.remove_downloads, _sources(spec) - needed)) if spec else 0
-    forgotten = " and its entry" if roster.forget(model) else ""
-    click.echo(f"Removed {freed / 2**20:,.0f} MiB of {model}'s files{forgotten}.")
+    needed = {source for other in others if entries.entry_of(other).exists() for source in _hub_sources(other)}
+    freed += sum(map(hub.remove_downloads, _hub_sources(spec) - needed)) if spec else 0
+    entry_note = " and its entry" if roster.remove(model) else ""
+    click.echo(f"Removed {freed / 2**20:,.0f} MiB of {model}'s files{entry_note}.")

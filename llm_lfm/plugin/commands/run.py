@@ -17,7 +17,8 @@ from .terminal import Pairs, progress_bar
 if TYPE_CHECKING:
     from lfm_tasks import Summary
 
-INTERRUPTED = 130
+INTERRUPTED = 130  # The shell's exit code for Ctrl-C.
+_COUNT = click.IntRange(1, 1024)
 
 
 @click.command()
@@ -32,17 +33,15 @@ INTERRUPTED = 130
 @click.option("--schema", help="JSON, a file, or llm's short form")
 @click.option("--files-from", type=click.File("rb"), help="A file that lists paths, or - for stdin")
 @click.option("-0", "--null", "null_separated", is_flag=True, help="The list has NUL between its paths")
-@click.option("-r", "--recursive/--no-recursive", default=True, show_default=True, help="Look in folders' folders")
+@click.option("-r", "--recursive/--no-recursive", default=True, show_default=True, help="Look in subfolders too")
 @click.option("--pages", default="all", show_default=True, help="Of each PDF, such as 1 or 1-3,7")
-@click.option("--limit", type=click.IntRange(1), help="Only the first this many files")
+@click.option("--limit", type=click.IntRange(1), help="Use only this many files")
 @click.option("--retry-failed", is_flag=True, help="Also redo the rows that hold an error")
 @click.option("--watch", is_flag=True, help="Keep looking for new files, until Ctrl-C")
 @click.option("--skip-similar", is_flag=True, help="A near-identical frame gets the answer of the one before")
-@click.option("--threads", type=click.IntRange(1, 1024), help="CPU threads for each engine")
-@click.option(
-    "--concurrency", type=click.IntRange(1, 1024), help="Pictures at once. Default: 16, or 4 for a hosted model"
-)
-@click.option("--workers", type=click.IntRange(1, 1024), help="Use this many local processes")
+@click.option("--threads", type=_COUNT, help="CPU threads for each engine")
+@click.option("--concurrency", type=_COUNT, help="Pictures at once. Default: 16, or 4 for a hosted model")
+@click.option("--workers", type=_COUNT, help="Use this many local processes")
 @click.option("--cluster", metavar="ADDRESS", help="Use the Dask cluster whose scheduler is here")
 def run(
     arguments: Sequence[str],
@@ -74,7 +73,8 @@ def run(
 
     given = unique_pairs([*parameters, *([("labels", labels)] if labels is not None else [])])
     is_inline = prompt is not None or schema is not None
-    if len(arguments) < (not is_inline) + (files_from is None):
+    paths = arguments if is_inline else arguments[1:]
+    if not (is_inline or arguments) or (not paths and files_from is None):
         raise click.UsageError("Give a TASK (or --prompt and --schema) and a PATH (or --files-from).")
     if is_inline and given:
         raise click.UsageError("-p and --labels are for a TASK, not for --prompt or --schema.")
@@ -94,16 +94,12 @@ def run(
     warnings.filterwarnings("once", category=TaskWarning)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    # Rows on the terminal would tear the bar, and show the progress anyway.
+    # Rows that are printed to the terminal would break up the bar, and they show the progress anyway.
     with progress_bar("file", is_wanted=bool(job["out"]) or not sys.stdout.isatty()) as show:
-        summary = run_folder(
-            tasks,
-            engine_loader(model, threads, job["workers"]),
-            arguments[not is_inline :],
-            on_progress=lambda counts: show(counts.done_files, counts.total_files),
-            **job,
-        )
-    _print(summary, job["out"], is_unfinished := summary.interrupted and not job["watch"])
+        job["on_progress"] = lambda counts: show(counts.done_files, counts.total_files)
+        summary = run_folder(tasks, engine_loader(model, threads, job["workers"]), paths, **job)
+    is_unfinished = summary.interrupted and not job["watch"]
+    _print(summary, job["out"], is_unfinished)
     sys.exit(INTERRUPTED if is_unfinished else bool(summary.errors))
 
 
@@ -115,7 +111,7 @@ def _pages(text: str) -> set[int] | None:
     try:
         spans = [[int(end) for end in span.split("-", 1)] for span in text.split(",")]
     except ValueError:
-        spans = [[0]]
+        spans = [[0]]  # This fails the check below.
     if not all(1 <= span[0] <= span[-1] <= MAX_JOB_PAGES for span in spans):
         raise click.UsageError(
             f"--pages takes all, or numbers from 1 to {MAX_JOB_PAGES:,} such as 1-3,7; got {text!r}."

@@ -18,14 +18,14 @@ def echo_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 
 @contextmanager
 def progress_bar(unit: str, *, is_wanted: bool = True) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function of how many are done and how many there are. The bar starts at its first call."""
+    """Yield a function `show(done, total)`. The bar appears at its first call, and only on a terminal."""
     from tqdm import tqdm
 
     bars: list[Any] = []
 
     def show(done: int, total: int) -> None:
         if not bars and total and is_wanted and sys.stderr.isatty():
-            # Batches finish in bursts, so the rate is that of the whole run.
+            # Batches finish in bursts, so smoothing=0 shows the average rate of the whole run.
             bars.append(stack.enter_context(tqdm(total=total, unit=unit, smoothing=0, miniters=1, dynamic_ncols=True)))
         for bar in bars:
             bar.total = total
