@@ -1,4 +1,4 @@
-"""The chat model."""
+"""The LangChain chat model for our local models."""
 
 import json
 import time
@@ -29,7 +29,7 @@ from llm_lfm.engine.store.revisions import overrides
 
 from .batching import FullBatches
 from .errors import ModelTimeout, langchain_errors
-from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, traceable
+from .structured import ANY_OBJECT, AnswerFormat, StructuredOutput, answer_format, schema_for_tracing
 from .tools import choice_of, tools_of, unique_tools
 from .translate import MessageReader, response_metadata, usage_metadata
 
@@ -57,7 +57,7 @@ class ChatLFM(FullBatches, _WithOptions):
     streaming: bool = False
     """Make `invoke` go through `stream`."""
     api_key: pydantic.SecretStr | None = pydantic.Field(default=None, exclude=True)
-    """Taken so that code written for hosted models runs, with a warning. It is never used."""
+    """It is accepted with a warning and never used, so that code written for hosted models still runs."""
     timeout: float | None = pydantic.Field(default=None, gt=0)
     """Seconds for one answer, not counting the loading of the model."""
     allow_local_files: bool = False
@@ -85,7 +85,7 @@ class ChatLFM(FullBatches, _WithOptions):
 
     @pydantic.field_validator("tool_choice", mode="before", check_fields=False)
     @classmethod
-    def _choice_as_a_word(cls, choice: Any) -> Any:
+    def _choice_as_text(cls, choice: Any) -> Any:
         return choice_of(choice)
 
     @classmethod
@@ -105,7 +105,7 @@ class ChatLFM(FullBatches, _WithOptions):
         return {"model": self.model, "precision": self.precision, "device": self.device, **self._options({})}
 
     def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
-        # A name can come to mean other weights, and cached answers must not outlive them.
+        # This is LangChain's cache key. It includes the revision, because a name can later refer to other weights.
         with langchain_errors(loading=True):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
             engines.check_grammar(form.grammar if form else None)
@@ -137,7 +137,7 @@ class ChatLFM(FullBatches, _WithOptions):
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, strict: bool | None = None, **options: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """Every call, strict or not, is held to its tool by grammar. Options and `response_format` go to each call."""
+        """A grammar makes every tool call valid, whatever `strict` is. Options and `response_format` are bound too."""
         with langchain_errors():
             bound = {"tools": unique_tools(tools), **options}
             bound |= {} if tool_choice is None else {"tool_choice": tool_choice}
@@ -155,7 +155,7 @@ class ChatLFM(FullBatches, _WithOptions):
         partial: bool = False,
         **options: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Every method, strict or not, holds the answer to the schema by grammar. Options go to each call.
+        """A grammar makes the answer fit the schema, whatever `method` and `strict` are. Options apply to every call.
 
         With `partial`, streaming also yields the unfinished answer as plain values, before the valid one.
         """
@@ -168,8 +168,8 @@ class ChatLFM(FullBatches, _WithOptions):
                 raise RequestError("partial streams values, and include_raw gives one record. Drop one.")
             form = AnswerFormat(ANY_OBJECT if schema is None else schema)
             refuse_unknown(options)
-        noted = {"kwargs": {"method": method, "strict": strict}, "schema": traceable(schema, form)}
-        model = self.bind(response_format=form, ls_structured_output_format=noted, **options)
+        traced = {"kwargs": {"method": method, "strict": strict}, "schema": schema_for_tracing(schema, form)}
+        model = self.bind(response_format=form, ls_structured_output_format=traced, **options)
         return StructuredOutput(model, form, include_raw=include_raw, partial=partial)
 
     def get_token_ids(self, text: str) -> list[int]:
@@ -222,8 +222,8 @@ class ChatLFM(FullBatches, _WithOptions):
             request = self._request(messages, form, {**kwargs, "stop": stop} if stop else kwargs)
             engine = self._engine(kwargs, request)
             deadline = time.monotonic() + (self.timeout or float("inf"))
-            late = ModelTimeout(f"The answer took longer than {self.timeout} s. Raise timeout, or lower max_tokens.")
-            context = stopping_when(lambda: time.monotonic() > deadline, late)
+            error = ModelTimeout(f"The answer took longer than {self.timeout} s. Raise timeout, or lower max_tokens.")
+            context = stopping_when(lambda: time.monotonic() > deadline, error)
 
             def check(result: Result) -> object:
                 return form and form.parse(result.text)
@@ -231,7 +231,7 @@ class ChatLFM(FullBatches, _WithOptions):
             on_partial = kwargs.get("on_partial")
             with (answer_partials if on_partial else answer_stream)(engine, request, check) as stream:
                 while (text := context.run(next, stream, None)) is not None:
-                    if on_partial:  # A draft may be taken back, so it must not become the message's content.
+                    if on_partial:  # A partial answer may be revised, so it must not become the message's content.
                         on_partial(text)
                     yield ChatGenerationChunk(message=AIMessageChunk(content="" if on_partial else text))
                 result = stream.result

@@ -21,7 +21,7 @@ class LFMImageEmbeddings(pydantic.BaseModel, Embeddings):
     model: str = roster.DEFAULT_MODEL
     threads: int | None = pydantic.Field(default=None, ge=1)
     allow_local_files: bool = False
-    """Read documents and queries as paths. A query is often written by a stranger."""
+    """Read documents and queries as paths. It is off by default, because queries often come from untrusted users."""
 
     def embed_image(self, uris: Iterable[Any]) -> list[list[float]]:
         """Takes paths, bytes, data URLs or Pillow images from your own code."""

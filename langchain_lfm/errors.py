@@ -1,4 +1,4 @@
-"""Our errors, as subclasses of LangChain's too, so that either can be caught."""
+"""Errors that derive from both ours and LangChain's, so that callers can catch either."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,32 +8,25 @@ from langchain_core import exceptions
 import lfm_tasks
 
 
-class ContextOverflow(lfm_tasks.ContextOverflow, exceptions.ContextOverflowError):
-    pass
+class ContextOverflow(lfm_tasks.ContextOverflow, exceptions.ContextOverflowError): ...
 
 
-class RequestError(lfm_tasks.RequestError, exceptions.ModelInvalidRequestError):
-    pass
+class RequestError(lfm_tasks.RequestError, exceptions.ModelInvalidRequestError): ...
 
 
-class ImageError(lfm_tasks.ImageError, exceptions.ModelInvalidRequestError):
-    pass
+class ImageError(lfm_tasks.ImageError, exceptions.ModelInvalidRequestError): ...
 
 
-class UnsupportedGrammar(lfm_tasks.UnsupportedGrammar, exceptions.ModelInvalidRequestError):
-    pass
+class UnsupportedGrammar(lfm_tasks.UnsupportedGrammar, exceptions.ModelInvalidRequestError): ...
 
 
-class ModelError(lfm_tasks.ModelError, exceptions.ModelError):
-    pass
+class ModelError(lfm_tasks.ModelError, exceptions.ModelError): ...
 
 
-class ModelNotFound(ModelError, exceptions.ModelNotFoundError):
-    pass
+class ModelNotFound(ModelError, exceptions.ModelNotFoundError): ...
 
 
-class ModelTimeout(lfm_tasks.TaskError, exceptions.ModelTimeoutError):
-    pass
+class ModelTimeout(lfm_tasks.TaskError, exceptions.ModelTimeoutError): ...
 
 
 class ParseError(lfm_tasks.ParseError, exceptions.OutputParserException):
@@ -42,13 +35,9 @@ class ParseError(lfm_tasks.ParseError, exceptions.OutputParserException):
         self.raw = raw
 
 
-_TWINS = {
-    twin.__bases__[0]: twin for twin in (ContextOverflow, RequestError, ImageError, UnsupportedGrammar, ModelError)
-}
-
-
 @contextmanager
 def langchain_errors(*, loading: bool = False) -> Iterator[None]:
+    """Raise our errors again as the classes above. With `loading`, a `ModelError` becomes `ModelNotFound`."""
     try:
         yield
     except lfm_tasks.TaskError as error:
@@ -56,6 +45,7 @@ def langchain_errors(*, loading: bool = False) -> Iterator[None]:
             raise ParseError(str(error), error.raw) from error
         if loading and type(error) is lfm_tasks.ModelError:
             raise ModelNotFound(str(error)) from error
-        if twin := _TWINS.get(type(error)):
-            raise twin(str(error)) from error
+        for subclass in (ContextOverflow, RequestError, ImageError, UnsupportedGrammar, ModelError):
+            if type(error) is subclass.__bases__[0]:
+                raise subclass(str(error)) from error
         raise

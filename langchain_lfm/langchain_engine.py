@@ -25,7 +25,7 @@ _MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage, "assistant": AI
 
 
 class LangChainEngine(ModelWrapper):
-    """Runs tasks on any chat model. Its pictures and prompts go wherever that model lives.
+    """Runs tasks on any chat model. If that model is hosted, pictures and prompts are sent to it.
 
     With `strict`, a grammar that the model cannot enforce raises `UnsupportedGrammar`.
     """
@@ -66,14 +66,13 @@ class LangChainEngine(ModelWrapper):
         )
 
 
-class _LocalRunnable(FullBatches, RunnableLambda[Any, Any]):
-    pass
+class _LocalRunnable(FullBatches, RunnableLambda[Any, Any]): ...
 
 
 def task_runnable(task: Task[T], model: BaseChatModel | None = None, **options: Any) -> Runnable[Any, T]:
     """A runnable from pictures to the task's value. It takes what `run` takes, or image blocks.
 
-    A path here comes from your own code, so it is read.
+    Unlike a path in a chat message, a path given here is trusted and read.
     """
     chat = model or ChatLFM()
 
@@ -89,6 +88,7 @@ def task_runnable(task: Task[T], model: BaseChatModel | None = None, **options: 
             return run(task, LangChainEngine(chat), pictures(given), **options).value
 
     async def call_async(given: Any) -> T:
+        # `in_thread` stops the work on cancellation, but it takes a generator, so this makes one with a single item.
         [value] = [value async for value in in_thread(lambda: (call(item) for item in [given]))]
         return value
 

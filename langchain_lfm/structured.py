@@ -1,4 +1,4 @@
-"""Structured output, parsed strictly. LangChain's own parsers would repair a cut answer into a wrong one."""
+"""Structured output, parsed strictly. LangChain's own parsers would repair a truncated answer into a wrong one."""
 
 import re
 from collections import deque
@@ -24,7 +24,7 @@ class AnswerFormat:
     """A schema and its parser, bound to a model as `response_format`. Its repr goes into LangChain's cache keys."""
 
     def __init__(self, schema: Any) -> None:
-        self._task: JsonTask[Any] = JsonTask("", _unwrapped(schema))
+        self._task: JsonTask[Any] = JsonTask("", _bare_schema(schema))
         self.grammar: JsonSchema = self._task.schema
 
     def parse(self, raw: str) -> Any:
@@ -40,7 +40,7 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
     ):
         self._partial = partial
         self._model = model
-        self._form = form
+        self._format = form
         self._include_raw = include_raw
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -66,8 +66,8 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
             yield self.invoke(input, config, **kwargs)
             return
         partials = _Partials()
-        for chunk in self._model.stream(input, config, on_partial=partials.note, **kwargs):
-            yield from partials.news(chunk)
+        for chunk in self._model.stream(input, config, on_partial=partials.add, **kwargs):
+            yield from partials.new_values(chunk)
         yield self._parsed(AIMessage(partials.final))
 
     async def astream(
@@ -77,14 +77,14 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
             yield await self.ainvoke(input, config, **kwargs)
             return
         partials = _Partials()
-        async for chunk in self._model.astream(input, config, on_partial=partials.note, **kwargs):
-            for value in partials.news(chunk):
+        async for chunk in self._model.astream(input, config, on_partial=partials.add, **kwargs):
+            for value in partials.new_values(chunk):
                 yield value
         yield self._parsed(AIMessage(partials.final))
 
     def _parsed(self, message: AIMessage) -> Any:
         with langchain_errors():
-            value = self._form.parse(message.text)
+            value = self._format.parse(message.text)
         return {"raw": message, "parsed": value, "parsing_error": None} if self._include_raw else value
 
     def _failed(self, error: Truncated | ParseError) -> Any:
@@ -96,15 +96,15 @@ class StructuredOutput(FullBatches, Runnable[LanguageModelInput, Any]):
 
 
 class _Partials:
-    """An unfinished answer as plain values. A number shows only once it is whole, since 12 is no part of 1234."""
+    """Parses an unfinished answer into plain values. It hides an unfinished number, because 12 may become 1234."""
 
     def __init__(self) -> None:
         self._texts: deque[str] = deque()
         self._shown: Any = None
-        self.note = self._texts.append
+        self.add = self._texts.append
         self.final = ""
 
-    def news(self, chunk: AIMessage) -> Iterator[Any]:
+    def new_values(self, chunk: AIMessage) -> Iterator[Any]:
         self.final += chunk.text
         if self._texts:
             text = re.sub(r"(?:^|(?<=[\[ ]))-?[\d.eE+-]*$|\ufffd$", "", self._texts.popleft())
@@ -121,8 +121,8 @@ def answer_format(response_format: Any) -> AnswerFormat | None:
     return None if response_format == {"type": "text"} else AnswerFormat(response_format)
 
 
-def traceable(schema: Any, form: AnswerFormat) -> Any:
-    """The user's schema, unless LangChain's tracing would fail on it: it wants titles, and no `NotRequired`."""
+def schema_for_tracing(schema: Any, form: AnswerFormat) -> Any:
+    """The user's schema, or a JSON copy if LangChain's tracing fails on it, as with `NotRequired` or no title."""
     try:
         convert_to_json_schema(schema)
     except Exception:
@@ -130,8 +130,8 @@ def traceable(schema: Any, form: AnswerFormat) -> Any:
     return schema
 
 
-def _unwrapped(schema: Any) -> Any:
-    """Take a JSON Schema out of the envelopes that OpenAI's and Anthropic's interfaces put it in."""
+def _bare_schema(schema: Any) -> Any:
+    """Extract the JSON Schema from the wrappers that OpenAI's and Anthropic's APIs put around it."""
     if not isinstance(schema, Mapping):
         return schema
     if schema.get("type") == "json_object":

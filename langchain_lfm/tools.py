@@ -1,4 +1,4 @@
-"""LangChain's tools as ours, and our model's sight as LangChain's tools."""
+"""Translate LangChain's tools into ours, and offer the picture tools to LangChain agents."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,8 +31,8 @@ def look_tools(folder: str | os.PathLike[str], model: str = roster.DEFAULT_MODEL
     return [StructuredTool.from_function(function) for function in (look, list_pictures)]
 
 
-def described(tool: Any) -> dict[str, Any]:
-    """A tool in OpenAI's form, but with its schema whole: LangChain's converter flattens recursion away."""
+def _openai_tool(tool: Any) -> dict[str, Any]:
+    """The tool in OpenAI's format. It keeps the original schema, because LangChain's converter drops recursion."""
     try:
         function = dict(convert_to_openai_tool(tool)["function"])
     except (KeyError, TypeError, ValueError) as error:
@@ -46,22 +46,23 @@ def described(tool: Any) -> dict[str, Any]:
 
 
 def unique_tools(tools: Iterable[Any]) -> list[dict[str, Any]]:
-    """One tool may be given both as a class and as its schema."""
+    """The tools in OpenAI's format, without duplicates. One tool may be given both as a class and as its schema."""
     found: dict[object, dict[str, Any]] = {}
     for given in tools:
-        function = (tool := described(given))["function"]
-        alike = (function["name"], *function.get("parameters", {}).get("properties", ()))
-        found.setdefault(id(given) if isinstance(given, BaseTool) else alike, tool)  # These have code of their own.
+        function = (tool := _openai_tool(given))["function"]
+        signature = (function["name"], *function.get("parameters", {}).get("properties", ()))
+        # Each BaseTool has its own code, so two with the same signature are still different tools.
+        found.setdefault(id(given) if isinstance(given, BaseTool) else signature, tool)
     return list(found.values())
 
 
 def tools_of(given: Sequence[Any]) -> list[Tool]:
-    functions = (described(tool)["function"] for tool in given)
+    functions = (_openai_tool(tool)["function"] for tool in given)
     return [Tool(item["name"], item.get("description", ""), item.get("parameters")) for item in functions]
 
 
 def choice_of(choice: Any) -> Any:
-    """Every provider's way to say it, as a word or a tool's name."""
+    """Translate any provider's form of `tool_choice` into a keyword, such as "auto", or a tool's name."""
     if isinstance(choice, bool):
         return "required" if choice else "auto"
     if isinstance(choice, Mapping):

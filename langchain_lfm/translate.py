@@ -1,4 +1,4 @@
-"""LangChain's messages as ours, and our results as LangChain's."""
+"""Translate LangChain's messages into ours, and our results into LangChain's metadata."""
 
 import base64
 import os
@@ -26,7 +26,7 @@ _MIME_TYPES = {b"\xff\xd8": "image/jpeg", b"\x89PNG": "image/png", b"GIF8": "ima
 
 
 def image_block(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
-    """A content block that holds a picture or a PDF, read now from a path that your own code gives."""
+    """A content block that holds a picture or a PDF. The file is read at once, so give only paths that you trust."""
     data, _ = read_source(source)
     kind = next((kind for start, kind in _MIME_TYPES.items() if data.startswith(start)), "application/octet-stream")
     if data.startswith(b"%PDF"):
@@ -36,7 +36,7 @@ def image_block(source: str | os.PathLike[str] | bytes) -> dict[str, Any]:
 
 @dataclass
 class MessageReader:
-    """Reads one request's messages. Strangers often write them, so by default they may name no file or URL."""
+    """Reads one request's messages. They may come from untrusted users, so files and URLs are off by default."""
 
     allow_local_files: bool = False
     allow_urls: bool = False
@@ -47,16 +47,16 @@ class MessageReader:
 
     def messages(self, messages: Sequence[BaseMessage]) -> list[Message]:
         turns: list[Message] = []
-        called: dict[str, str] = {}
+        tool_names: dict[str, str] = {}
         for message in messages:
             blocks: list[Any] = list(message.content_blocks)
-            made = message.tool_calls if isinstance(message, AIMessage) else []
-            calls = [ToolCall(call["name"], call["args"], call.get("id") or "") for call in made]
-            called |= {call.id: call.name for call in calls}
+            tool_calls = message.tool_calls if isinstance(message, AIMessage) else []
+            calls = [ToolCall(call["name"], call["args"], call.get("id") or "") for call in tool_calls]
+            tool_names |= {call.id: call.name for call in calls}
             parts = [part for block in blocks for part in self._parts(block)]
             tool_name = ""
             if isinstance(message, ToolMessage):
-                tool_name = message.name or called.get(message.tool_call_id, "")
+                tool_name = message.name or tool_names.get(message.tool_call_id, "")
                 if message.status == "error" and "error" not in message.text[:20].lower():
                     parts.insert(0, "Error: ")
             turns.append(Message(_role(message), parts, calls, tool_name))
@@ -133,10 +133,10 @@ def usage_metadata(usage: Usage) -> UsageMetadata:
 
 def response_metadata(result: Result, images: int) -> dict[str, Any]:
     timings = {name: seconds for name, seconds in asdict(result.usage).items() if name.endswith("_seconds")}
-    chances = {"logprobs": {"content": [chance.as_json() for chance in result.logprobs]}} if result.logprobs else {}
+    logprobs = {"logprobs": {"content": [token.as_json() for token in result.logprobs]}} if result.logprobs else {}
     probabilities = {"probabilities": dict(result.probabilities)} if result.probabilities else {}
     return {
-        **chances,
+        **logprobs,
         "model_name": result.model,
         "model_provider": "lfm",
         "revision": result.revision,
@@ -156,4 +156,4 @@ def _role(message: BaseMessage) -> str:
 
 
 def _looks_like_path(text: str) -> bool:
-    return text.startswith("/") and not text.startswith("/9j/")  # Every JPEG starts so in base64.
+    return text.startswith("/") and not text.startswith("/9j/")  # In base64, every JPEG starts with /9j/.
