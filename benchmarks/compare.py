@@ -106,7 +106,7 @@ def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack)
         f"llm-lfm {p}": contenders.Ours(folder, threads, p) for p in ("int8", *arguments.also)
     }
     tokenizer = internals(engines[OURS].engine).processor.tokenizer
-    spellings = map(tokenizer.spell, range(tokenizer.size)) if "random" in folder.name else []
+    spellings = map(tokenizer.token_bytes, range(tokenizer.size)) if "random" in folder.name else []
     banned = [token for token, spelled in enumerate(spellings) if not spelled.isascii()]
     for kind in ("Q8_0", "Q4_0"):
         files = contenders.gguf_files(folder, arguments.source, arguments.binaries, python, kind)

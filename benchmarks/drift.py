@@ -28,18 +28,18 @@ def request_for(path: Path) -> Request:
 
 def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str, top_logits_only: bool) -> np.ndarray:
     """The model's log-probabilities for the next token, at each position of `answer`."""
-    parts = internals(engine)
-    prompt, family = parts.processor.prompts.build(request), parts.processor.family
-    tokens = np.array([*prompt.tokens, *engine.tokenize(parts.processor.template.lead + answer)[:-1]])
-    embeddings = parts.decoder.embed(tokens)
+    inner = internals(engine)
+    prompt, family = inner.processor.prompts.build(request), inner.processor.family
+    tokens = np.array([*prompt.tokens, *engine.tokenize(inner.processor.template.answer_prefix + answer)[:-1]])
+    embeddings = inner.decoder.embed(tokens)
     [view] = images.render(prompt.pictures[0], family.patch_config)
-    embeddings[tokens == family.image_token_id] = parts.vision.encode(images.patches(view, family.patch_config))
-    state = parts.decoder.new_state(len(tokens))
-    [reading] = parts.decoder.step(
+    embeddings[tokens == family.image_token_id] = inner.vision.encode(images.patches(view, family.patch_config))
+    state = inner.decoder.new_state(len(tokens))
+    [output] = inner.decoder.step(
         [StepInput(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)), top_logits_only=top_logits_only)]
     )
     state.close()
-    return log_softmax(reading.logits)
+    return log_softmax(output.logits)
 
 
 def measure(model: str, precision: str, pictures: list[Path], top_logits_only: bool) -> tuple[float, float, int]:

@@ -81,7 +81,7 @@ def cluster(home: Path) -> None:
         run_folder(TextTask("What?"), partial(Instant), home, out=home / "out.jsonl", cluster=local.scheduler_address)
         cpu, traffic = time.process_time() - cpu, psutil.net_io_counters(pernic=True)["lo"].bytes_sent - traffic
     print(
-        f"for each {len(picture) / 1e6:.1f} MB photo: {1000 * cpu / count:.0f} ms of driver and scheduler, "
+        f"for each {len(picture) / 1e6:.1f} MB photo: {1000 * cpu / count:.0f} ms of the main process and scheduler, "
         f"{traffic / count / 1e6:.1f} MB sent"
     )
 

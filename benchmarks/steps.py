@@ -39,10 +39,10 @@ def python_milliseconds(engine: llm_lfm.OnnxEngine, request) -> float:
     return 1000 * statistics.median(later[0] - earlier[1] for earlier, later in pairwise(calls))
 
 
-def drafting(engine: llm_lfm.OnnxEngine, requests: list) -> str:
+def speculation(engine: llm_lfm.OnnxEngine, requests: list) -> str:
     plain, drafted = [], []
     for request in requests:
-        with mock.patch.object(type(internals(engine).decoder), "spare_tokens", 0):
+        with mock.patch.object(type(internals(engine).decoder), "max_guesses", 0):
             plain.append(engine.generate(request))
         drafted.append(engine.generate(request))
     assert [result.text for result in plain] == [result.text for result in drafted]
@@ -73,5 +73,5 @@ if __name__ == "__main__":
             name + "".join(f"; {kind} {python_milliseconds(engine, request):.2f} ms" for kind, request in kinds.items())
         )
     pictures = [Image.open(path) for path in sys.argv[1:]] or [photo]
-    print("describing:", drafting(smolvlm, [ask(picture, "Describe this image in detail.") for picture in pictures]))
-    print("editing a note:", drafting(smolvlm, [ask(NOTE)] * 3))
+    print("describing:", speculation(smolvlm, [ask(picture, "Describe this image in detail.") for picture in pictures]))
+    print("editing a note:", speculation(smolvlm, [ask(NOTE)] * 3))

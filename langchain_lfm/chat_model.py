@@ -25,7 +25,7 @@ from lfm_tasks.request import build_request
 from llm_lfm import engines, roster
 from llm_lfm.engine.model_info import model_info
 from llm_lfm.engine.preparing import prepare
-from llm_lfm.engine.store.revisions import overrides
+from llm_lfm.engine.store.revisions import override_revision
 
 from .batching import FullBatches
 from .errors import ModelTimeout, langchain_errors
@@ -110,7 +110,7 @@ class ChatLFM(FullBatches, _WithOptions):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
             engines.check_grammar(form.grammar if form else None)
             revision = prepare(spec)[1].revision
-        return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}{overrides(spec)}"
+        return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}{override_revision(spec)}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return super()._get_ls_params(stop, **kwargs) | LangSmithParams(ls_provider="lfm")

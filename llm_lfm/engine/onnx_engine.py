@@ -23,7 +23,7 @@ from .generation.prefill import Prefill
 from .generation.scheduler import ScheduledRequest, Scheduler, Steps
 from .prompt.builder import Prompt
 from .store.entries import Manifest, entry_of
-from .store.revisions import overrides
+from .store.revisions import override_revision
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class OnnxEngine:
         self.revision = manifest.revision
         self.precision = manifest.precision
         # The fingerprint changes whenever the same request could get a different answer.
-        self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{overrides(spec)}"
+        self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{override_revision(spec)}"
         self.context_tokens = family.context_tokens
         self._manifest = manifest
         self._model = model
@@ -106,8 +106,8 @@ class OnnxEngine:
         check_count(len(candidates), 4 * MAX_CHOICES, "candidates")
         check_count(sum(map(len, candidates)), 4 * MAX_PROMPT_CHARACTERS, "characters in its candidates")
         processor, prompt = self._model.processor, self._prompt(request)
-        lead = "" if request.raw else processor.template.lead
-        texts = (text if text.startswith(lead) else lead + text for text in candidates)
+        answer_prefix = "" if request.raw else processor.template.answer_prefix
+        texts = (text if text.startswith(answer_prefix) else answer_prefix + text for text in candidates)
         tokens = [[*processor.tokenizer.encode(text), processor.end_tokens[0]] for text in texts]
         loop.require_room(processor, prompt, max(map(len, tokens)), self.name)
         work = partial(scoring.score, candidates=tokens)

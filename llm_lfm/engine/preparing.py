@@ -23,7 +23,7 @@ def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
     if spec.is_local:
         return _prepare_local(spec)
     downloaded = hub.download(spec) if refresh else None
-    suffix = revisions.additions(spec)  # The part of the revision after the commit. None if its files are gone.
+    suffix = revisions.build_suffix(spec)  # The part of the revision after the commit. None if its files are gone.
 
     def is_current(manifest: Manifest) -> bool:
         commit, plus, rest = manifest.revision.partition("+")
@@ -60,7 +60,7 @@ def check(spec: ModelSpec) -> bool:
 
 
 def _prepare_local(spec: ModelSpec) -> tuple[Path, Manifest]:
-    folder, entry, suffix = sources.folder_of(spec), entries.entry_of(spec), revisions.additions(spec)
+    folder, entry, suffix = sources.folder_of(spec), entries.entry_of(spec), revisions.build_suffix(spec)
     if exports.is_export(Path(spec.source)):
         return folder, exports.read(spec)
     if (suffix is None or not Path(spec.source).exists()) and (manifest := entries.read_entry(entry, oldest_format=1)):

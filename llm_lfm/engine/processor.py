@@ -52,7 +52,7 @@ class Processor:
     def grammars(self) -> "Compiler":
         from .constraint.matcher import Compiler
 
-        return Compiler(self.tokenizer, self.end_tokens, self.template.lead)
+        return Compiler(self.tokenizer, self.end_tokens, self.template.answer_prefix)
 
     def _end_tokens(self, declared: Any) -> tuple[int, ...]:
         # config.json is ignored, because its eos_token_id is often a class default that is wrong for chat.

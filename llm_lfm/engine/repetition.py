@@ -7,7 +7,7 @@ MIN_REPEATS = 4
 MAX_PERIOD_TOKENS = 128
 
 
-def end_of_first_round(tokens: Sequence[int]) -> int | None:
+def first_repeat_end(tokens: Sequence[int]) -> int | None:
     """If the tokens end in a repeating sequence, return the position where its first occurrence ends."""
     count = len(tokens)
     if count < MIN_LOOP_TOKENS:

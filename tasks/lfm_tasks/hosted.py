@@ -42,7 +42,7 @@ class ModelWrapper(ABC):
             return self._local.generate(request)
         if request.tools or any(message.tool_calls for message in request.messages):
             raise RequestError(
-                "This bridge runs tasks, and passes on no tools. Give them to the model in its own framework."
+                "This engine runs tasks, and passes on no tools. Give them to the model in its own framework."
             )
         if request.grammar is not None and not self.supports(request.grammar):
             raise UnsupportedGrammar(

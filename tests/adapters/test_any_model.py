@@ -155,11 +155,11 @@ def test_a_template_runs_on_another_provider(provider, tmp_path):
     assert ["response_format" in body for body in provider.bodies] == [True, False]
 
 
-def test_our_own_models_answer_alike_through_both_bridges(tiny, engine):
+def test_our_own_models_answer_alike_through_both_wrappers(tiny, engine):
     labels = ["cat", "dog", "red"]
     expected = classify(engine, noise(), labels=labels).probabilities
-    for bridge in (LLMEngine(tiny), LangChainEngine(ChatLFM(model=tiny))):
-        assert classify(bridge, noise(), labels=labels).probabilities == expected
+    for wrapper in (LLMEngine(tiny), LangChainEngine(ChatLFM(model=tiny))):
+        assert classify(wrapper, noise(), labels=labels).probabilities == expected
 
 
 def test_a_runnable_scores_the_blank_picture_once(tiny, monkeypatch):

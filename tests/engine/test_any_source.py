@@ -111,7 +111,7 @@ def test_compensation_beats_plain_rounding_on_the_inputs_that_it_was_shown():
         chance.normal(size=(32, 128)).astype("f"),
         (chance.normal(size=(900, 128)) @ np.diag(0.95 ** np.arange(128)) @ chance.normal(size=(128, 128))).astype("f"),
     )
-    rounded = (gptq._rounded(weight, inputs.T @ inputs), int4.rounded_to_nearest([weight]))
+    rounded = (gptq.round_with_compensation(weight, inputs.T @ inputs), int4.rounded_to_nearest([weight]))
     ours, plain = (
         np.linalg.norm(inputs @ (((r.levels - 8.0) * r.scales[..., None]).reshape(32, -1) - weight).T) for r in rounded
     )

@@ -24,7 +24,7 @@ def read_all(decoder, tokens, chunk):
         state.close()
 
 
-@pytest.mark.parametrize("chunk", [1, 2, 3, 7, 39])
+@pytest.rewind_point.parametrize("chunk", [1, 2, 3, 7, 39])
 def test_chunked_prefill_equals_whole_prefill_to_the_last_bit(decoder, chunk):
     np.testing.assert_array_equal(read_all(decoder, TOKENS, chunk), read_all(decoder, TOKENS, 40))
 
@@ -51,14 +51,14 @@ def test_a_row_does_not_depend_on_its_neighbours(decoder):
     for state, text, fresh in zip(states, texts, (1, 3, 5, 2), strict=True):
         decoder.step([StepInput(state, decoder.embed(text[:-fresh]), [])])
     rows = [0, 1, 3]  # Row 2 is left out of the shared step, and runs alone afterwards.
-    feeds = [
+    inputs = [
         StepInput(s, decoder.embed(t[s.length :]), [len(t) - s.length - 1]) for s, t in zip(states, texts, strict=True)
     ]
-    readings = [*decoder.step([feeds[row] for row in rows]), *decoder.step([feeds[2]])]
+    outputs = [*decoder.step([inputs[row] for row in rows]), *decoder.step([inputs[2]])]
     for state in states:
         state.close()
-    for row, reading in zip([*rows, 2], readings, strict=True):
-        np.testing.assert_array_equal(reading.logits[0], read_all(decoder, texts[row], 40)[-1])
+    for row, output in zip([*rows, 2], outputs, strict=True):
+        np.testing.assert_array_equal(output.logits[0], read_all(decoder, texts[row], 40)[-1])
 
 
 def test_each_branch_of_a_tree_reads_as_it_would_alone(tiny_folder):
@@ -66,8 +66,8 @@ def test_each_branch_of_a_tree_reads_as_it_would_alone(tiny_folder):
     state = decoder.new_state(40)
     decoder.step([StepInput(state, decoder.embed(TOKENS[:10]), [])])
     tokens, parents = [600, 601, 602, 603, 604, 605], [-1, 0, 0, -1, 2, 4]
-    [reading] = decoder.step([StepInput(state, decoder.embed(tokens), range(6), parents)])
+    [output] = decoder.step([StepInput(state, decoder.embed(tokens), range(6), parents)])
     assert state.length == 10
     state.close()
     for node, path in {1: [600, 601], 3: [603], 5: [600, 602, 604, 605]}.items():
-        np.testing.assert_allclose(reading.logits[node], read_all(decoder, TOKENS[:10] + path, 40)[-1], atol=1e-4)
+        np.testing.assert_allclose(output.logits[node], read_all(decoder, TOKENS[:10] + path, 40)[-1], atol=1e-4)

@@ -21,9 +21,9 @@ def steps(monkeypatch):
     """For each call of the decoder, the number of tokens in each of its inputs."""
     calls, step = [], ConvertedDecoder.step
 
-    def counted(self, feeds):
-        calls.append([len(feed.embeddings) for feed in feeds])
-        return step(self, feeds)
+    def counted(self, inputs):
+        calls.append([len(item.embeddings) for item in inputs])
+        return step(self, inputs)
 
     monkeypatch.setattr(ConvertedDecoder, "step", counted)
     return calls

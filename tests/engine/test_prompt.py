@@ -15,7 +15,7 @@ def prompt_of(engine, request):
 
 
 def spelled(engine, tokens):
-    return b"".join(map(internals(engine).processor.tokenizer.spell, tokens)).decode()
+    return b"".join(map(internals(engine).processor.tokenizer.token_bytes, tokens)).decode()
 
 
 @pytest.mark.parametrize(

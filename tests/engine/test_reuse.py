@@ -93,12 +93,12 @@ def test_many_requests_answer_as_single_ones_and_a_bad_one_fails_alone(uncached)
 
 
 def test_features_on_disk_keep_to_their_budget(tmp_path):
-    shelf, features = (
+    cache, features = (
         DiskFeatureCache(tmp_path / "pictures", "model", budget_bytes=10_000),
         np.ones((4, 250), np.float32),
     )
     for key in range(5):
-        shelf.put(key, features)
+        cache.put(key, features)
     assert len(list(tmp_path.glob("pictures/*"))) == 2
-    assert sum(np.array_equal(shelf.get(key, 4), features) for key in range(5)) == 2
+    assert sum(np.array_equal(cache.get(key, 4), features) for key in range(5)) == 2
     assert all(DiskFeatureCache(tmp_path / "pictures", "another").get(key, 4) is None for key in range(5))

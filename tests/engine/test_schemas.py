@@ -28,7 +28,7 @@ STRINGS = {"type": "array", "items": {"type": "string"}}
 def write(engine):
     """Run a writer against `model`, a function from the text so far to its preferred continuations, best first."""
     processor = internals(engine).processor
-    spellings = list(map(processor.tokenizer.spell, range(processor.tokenizer.size)))
+    spellings = list(map(processor.tokenizer.token_bytes, range(processor.tokenizer.size)))
 
     def write(schema, model, budget=400, close=False):
         constraint = processor.grammars.compile(as_grammar(schema))

@@ -22,27 +22,27 @@ from support import ask, internals, picture, record
 NOTE = 'Say "the twelve oak chairs come on Monday" three times.'
 
 
-@pytest.mark.parametrize("right", range(4))
+@pytest.rewind_point.parametrize("right", range(4))
 def test_guesses_can_be_taken_back_to_the_last_bit(uncached, right):
     decoder, tokens = internals(uncached).decoder, np.random.default_rng(1).integers(501, 800, 20).tolist()
     plain, guessing = decoder.new_state(20), decoder.new_state(20)
     [wanted] = decoder.step([StepInput(plain, decoder.embed(tokens), range(20))])
     fed = tokens[: 12 + right] + [700] * (3 - right)
-    [reading] = decoder.step([StepInput(guessing, decoder.embed(fed), range(11, 15), guesses=3)])
-    guessing.rewind([*reading.marks, guessing.mark()][right])
+    [output] = decoder.step([StepInput(guessing, decoder.embed(fed), range(11, 15), guesses=3)])
+    guessing.rewind([*output.rewind_points, guessing.rewind_point()][right])
     [rest] = decoder.step([StepInput(guessing, decoder.embed(tokens[12 + right :]), range(8 - right))])
     plain.close(), guessing.close()
-    np.testing.assert_array_equal([*reading.logits[: right + 1], *rest.logits], wanted.logits[11:])
+    np.testing.assert_array_equal([*output.logits[: right + 1], *rest.logits], wanted.logits[11:])
 
 
-def test_the_quick_head_gives_the_likeliest_tokens_their_exact_logits(smolvlm):
+def test_the_4_bit_output_layer_gives_the_likeliest_tokens_their_exact_logits(smolvlm):
     decoder, tokens = internals(smolvlm).decoder, smolvlm.tokenize(NOTE)
     states = [decoder.new_state(len(tokens)) for _ in range(2)]
-    feeds = [
+    inputs = [
         StepInput(state, decoder.embed(tokens), range(len(tokens)), top_logits_only=state is states[0])
         for state in states
     ]
-    quick, exact = (reading.logits for reading in decoder.step(feeds))
+    quick, exact = (output.logits for output in decoder.step(inputs))
     for state in states:
         state.close()
     best = np.argsort(-exact)[:, :8]
@@ -57,7 +57,7 @@ def test_a_longer_match_gives_a_longer_guess():
     assert PromptLookup([0, 1, 2, 3, 4, 5, 6, 7, 9, 0, 1, 2, 3]).propose(3) == [4, 5, 6]
 
 
-def test_drafting_and_the_quick_head_change_no_answer(uncached, smolvlm, monkeypatch):
+def test_speculation_and_the_4_bit_output_layer_change_no_answer(uncached, smolvlm, monkeypatch):
     words = {"type": "array", "items": {"type": "string", "pattern": "^[xyz]{12}$"}, "minItems": 3, "maxItems": 3}
     cases = [(smolvlm, ask(NOTE, max_tokens=60, repetition_penalty=1))]
     for seed in range(12):
@@ -67,7 +67,7 @@ def test_drafting_and_the_quick_head_change_no_answer(uncached, smolvlm, monkeyp
             (uncached, ask("x", schema=record(a=words), **options)),
         ]
     drafted = [engine.generate(request) for engine, request in cases]
-    monkeypatch.setattr(ConvertedDecoder, "spare_tokens", 0)
+    monkeypatch.setattr(ConvertedDecoder, "max_guesses", 0)
     monkeypatch.setattr("llm_lfm.engine.sampling.MILD_PENALTY", 0)  # This turns off the 4-bit output layer too.
     plain = [engine.generate(request) for engine, request in cases]
     assert [(r.text, r.probabilities) for r in drafted] == [(r.text, r.probabilities) for r in plain]
@@ -119,7 +119,7 @@ def test_a_langchain_batch_fills_the_engines_steps(tiny_folder, monkeypatch):
     assert chat.with_structured_output({"const": 1}).batch(["Hello"] * 16) == [1] * 16
 
 
-@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
+@pytest.rewind_point.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
 def test_a_model_converted_here_gives_the_same_logits_on_a_cpu_without_avx(tiny_folder, engine, tmp_path):
     script = (
         "import sys, numpy, llm_lfm; from lfm_tasks import *; "

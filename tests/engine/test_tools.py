@@ -54,7 +54,7 @@ def prompt_text(engine, request):
     tokenizer = internals(engine).processor.tokenizer
     names = {token: f"⟦{name}⟧".encode() for name, token in tokenizer.control.items()}
     return b"".join(
-        names.get(token) or tokenizer.spell(token) for token in internals(engine).prompt(request).tokens.tolist()
+        names.get(token) or tokenizer.token_bytes(token) for token in internals(engine).prompt(request).tokens.tolist()
     ).decode()
 
 
@@ -64,9 +64,9 @@ def written(engine, request, wanted):
     tokenizer, opening = processor.tokenizer, processor.tokenizer.control.get(tool_formats.NATIVE_OPENING)
     writer = loop.make_writer(processor, request, internals(engine).prompt(request), "test")
     while writer.finish is None:
-        so_far = b"".join("⟦".encode() if token == opening else tokenizer.spell(token) for token in writer.tokens)
+        so_far = b"".join("⟦".encode() if token == opening else tokenizer.token_bytes(token) for token in writer.tokens)
         rest, logits = wanted.encode().removeprefix(so_far), np.zeros(1024, np.float32)
-        for token, spelled in enumerate(map(tokenizer.spell, range(tokenizer.size))):
+        for token, spelled in enumerate(map(tokenizer.token_bytes, range(tokenizer.size))):
             logits[token] = 30 + len(spelled) if spelled and rest.startswith(spelled) else 0
         logits[opening if rest.startswith("⟦".encode()) else processor.end_tokens[0]] = (
             90 if not rest or rest.startswith("⟦".encode()) else 0
@@ -77,7 +77,7 @@ def written(engine, request, wanted):
 
 def spelled(engine, calls):
     is_python = internals(engine).processor.prompts.has_call_tokens
-    return ("⟦" if is_python else tool_formats.JSON_OPENING) + tool_formats.spelled_calls(calls, is_python=is_python)
+    return ("⟦" if is_python else tool_formats.JSON_OPENING) + tool_formats.format_calls(calls, is_python=is_python)
 
 
 @pytest.mark.parametrize("value", AWKWARD, ids=repr)

@@ -7,7 +7,7 @@ import pytest
 
 from lfm_tasks import Sampling
 from llm_lfm.engine.generation.text_writer import TextWriter
-from llm_lfm.engine.repetition import end_of_first_round
+from llm_lfm.engine.repetition import first_repeat_end
 from llm_lfm.engine.sampling import Sampler
 from support import internals
 
@@ -81,5 +81,5 @@ def test_a_looping_model_is_stopped(engine):
 
 def test_near_repeats_are_no_loop():
     table = [token for row in range(200) for token in (1, 2, 3, 100 + row, 4)]
-    assert not any(end_of_first_round(table[:length]) for length in range(len(table)))
-    assert end_of_first_round([9, 8, *[1, 2, 3] * 30]) == 5
+    assert not any(first_repeat_end(table[:length]) for length in range(len(table)))
+    assert first_repeat_end([9, 8, *[1, 2, 3] * 30]) == 5

@@ -125,7 +125,7 @@ def test_workers_run_a_task_file_and_outlive_a_picture_that_kills_one(tiny, phot
 
 
 @pytest.mark.slow
-def test_workers_end_when_their_driver_is_killed(tiny, many):
+def test_workers_end_when_their_main_process_is_killed(tiny, many):
     with start("lfm", "run", *INLINE, "photos", "-m", tiny, "--workers", 1) as process:
         process.stdout.readline()
         children = psutil.Process(process.pid).children()

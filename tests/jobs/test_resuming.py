@@ -240,7 +240,7 @@ def test_renumbered_files_cost_no_inference(engine, photos, counted):
     assert (run_folder(TASK, engine, "photos", out="out.jsonl", concurrency=1).copied, counted) == (3, [])
 
 
-def test_ctrl_c_just_after_tidying_drops_no_other_row(engine, photos, monkeypatch):
+def test_ctrl_c_just_after_compacting_drops_no_other_row(engine, photos, monkeypatch):
     run_folder(TASK, engine, "photos", out="out.jsonl")
     noise(seed=30).save(lines("out.jsonl")[0]["file"])
     remove = JsonlOutput.remove

@@ -78,12 +78,12 @@ class Ours:
         embeddings[prompt.tokens == self.parts.processor.family.image_token_id] = features
         state = decoder.new_state(len(embeddings))
         try:
-            readings = decoder.step([StepInput(state, embeddings, [len(embeddings) - 1], wants_hidden=True)])
+            outputs = decoder.step([StepInput(state, embeddings, [len(embeddings) - 1], wants_hidden=True)])
             for token in following:
-                readings += decoder.step([StepInput(state, decoder.embed([token]), [0], wants_hidden=True)])
+                outputs += decoder.step([StepInput(state, decoder.embed([token]), [0], wants_hidden=True)])
         finally:
             state.close()
-        return np.concatenate([r.logits for r in readings]), np.concatenate([r.hidden for r in readings])
+        return np.concatenate([r.logits for r in outputs]), np.concatenate([r.hidden for r in outputs])
 
 
 @pytest.fixture(scope="session")

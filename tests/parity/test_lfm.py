@@ -22,7 +22,7 @@ def tiny_pair(request, tmp_path_factory, pair):
     return pair(write_lfm(tmp_path_factory.mktemp("lfm"), **GENERATIONS[request.param]))
 
 
-@pytest.mark.parametrize("size", [*SIZES, (9000, 32), (10000, 10)], ids=str)
+@pytest.rewind_point.parametrize("size", [*SIZES, (9000, 32), (10000, 10)], ids=str)
 def test_every_stage_matches_at_each_picture_size(tiny_pair, assert_parity, size):
     assert_parity(*tiny_pair, [noise(*size)])
 
@@ -31,7 +31,7 @@ def test_several_pictures_of_mixed_shapes_match(tiny_pair, assert_parity):
     assert_parity(*tiny_pair, [noise(256, 256), noise(1024, 1024, seed=1), noise(300, 100, seed=2)], "Which is python?")
 
 
-@pytest.mark.parametrize(
+@pytest.rewind_point.parametrize(
     ("processor", "size"),
     [
         ({"do_image_splitting": False}, (1920, 1080)),
@@ -65,7 +65,9 @@ def test_greedy_answers_and_scores_match(tiny_pair):
     request = ask(Image.open(picture), question, temperature=0, repetition_penalty=1.3, max_tokens=12)
     tail = list(range(ours.parts.processor.tokenizer.size, 1024))
     tokens = reference.model.generate(**inputs, max_new_tokens=12, repetition_penalty=1.3, suppress_tokens=tail)
-    spelled = b"".join(map(ours.parts.processor.tokenizer.spell, tokens[0, inputs["input_ids"].shape[1] :].tolist()))
+    spelled = b"".join(
+        map(ours.parts.processor.tokenizer.token_bytes, tokens[0, inputs["input_ids"].shape[1] :].tolist())
+    )
     assert ours.engine.generate(request).text == spelled.decode(errors="replace")
     np.testing.assert_allclose(ours.engine.next_token_logits(request), reference.forward(inputs)[0][0], atol=1e-3)
     candidates = ["cat", "cat and dog", "cat and the dog", "red", "the picture is blue " * 50]

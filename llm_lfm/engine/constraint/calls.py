@@ -8,7 +8,7 @@ from lfm_tasks.schema.reduce import shapes_of
 from lfm_tasks.schema.shapes import Node, Object, Shape, Values
 from lfm_tasks.schema.validation import json_key
 
-from ..prompt.tool_formats import PYTHON_WORDS, CallGrammar, spelled_arguments, spelled_key, spelled_value
+from ..prompt.tool_formats import PYTHON_WORDS, CallGrammar, format_key, format_value, spelled_arguments
 from .cursor import Container, Cursor, Mode, Violation
 from .source import lark_literal, node_source
 
@@ -32,7 +32,7 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
         return f"rule_{len(rules) - 1}"
 
     def value(node: Node) -> str:
-        listed = [spelled_value(item) for shape in node.shapes if isinstance(shape, Values) for item in shape.values]
+        listed = [format_value(item) for shape in node.shapes if isinstance(shape, Values) for item in shape.values]
         words = [lark_literal(word) for word in listed if is_python and word in PYTHON_WORDS.values()]
         return rule(" | ".join([rule(f"%json {json.dumps(node_source(node)['json_schema'])}"), *words]))
 
@@ -44,7 +44,7 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
             later = rule(f'(", " {extra})* ")"')
             first = rule(f'{extra} {later} | ")"')
         for key, node in reversed([item for item in shape.properties.items() if item[1].shapes]):
-            given = rule(f"{lark_literal(spelled_key(key))} {value(node)} {later}")
+            given = rule(f"{lark_literal(format_key(key))} {value(node)} {later}")
             if key in shape.required:
                 first, later = rule(given), rule(f'", " {given}')
             else:

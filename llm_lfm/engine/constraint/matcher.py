@@ -24,13 +24,17 @@ CLOSING_ATTEMPTS = 6
 class Constraint:
     """A grammar compiled for one model. Requests share it, and each gets a matcher of its own."""
 
-    def __init__(self, compiler: "Compiler", grammar: Grammar | CallGrammar, lead: str) -> None:
+    def __init__(self, compiler: "Compiler", grammar: Grammar | CallGrammar, answer_prefix: str) -> None:
         self.grammar = grammar
         self.tokenizer = compiler.tokenizer
         self.end_tokens = compiler.end_tokens
-        self.lead = lead
+        self.answer_prefix = answer_prefix
         self.first_cursor: AnyCursor | None = CallCursor(grammar) if isinstance(grammar, CallGrammar) else None
-        source = calls_source(grammar) if isinstance(grammar, CallGrammar) else with_lead(grammar_source(grammar), lead)
+        source = (
+            calls_source(grammar)
+            if isinstance(grammar, CallGrammar)
+            else with_lead(grammar_source(grammar), answer_prefix)
+        )
         self._start = LLMatcher(compiler.vocabulary, source, log_level=0, limits=LIMITS)
         self.allowed(self.matcher_after([]))  # Some errors show only when the first mask is computed.
         if isinstance(grammar, JsonSchema):
@@ -70,16 +74,16 @@ class Constraint:
 
 
 class Compiler:
-    def __init__(self, tokenizer: Tokenizer, end_tokens: Sequence[int], lead: str) -> None:
+    def __init__(self, tokenizer: Tokenizer, end_tokens: Sequence[int], answer_prefix: str) -> None:
         self.tokenizer = tokenizer
         self.end_tokens = end_tokens
-        self._lead = lead
+        self._answer_prefix = answer_prefix
         wrapper = TokenizerWrapper(_PlainVocabulary(tokenizer, end_tokens[0]))
         self.vocabulary = LLTokenizer(wrapper, eos_token=list(end_tokens))
-        self._compiled = lru_cache(maxsize=64)(lambda grammar, lead: Constraint(self, grammar, lead))
+        self._compiled = lru_cache(maxsize=64)(lambda grammar, answer_prefix: Constraint(self, grammar, answer_prefix))
 
     def compile(self, grammar: Grammar | CallGrammar, *, raw: bool = False) -> Constraint:
-        return self._compiled(grammar, "" if raw else self._lead)
+        return self._compiled(grammar, "" if raw else self._answer_prefix)
 
 
 class _PlainVocabulary:

@@ -40,11 +40,13 @@ def grammar_source(grammar: Grammar) -> dict[str, Any]:
     return source
 
 
-def with_lead(source: dict[str, Any], lead: str) -> str:
-    """The complete grammar as JSON. It begins with `lead`, the text with which the model starts an answer."""
-    if not lead:
+def with_lead(source: dict[str, Any], answer_prefix: str) -> str:
+    """The complete grammar as JSON. It begins with `answer_prefix`, the text with which the model starts an answer."""
+    if not answer_prefix:
         return json.dumps({"grammars": [source]})
-    return json.dumps({"grammars": [{"lark_grammar": f"start: {json.dumps(lead)} @body"}, source | {"name": "body"}]})
+    return json.dumps(
+        {"grammars": [{"lark_grammar": f"start: {json.dumps(answer_prefix)} @body"}, source | {"name": "body"}]}
+    )
 
 
 def short_error(message: str) -> str:

@@ -13,7 +13,7 @@ from lfm_tasks import JsonSchema, ParseError, Result, Truncated, Usage
 from lfm_tasks.result import WHOLE_ANSWER, Finish
 
 from ..arrays import Floats, Mask
-from ..repetition import MIN_LOOP_TOKENS, end_of_first_round
+from ..repetition import MIN_LOOP_TOKENS, first_repeat_end
 from ..sampling import NEGLIGIBLE_LOG_RATIO, Sampler
 from .calls import AnyCursor
 from .cursor import Violation
@@ -100,7 +100,7 @@ class StructuredWriter:
             return True
         cursor = self._cursor
         if cursor is not None:
-            outcome = cursor.finish() if is_end else cursor.feed(self._constraint.tokenizer.spell(token))
+            outcome = cursor.finish() if is_end else cursor.feed(self._constraint.tokenizer.token_bytes(token))
             if isinstance(outcome, Violation):
                 return self._recover(outcome, allowed_count)
             cursor = outcome
@@ -188,7 +188,7 @@ class StructuredWriter:
         return self._records[length].cursor if length < len(self._records) else self._cursor
 
     def _check_for_loop(self) -> None:
-        if len(self.tokens) < self._loop_check_from or not (first_round := end_of_first_round(self.tokens)):
+        if len(self.tokens) < self._loop_check_from or not (first_round := first_repeat_end(self.tokens)):
             return
         # The grammar may demand the repeats. They are a loop only if the answer could end about as soon without them.
         count = len(self.tokens)
@@ -240,10 +240,10 @@ class StructuredWriter:
         )
 
     def _text_so_far(self) -> bytes:
-        return b"".join(map(self._constraint.tokenizer.spell, self.tokens))
+        return b"".join(map(self._constraint.tokenizer.token_bytes, self.tokens))
 
     def partial_text(self) -> str:
-        return self._text_so_far().decode(errors="replace").removeprefix(self._constraint.lead)
+        return self._text_so_far().decode(errors="replace").removeprefix(self._constraint.answer_prefix)
 
 
 def _masked(scores: Floats, allowed: Mask, allowed_count: int) -> Floats:

@@ -89,7 +89,7 @@ class DriftProbe:
         if self._family.has_vision:
             parts = [Image.open(drawings.busy_scene()), QUESTION]
         self._prompt = processor.prompts.build(Request([Message("user", parts)], detail="low"))
-        self._answer = processor.tokenizer.encode(processor.template.lead + ANSWER)[:96]
+        self._answer = processor.tokenizer.encode(processor.template.answer_prefix + ANSWER)[:96]
         self._features: Floats | None = None
 
     def run(self, part: str, folder: Path) -> ProbeResult:

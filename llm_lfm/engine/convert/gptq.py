@@ -15,14 +15,16 @@ BATCH_COLUMNS = 32
 
 def compensated_int4(graph: Graph, x: Value, weights: Sequence[Floats], covariance: Floats) -> list[Value]:
     """Add 4-bit linear layers on `x`. `covariance` is that of its channels on the calibration data."""
-    joined = _rounded(rotated_weight(np.concatenate(weights)), rotated_weight(rotated_weight(covariance).T))
+    joined = round_with_compensation(
+        rotated_weight(np.concatenate(weights)), rotated_weight(rotated_weight(covariance).T)
+    )
     x = rotated(graph, x, weights[0].shape[1])
     cuts = np.cumsum([len(weight) for weight in weights])[:-1]
     pieces = zip(np.split(joined.levels, cuts), np.split(joined.scales, cuts), strict=True)
     return [Int4Weight(levels, scales).product(graph, x) for levels, scales in pieces]
 
 
-def _rounded(weight: Floats, covariance: Floats) -> Int4Weight:
+def round_with_compensation(weight: Floats, covariance: Floats) -> Int4Weight:
     outputs, width = weight.shape
     block = block_width(width)
     scales = block_scales(weight.reshape(outputs, -1, block))

@@ -27,7 +27,7 @@ def generate(model: LoadedModel, prefill: Prefill, writer: Writer, request: Requ
     prompt, yielded_characters = prefill.prompt, 0
     with closing(model.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)) as state:
         logits = yield from prefill.run(state)
-        started, prompt_end = time.perf_counter(), state.mark()
+        started, prompt_end = time.perf_counter(), state.rewind_point()
         text_tokens = prompt.tokens[prompt.tokens != model.processor.family.image_token_id].tolist()
         speculation = SpeculativeDecoder(model.decoder, state, text_tokens, logits, writer.top_logits_only)
         backtracks = 0
@@ -77,8 +77,8 @@ def _answer_writer(
     processor: Processor, request: Request, prompt: Prompt, name: str, sampler: Sampler, budget: int
 ) -> Writer:
     if request.grammar is None:
-        lead = "" if request.raw else processor.template.lead
-        return TextWriter(processor, sampler, budget, request.sampling.stop, lead)
+        answer_prefix = "" if request.raw else processor.template.answer_prefix
+        return TextWriter(processor, sampler, budget, request.sampling.stop, answer_prefix)
 
     from ..constraint.structured_writer import StructuredWriter
 

@@ -110,8 +110,8 @@ class Prefill:
             count = math.ceil((stop - start) / chunks)  # Equal chunks avoid a tiny last one, which wastes a step.
             embeddings = yield from self.embed(start, start + count)
             is_last = wants_logits and start + count == stop
-            alone = not is_last or count > SHARED_STEP_TOKENS
-            output = yield StepInput(self._state, embeddings, [count - 1] if is_last else [], alone=alone)
+            unbatched = not is_last or count > SHARED_STEP_TOKENS
+            output = yield StepInput(self._state, embeddings, [count - 1] if is_last else [], unbatched=unbatched)
             logits = output.logits[0] if is_last else None
         return logits
 

@@ -105,7 +105,7 @@ class Scheduler:
 
     def _step(self) -> None:
         """Prompts run first and unbatched, because each uses every core. Then all other requests step together."""
-        unbatched = (request for request in self._running if request.step_input is None or request.step_input.alone)
+        unbatched = (request for request in self._running if request.step_input is None or request.step_input.unbatched)
         request = next(unbatched, None) or self._admit()
         if request and request.step_input:
             self._run_batch([request])

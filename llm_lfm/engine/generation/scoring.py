@@ -49,7 +49,7 @@ def score(model: LoadedModel, prefill: Prefill, candidates: Sequence[Sequence[in
     with closing(model.decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)) as state:
         first = (yield from prefill.run(state))[None, : model.processor.tokenizer.size]
         totals = first[0, [candidate[0] for candidate in candidates]].astype(np.float64) - _normalisers(first)[0]
-        prompt_end = state.mark()
+        prompt_end = state.rewind_point()
         for tree in _trees(candidates):
             logits = yield from _logits_after_each(model, state, tree.tokens, tree.parents)
             normalisers = _normalisers(logits)
@@ -88,7 +88,9 @@ def token_logprobs(
 def _logits_after_each(
     model: LoadedModel, state: State, tokens: Sequence[int], parents: Sequence[int] | None = None
 ) -> Steps[Floats]:
-    output: StepOutput = yield StepInput(state, model.decoder.embed(tokens), range(len(tokens)), parents, alone=True)
+    output: StepOutput = yield StepInput(
+        state, model.decoder.embed(tokens), range(len(tokens)), parents, unbatched=True
+    )
     return output.logits[:, : model.processor.tokenizer.size]
 
 
@@ -97,7 +99,7 @@ def mean_hidden_state(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
     with closing(model.decoder.new_state(length)) as state:
         for start in range(0, length, TREE_TOKENS):
             embeddings = yield from prefill.embed(start, min(length, start + TREE_TOKENS))
-            output = yield StepInput(state, embeddings, range(len(embeddings)), alone=True, wants_hidden=True)
+            output = yield StepInput(state, embeddings, range(len(embeddings)), unbatched=True, wants_hidden=True)
             total += output.hidden.sum(axis=0)
     return _unit(total)
 

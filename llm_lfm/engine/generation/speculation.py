@@ -45,7 +45,7 @@ class _Position(NamedTuple):
 
     token: int
     logits: Floats
-    mark: RewindPoint
+    rewind_point: RewindPoint
 
 
 class SpeculativeDecoder:
@@ -58,7 +58,7 @@ class SpeculativeDecoder:
         self._decoder = decoder
         self._state = state
         self._prompt_text = prompt_text
-        self._start = _Position(-1, logits, state.mark())
+        self._start = _Position(-1, logits, state.rewind_point())
         self.drafted_tokens = 0  # The guesses that were right.
         self.restart()
 
@@ -69,7 +69,7 @@ class SpeculativeDecoder:
         self._lookup: PromptLookup | None = None
 
     def logits_after(self, answer: Sequence[int]) -> Steps[Floats]:
-        unfed = answer[self._current.mark.length - self._start.mark.length :]
+        unfed = answer[self._current.rewind_point.length - self._start.rewind_point.length :]
         if self._lookup:
             self._lookup.extend(unfed)
         while unfed and self._guesses and unfed[0] == self._guesses[0].token:
@@ -78,7 +78,7 @@ class SpeculativeDecoder:
         while unfed:
             self.drop_guesses()
             chunk, unfed = unfed[: self._decoder.chunk_tokens], unfed[self._decoder.chunk_tokens :]
-            spare = 0 if unfed else self._decoder.spare_tokens - (len(chunk) - 1)
+            spare = 0 if unfed else self._decoder.max_guesses - (len(chunk) - 1)
             if spare > 0 and not self._lookup:  # Indexing the prompt takes time, and some decoders never speculate.
                 self._lookup = PromptLookup([*self._prompt_text, *answer])
             yield from self._feed(chunk, self._lookup.propose(spare) if self._lookup and spare > 0 else [])
@@ -87,16 +87,22 @@ class SpeculativeDecoder:
     def drop_guesses(self) -> None:
         """Rewind the state to the last token that the writer picked."""
         self._guesses.clear()
-        self._state.rewind(self._current.mark)
+        self._state.rewind(self._current.rewind_point)
 
     def _feed(self, known: Sequence[int], guessed: Sequence[int]) -> Steps[None]:
         tokens = [*known, *guessed]
         read = range(len(known) - 1, len(tokens))
-        alone = len(tokens) > SHARED_STEP_TOKENS
+        unbatched = len(tokens) > SHARED_STEP_TOKENS
         embeddings = self._decoder.embed(tokens)
         output = yield StepInput(
-            self._state, embeddings, read, alone=alone, guesses=len(guessed), top_logits_only=self._top_logits_only
+            self._state,
+            embeddings,
+            read,
+            unbatched=unbatched,
+            guesses=len(guessed),
+            top_logits_only=self._top_logits_only,
         )
-        positions = map(_Position, tokens[read.start :], output.logits, (*output.marks, self._state.mark()))
+        rewind_points = (*output.rewind_points, self._state.rewind_point())
+        positions = map(_Position, tokens[read.start :], output.logits, rewind_points)
         self._current = next(positions)
         self._guesses.extend(positions)

@@ -9,7 +9,7 @@ from lfm_tasks.result import Finish
 
 from ..arrays import Floats
 from ..processor import Processor
-from ..repetition import end_of_first_round
+from ..repetition import first_repeat_end
 from ..sampling import Sampler
 
 
@@ -31,13 +31,15 @@ class Writer(Protocol):
 class TextWriter:
     backtracks = 0
 
-    def __init__(self, processor: Processor, sampler: Sampler, budget: int, stop: Sequence[str], lead: str) -> None:
+    def __init__(
+        self, processor: Processor, sampler: Sampler, budget: int, stop: Sequence[str], answer_prefix: str
+    ) -> None:
         self._processor = processor
         self._sampler = sampler
         self.top_logits_only = sampler.top_logits_only
         self._budget = budget
         self.stop = stop
-        self._lead = lead
+        self._answer_prefix = answer_prefix
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = self.stopped_at = ""
         self.tokens: list[int] = []
@@ -51,13 +53,13 @@ class TextWriter:
             self.finish = "stop"
         else:
             self.tokens.append(token)
-            if end_of_first_round(self.tokens):
+            if first_repeat_end(self.tokens):
                 self.finish = "repetition"
             elif len(self.tokens) >= self._budget:
                 self.finish = "length"
-        if text := self._utf8.decode(tokenizer.spell(token), final=self.finish is not None):
-            self._held += text.removeprefix(self._lead)
-            self._lead = ""
+        if text := self._utf8.decode(tokenizer.token_bytes(token), final=self.finish is not None):
+            self._held += text.removeprefix(self._answer_prefix)
+            self._answer_prefix = ""
         ready = self._release()
         self.text += ready
         return ready

@@ -36,8 +36,10 @@ class ToolWriter:
     ) -> None:
         self._tokenizer = tokenizer = processor.tokenizer
         self._is_native = processor.prompts.has_call_tokens
-        self._lead = lead = processor.template.lead
-        self._marker = [tokenizer.control[NATIVE_OPENING]] if self._is_native else tokenizer.encode(lead + JSON_OPENING)
+        self._answer_prefix = answer_prefix = processor.template.answer_prefix
+        self._marker = (
+            [tokenizer.control[NATIVE_OPENING]] if self._is_native else tokenizer.encode(answer_prefix + JSON_OPENING)
+        )
         named = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
         max_calls = MAX_CALLS if request.parallel_tool_calls else 1
         self._grammar = CallGrammar(named or tuple(request.tools), self._is_native, max_calls)
@@ -106,7 +108,7 @@ class ToolWriter:
         text = self._current.advance(logits)
         if text_writer is self._current and text_writer.stopped_at == JSON_OPENING and not self._is_native:
             self._restarts += 1  # The text is encoded again, because the marker's last token may extend past it.
-            self._start_calls(self._tokenizer.encode(self._lead + text_writer.text + JSON_OPENING))
+            self._start_calls(self._tokenizer.encode(self._answer_prefix + text_writer.text + JSON_OPENING))
         return text
 
     def _start_calls(self, prefix: list[int]) -> None:

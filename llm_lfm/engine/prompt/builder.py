@@ -132,7 +132,7 @@ class PromptBuilder:
             elif text := "".join(map(str, run)):
                 parts.append(self._escaped(text))
         if message.tool_calls:
-            calls = tool_formats.spelled_calls(message.tool_calls, is_python=self.has_call_tokens)
+            calls = tool_formats.format_calls(message.tool_calls, is_python=self.has_call_tokens)
             if self.has_call_tokens:
                 parts.append(tool_formats.NATIVE_OPENING + self._escaped(calls) + tool_formats.NATIVE_CLOSING)
             else:

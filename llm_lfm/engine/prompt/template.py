@@ -16,7 +16,7 @@ from ..config_files import config_errors, read_file, read_json
 
 
 class ChatTemplate:
-    """`opening` and `closing` are the texts around an answer. `lead` is a space if answers start with one, or empty."""
+    """`opening` and `closing` surround an answer. `answer_prefix` is the space that some models start it with."""
 
     def __init__(self, folder: Path, override: Path | None = None) -> None:
         settings = read_json(folder / "special_tokens_map.json", optional=True)
@@ -72,7 +72,7 @@ class ChatTemplate:
         prompt = self.render([question])
         self.opening = prompt.removeprefix(self.render([question], open_answer=False))
         before, _, self.closing = self.render([question, reply], open_answer=False).partition("second probe")
-        self.lead = " " if before.removeprefix(prompt) == " " else ""
+        self.answer_prefix = " " if before.removeprefix(prompt) == " " else ""
 
 
 def _source(folder: Path, settings: Mapping[str, Any]) -> str:

@@ -83,15 +83,15 @@ class Tokenizer:
                 tokens.append(token)
         return tokens
 
-    def spell(self, token: int) -> bytes:
+    def token_bytes(self, token: int) -> bytes:
         """A token's bytes. Control tokens have none."""
         if token in self._added_bytes:
             return self._added_bytes[token]
         return self._names[token].translate(_BYTES).encode("latin-1", "replace")
 
     def display(self, token: int) -> bytes:
-        """Like `spell`, but a control token gives its name."""
-        return self.control_names[token].encode() if token in self.control_names else self.spell(token)
+        """Like `token_bytes`, but a control token gives its name."""
+        return self.control_names[token].encode() if token in self.control_names else self.token_bytes(token)
 
     @cached_property
     def byte_tokens(self) -> dict[int, int]:

@@ -27,7 +27,7 @@ class CallGrammar:
         return f"{tool.name}(" if self.is_python else f'{{"name": {_json(tool.name)}, "arguments": '
 
 
-def spelled_calls(calls: Sequence[ToolCall], *, is_python: bool) -> str:
+def format_calls(calls: Sequence[ToolCall], *, is_python: bool) -> str:
     """The text of earlier calls. Chat templates cannot write it: they do not escape strings, and some drop calls."""
     if not is_python:
         return _json([{"name": call.name, "arguments": dict(call.arguments)} for call in calls])
@@ -35,14 +35,14 @@ def spelled_calls(calls: Sequence[ToolCall], *, is_python: bool) -> str:
 
 
 def spelled_arguments(arguments: Mapping[str, Any]) -> str:
-    return ", ".join(spelled_key(key) + spelled_value(value) for key, value in arguments.items())
+    return ", ".join(format_key(key) + format_value(value) for key, value in arguments.items())
 
 
-def spelled_key(key: str) -> str:
+def format_key(key: str) -> str:
     return f"{key}=" if re.fullmatch(r"[\w-]+", str(key)) else f"{_json(key)}="
 
 
-def spelled_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     return PYTHON_WORDS.get(text := _json(value), text)
 
 

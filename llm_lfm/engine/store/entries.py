@@ -94,9 +94,9 @@ def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Calla
         return manifest
 
 
-def remove(spec: ModelSpec, sparing: Iterable[ModelSpec]) -> int:
-    """Delete every entry of the spec's source, except those of the models in `sparing`. Return the bytes freed."""
-    freed, spared = 0, set(map(entry_of, sparing))
+def remove(spec: ModelSpec, keep: Iterable[ModelSpec]) -> int:
+    """Delete every entry of the spec's source, except those of the models in `keep`. Return the bytes freed."""
+    freed, spared = 0, set(map(entry_of, keep))
     entries = {entry_of(replace(spec, precision=precision)) for precision in PRECISIONS}
     for path in root(spec).glob(f"*/{MANIFEST_FILE}"):  # Also find entries built with earlier roster settings.
         with suppress(OSError, ValueError, LookupError):

@@ -14,7 +14,7 @@ def local_revision(folder: Path, names: Collection[str]) -> str:
     return f"local-{hashlib.sha256(repr(stats).encode()).hexdigest()[:12]}"
 
 
-def additions(spec: ModelSpec) -> str | None:
+def build_suffix(spec: ModelSpec) -> str | None:
     """Return a revision suffix for the build settings and the files that they name, or None if a file is missing."""
     paths = [Path(name) for name in (spec.mmproj, spec.calibration, *(a.source for a in spec.lora)) if name]
     paths = [path for path in paths if path.is_absolute()]
@@ -26,7 +26,7 @@ def additions(spec: ModelSpec) -> str | None:
     return f"+{hashlib.sha256(repr((settings, revisions)).encode()).hexdigest()[:8]}" if settings else ""
 
 
-def overrides(spec: ModelSpec) -> str:
+def override_revision(spec: ModelSpec) -> str:
     """Return a text that changes whenever the user's replacement tokenizer or chat template does."""
     return "".join(f" {_path_revision(Path(name))}" for name in (spec.tokenizer, spec.chat_template) if name)
 

@@ -82,7 +82,7 @@ def _print(results: Mapping[str, Evaluation]) -> None:
     rows += [("  all fields", *(_accuracy(result.accuracy()) for result in found))] if len(names) > 1 else []
     rows.append(("Failed pictures", *(str(result.failures) for result in found)))
     rows.append(("Seconds per picture", *(f"{result.seconds_per_picture:.2f}" for result in found)))
-    if any(mark.probability is not None for result in found for mark in result.marks):
+    if any(mark.probability is not None for result in found for mark in result.results):
         rows += [("",) * len(rows[0]), ("Probability at least", *["right, of those kept"] * len(found))]
         rows += [(f"  {level:.2f}", *(_coverage(result, level) for result in found)) for level in THRESHOLDS]
     echo_table(rows)
@@ -106,7 +106,7 @@ def _accuracy(accuracy: Accuracy) -> str:
 
 def _coverage(result: Evaluation, threshold: float) -> str:
     kept = result.above(threshold)
-    return f"{kept.share:.0%} of {kept.count / len(result.marks):.0%}" if kept.count else "-"
+    return f"{kept.share:.0%} of {kept.count / len(result.results):.0%}" if kept.count else "-"
 
 
 def _short(value: Any) -> str:

@@ -151,7 +151,7 @@ def remove(model: str) -> None:
     others = [other for other in known.models.values() if other.name != model]
     if spec and (spec == roster.BUILT_IN.get(model) or model not in known.models):
         others = [other for other in others if entries.entry_of(other) != entries.entry_of(spec)]
-    freed = entries.remove(spec, sparing=others) if spec else 0
+    freed = entries.remove(spec, keep=others) if spec else 0
     needed = {source for other in others if entries.entry_of(other).exists() for source in _hub_sources(other)}
     freed += sum(map(hub.remove_downloads, _hub_sources(spec) - needed)) if spec else 0
     entry_note = " and its entry" if roster.remove(model) else ""

@@ -52,21 +52,21 @@ class Accuracy:
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
-    marks: list[FieldResult]
+    results: list[FieldResult]
     pairs: dict[str, str]  # Each field that was judged, and the label that it was judged by.
     failures: int
     seconds_per_picture: float
 
     def accuracy(self, field: str | None = None) -> Accuracy:
-        return Accuracy.of([result for result in self.marks if field in (None, result.field)])
+        return Accuracy.of([result for result in self.results if field in (None, result.field)])
 
     def above(self, threshold: float) -> Accuracy:
         """Return the accuracy among the answers whose probability is at least `threshold`."""
-        return Accuracy.of([result for result in self.marks if (result.probability or 0) >= threshold])
+        return Accuracy.of([result for result in self.results if (result.probability or 0) >= threshold])
 
     def worst(self, count: int) -> list[FieldResult]:
         """Return the mistakes with the highest probabilities."""
-        mistakes = [result for result in self.marks if not result.is_right]
+        mistakes = [result for result in self.results if not result.is_right]
         return sorted(mistakes, key=lambda result: -(result.probability or 0))[:count]
 
 

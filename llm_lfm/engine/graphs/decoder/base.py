@@ -30,10 +30,10 @@ class State(Protocol):
     @property
     def length(self) -> int: ...
 
-    def mark(self) -> RewindPoint:
+    def rewind_point(self) -> RewindPoint:
         """Return the current position, for `rewind`."""
 
-    def rewind(self, mark: RewindPoint) -> None: ...
+    def rewind(self, rewind_point: RewindPoint) -> None: ...
 
     def save(self, start: int) -> Span: ...
 
@@ -58,7 +58,7 @@ class StepInput(Generic[S]):
     embeddings: Floats
     read: Sequence[int]
     parents: Sequence[int] | None = None
-    alone: bool = False  # Run this input unbatched, because it already uses every core.
+    unbatched: bool = False  # Run this input unbatched, because it already uses every core.
     wants_hidden: bool = False
     guesses: int = 0
     top_logits_only: bool = False  # Only the likeliest tokens need exact logits, so the 4-bit output layer may be used.
@@ -68,7 +68,7 @@ class StepInput(Generic[S]):
 class StepOutput:
     logits: Floats  # [positions read, vocabulary]
     hidden: Floats | None  # [positions read, width], after the final norm
-    marks: Sequence[RewindPoint] = ()  # The rewind point before each guess.
+    rewind_points: Sequence[RewindPoint] = ()  # The rewind point before each guess.
 
 
 class Decoder(Protocol[S]):
@@ -77,7 +77,7 @@ class Decoder(Protocol[S]):
     max_batch: int
 
     @property
-    def spare_tokens(self) -> int:
+    def max_guesses(self) -> int:
         """How many guesses can be added to a step now, at little cost and without changing any result."""
 
     def embed(self, tokens: Integers | Sequence[int]) -> Floats: ...

@@ -62,7 +62,7 @@ class ConvertedDecoder:
         self._check_signature(TensorSpec("float32", (None, heads, None, head_size)))
 
     @property
-    def spare_tokens(self) -> int:
+    def max_guesses(self) -> int:
         return self._cheap_tokens // max(len(self._kv_cache.states), 1) - 1
 
     def embed(self, tokens: Integers | Sequence[int]) -> Floats:
@@ -93,11 +93,13 @@ class ConvertedDecoder:
         for item, start in zip(batch, call.logit_starts, strict=True):
             window = call.recurrent[:, kept : kept + self._memory + item.guesses].copy()
             end = item.state.length + len(item.embeddings) - item.guesses
-            *marks, last = (RewindPoint(end + n, window[:, n : n + self._memory]) for n in range(item.guesses + 1))
+            *rewind_points, last = (
+                RewindPoint(end + n, window[:, n : n + self._memory]) for n in range(item.guesses + 1)
+            )
             if item.parents is None:
                 item.state.rewind(last)
             hidden = call.hidden[read : read + len(item.read)].copy() if item.wants_hidden else None
-            outputs.append(StepOutput(logits[start : start + len(item.read)], hidden, marks))
+            outputs.append(StepOutput(logits[start : start + len(item.read)], hidden, rewind_points))
             read += len(item.read)
             kept += self._memory + item.guesses
         return outputs

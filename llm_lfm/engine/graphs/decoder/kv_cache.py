@@ -58,11 +58,11 @@ class SlotState:
         self.length = 0
         self.recurrent = recurrent  # [convolution layers, last inputs, width]. It is replaced, never changed in place.
 
-    def mark(self) -> RewindPoint:
+    def rewind_point(self) -> RewindPoint:
         return RewindPoint(self.length, self.recurrent)
 
-    def rewind(self, mark: RewindPoint) -> None:
-        self.length, self.recurrent = mark.length, mark.recurrent
+    def rewind(self, rewind_point: RewindPoint) -> None:
+        self.length, self.recurrent = rewind_point.length, rewind_point.recurrent
 
     def save(self, start: int) -> Span:
         attention = self._kv_cache.buffers[:, self.slot, :, start : self.length].copy()

@@ -18,7 +18,7 @@ from .value_state import ValueState
 class PortableDecoder:
     chunk_tokens = 512
     max_batch = 1
-    spare_tokens = 0
+    max_guesses = 0
 
     def __init__(self, session: Session, family: Family, folder: Path, config: DecoderConfig) -> None:
         self._session = session

@@ -21,7 +21,7 @@ _OPTIONAL = {"position_ids": TensorSpec("int64", (None, None)), "num_logits_to_k
 
 class PublishedDecoder:
     max_batch = 1  # The graph takes a sequence's length from the sum of its mask, so sequences cannot be padded.
-    spare_tokens = 0
+    max_guesses = 0
 
     def __init__(self, session: Session, embedder: Session | None, family: Family) -> None:
         self._session = session
@@ -99,7 +99,7 @@ class PublishedDecoder:
             while parents[path[0]] >= 0:
                 path.insert(0, parents[path[0]])
             branch = self.new_state(0)
-            branch.rewind(item.state.mark())
+            branch.rewind(item.state.rewind_point())
             logits[path] = self._run(branch, item.embeddings[path], len(path))
         return logits
 

@@ -14,14 +14,14 @@ class ValueState:
         self.length = 0
         self._bytes_per_token = bytes_per_token
 
-    def mark(self) -> RewindPoint:
+    def rewind_point(self) -> RewindPoint:
         return RewindPoint(self.length, self.tensors)
 
-    def rewind(self, mark: RewindPoint) -> None:
-        self.length, self.tensors = mark.length, mark.recurrent
+    def rewind(self, rewind_point: RewindPoint) -> None:
+        self.length, self.tensors = rewind_point.length, rewind_point.recurrent
 
     def save(self, start: int) -> Span:
-        return Span(None, self.mark(), self.length * self._bytes_per_token)
+        return Span(None, self.rewind_point(), self.length * self._bytes_per_token)
 
     def append(self, span: Span) -> None:
         self.rewind(span.end)
