@@ -32,7 +32,7 @@ def look_tools(folder: str | os.PathLike[str], model: str = roster.DEFAULT_MODEL
 
 
 def _openai_tool(tool: Any) -> dict[str, Any]:
-    """The tool in OpenAI's format. It keeps the original schema, because LangChain's converter drops recursion."""
+    """The tool in OpenAI's format. It keeps the tool's schema, as LangChain's converter drops recursive types."""
     try:
         function = dict(convert_to_openai_tool(tool)["function"])
     except (KeyError, TypeError, ValueError) as error:
@@ -40,7 +40,7 @@ def _openai_tool(tool: Any) -> dict[str, Any]:
     kind = tool.tool_call_schema if isinstance(tool, BaseTool) else tool
     whole = JsonTask("", kind).schema.schema if hasattr(kind, "model_json_schema") else {}
     names = function.get("parameters", {}).get("properties", {}).keys()
-    if "$defs" in whole and whole.get("properties", {}).keys() in (set(), names):  # Some tools hide their arguments.
+    if "$defs" in whole and whole.get("properties", {}).keys() in (set(), names):  # Do not reveal hidden arguments.
         function["parameters"] = whole
     return {"type": "function", "function": function}
 

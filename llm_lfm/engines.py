@@ -1,4 +1,4 @@
-"""Get the engine for a model's name. The adapters reach engines only through this module."""
+"""Get the engine for a model's name. The llm plugin and the LangChain adapter get engines only from here."""
 
 import os
 from typing import TYPE_CHECKING

@@ -31,7 +31,7 @@ BUILT_IN = {spec.name: spec for spec in _BUILT_IN_SPECS}
 
 @dataclass(frozen=True, slots=True)
 class Roster:
-    """`problems` has each broken entry's error, so that the others still work. `unreadable` is the whole file's."""
+    """`problems` has each broken entry's error; the others still work. `unreadable` is an error in the whole file."""
 
     models: dict[str, ModelSpec]
     problems: dict[str, str]
@@ -85,7 +85,7 @@ def locate(source: str) -> str:
     """Make a path absolute, and leave a hub id as it is."""
     path = Path(source).expanduser()
     if source and _is_model_path(path):
-        return str(path.resolve() if path.is_dir() else path.absolute())  # A symlink's target may lack the .gguf.
+        return str(path.resolve() if path.is_dir() else path.absolute())  # A link's target may not end in .gguf.
     if HUB_ID.fullmatch(source) and not path.exists() and not is_gguf(source):
         return source
     raise ModelError(

@@ -16,7 +16,7 @@ PATH_KEYS = ("calibration", "tokenizer", "chat_template", "cache")
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 _MERGE = "List the adapters under lora, with fixed weights, and they are merged."
 _NO_MIXTURES = f"Mixtures of adapters are not supported. {_MERGE}"
-# Keys that other engines' files use, and the error message for each.
+# Keys that other inference programs use in their config files, and the error message for each.
 UNSUPPORTED_KEYS = {
     **dict.fromkeys(("xlora", "x_lora", "x-lora"), f"X-LoRA is not supported. {_MERGE}"),
     **dict.fromkeys(("anymoe", "adapter_mixture", "mixture", "moe"), _NO_MIXTURES),

@@ -23,7 +23,7 @@ def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
     if spec.is_local:
         return _prepare_local(spec)
     downloaded = hub.download(spec) if refresh else None
-    suffix = revisions.build_suffix(spec)  # The part of the revision after the commit. None if its files are gone.
+    suffix = revisions.build_suffix(spec)  # It follows the commit in the revision. None if a local input is missing.
 
     def is_current(manifest: Manifest) -> bool:
         commit, plus, rest = manifest.revision.partition("+")

@@ -84,7 +84,7 @@ def _turns(message: parts.Message) -> Iterator[Message]:
             calls.append(ToolCall(part.name, part.arguments, part.tool_call_id or ""))
         elif not isinstance(part, parts.ReasoningPart):
             raise RequestError(f"This model cannot read a {type(part).__name__}. Start a new conversation.")
-    # llm puts the text first, but these models were trained with the pictures first. Any other order is the user's own.
+    # llm puts the text first, but these models were trained with the pictures first. Any other order is left as it is.
     if content and isinstance(content[0], str) and all(isinstance(part, Image) for part in content[1:]):
         content = [*content[1:], content[0]]
     if content or calls or not has_results:

@@ -1,4 +1,4 @@
-"""Every option of a request, declared once. The adapters derive their own option classes from this table."""
+"""Every option of a request, declared once. The llm plugin and `ChatLFM` make their options from this table."""
 
 import json
 import math

@@ -120,7 +120,7 @@ class Request:
 
 
 def build_request(messages: Sequence[Message], schema: object = None, /, **options: Any) -> Request:
-    """Make a request from options by name, as the adapters and `run` receive them."""
+    """Make a request from options by name, as the llm plugin, `ChatLFM` and `run` receive them."""
     sampling, tools = options.pop("sampling", None) or Sampling(), options.pop("tools", ())
     refuse_unknown(options)
     given = {name: checked(name, value) for name, value in options.items() if value is not None}

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Outcome(Generic[T]):
-    """A task's value, and the result that gave it. `probabilities` is by field, or after `classify` by label."""
+    """A task's value, and the result that gave it. `probabilities` has a key per field, or per label for `classify`."""
 
     value: T
     result: Result

@@ -37,7 +37,7 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
         return rule(" | ".join([rule(f"%json {json.dumps(node_source(node)['json_schema'])}"), *words]))
 
     def keywords(shape: Object) -> str:
-        """Built from the last key backwards. `first` matches the rest if no argument came before, else `later` does."""
+        """Work back from the last key. `first` matches the remaining arguments. `later` adds a comma before them."""
         first = later = '")"'
         if others := [node for node in (*shape.patterns.values(), shape.other) if node and node.shapes]:
             extra = rule(f"KEY {rule(' | '.join(map(value, others)))}")  # The cursor checks which schema applies.
@@ -64,7 +64,7 @@ def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
 
 
 class CallCursor(NamedTuple):
-    """Translates each call's arguments to JSON for an inner `Cursor`. A value has the same length in both texts."""
+    """Translates each call's arguments to JSON for an inner `Cursor`. Values keep their length, so offsets map back."""
 
     grammar: CallGrammar
     text: bytes = b""
@@ -151,7 +151,7 @@ class CallCursor(NamedTuple):
         if moved.container:
             return self._replace(arguments=moved)
         if any(tool == self.tool and _same_json(text, moved.text) for tool, text in self.calls):
-            return Violation(self.last_end, self.text[: self.last_end] + b"]")  # A repeated call starts a loop.
+            return Violation(self.last_end, self.text[: self.last_end] + b"]")  # End the list, or the model loops.
         last_end = len(self.text) + (not self.grammar.is_python)  # A JSON call still needs its closing brace.
         return CallCursor(self.grammar, self.text, (*self.calls, (self.tool, moved.text)), last_end)
 

@@ -23,7 +23,7 @@ SHUFFLE_PROBABILITY = 0.35  # How often a random attempt tries its proposals in 
 
 
 class EndingSearch:
-    """Appends the first proposal that the matcher and cursor accept, until the answer is complete.
+    """Until the answer is complete, proposes short byte strings and appends the first that fits the grammar.
 
     It works on a copy of the matcher. Attempt 0 keeps the proposals in order, and later attempts are randomised.
     """

@@ -154,7 +154,7 @@ class Cursor(NamedTuple):
             value = load_json(self.text[start:].decode())
         except ParseError:
             return Violation(start)
-        # A list or object that is an enum's value has no nodes inside it. The mask is exact there.
+        # `nodes` is empty inside an enum value that is a list or object. The mask is exact there, and needs no check.
         if nodes and not any(node.accepts(value) for node in nodes):
             return Violation(start)
         if (container := self.container) is None:

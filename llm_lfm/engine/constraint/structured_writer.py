@@ -20,7 +20,7 @@ from .cursor import Violation
 from .matcher import CLOSING_ATTEMPTS, Constraint
 
 MAX_BACKTRACKS = 48
-FREE_TEXT_TOKENS = 256  # If the mask allows this many tokens, the model is writing free text, not choosing a value.
+FREE_TEXT_TOKENS = 256  # If the mask allows this many tokens, the model is writing freely, not choosing a value.
 
 
 class TokenRecord(NamedTuple):
@@ -134,7 +134,7 @@ class StructuredWriter:
             return False
         if violation.repair is not None and self._rewrite(violation.repair):
             return True
-        # Free text is best changed at its first word. Anything else is changed as late as possible.
+        # A freely written string is best changed at its first word. Anything else is changed as late as possible.
         if (position := self._free_text_start(violation.start)) is not None:
             self._ban(position)
         elif allowed_count > 1:

@@ -1,4 +1,4 @@
-"""Measure how far a quantised part is from fp32, on a built-in picture and conversation: the probe."""
+"""Measure how far a quantised part is from fp32. The probe is the input: a built-in picture and conversation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ def _relative_errors(actual: Floats, expected: Floats) -> Any:
 
 
 class RecordingSession(Session):
-    """Records the outputs whose names start with `prefix`. It drops keys and values, so a state gets only one step."""
+    """Records the outputs whose names start with `prefix`. It saves no keys or values, so step each state once."""
 
     def __init__(self, path: Path, prefix: str = RMS_PREFIX) -> None:
         super().__init__(path, usable_cores(), prepack=False)

@@ -91,7 +91,7 @@ def _image_config(file: GgufFile) -> dict[str, Any]:
     names = ("min_tiles", "max_tiles", "tile_size", "max_pixels_tolerance")
     settings = {name: file.get(f"clip.vision.preproc_{name}") for name in names}
     settings |= {name: file.get(f"clip.vision.{name}") for name in ("image_mean", "image_std")}
-    # LFM2-VL resizes bicubically, and only that generation has a norm in its projector.
+    # LFM2-VL resizes bicubically. It can be told from LFM2.5-VL by the norm in its projector.
     default = RESAMPLING["bicubic"] if "mm.input_norm.weight" in file.tensors else None
     settings["resample"] = RESAMPLING.get(file.get("clip.vision.image_resize_algo"), default)
     if file.get("clip.projector_type") == "idefics3" and (longest := file.get("clip.vision.preproc_image_size")):

@@ -14,8 +14,8 @@ from .graph import Graph, Value
 from .quantize import balancing_divisors
 from .schemes import HEAD, SCHEMES, LayerRules, Scheme
 
-# Builds a value with each channel divided by the given divisors, which the next layer chooses to balance its input.
-# The division is folded into the weights that produce the value, so it costs nothing at run time.
+# A function that takes a divisor per channel, and builds the divided value. The next layer picks them to even out its
+# input's channels. The division is folded into the weights that produce the value, so it costs nothing at run time.
 Scalable = Callable[[Floats], Value]
 
 RMS_PREFIX, INPUT_PREFIX = "tap:", "input:"  # A recorded output is named by one of these and the layer's name.
@@ -107,7 +107,7 @@ class Layers:
         return self.linears(x, width, {name: size}, bias=bias)[0]
 
     def gated_mlp(self, x: Scalable, width: int, gate: str, up: str, down: str) -> Value:
-        inner = self.output_width(gate)  # Some configs give this width before an adjustment, so ask the tensor.
+        inner = self.output_width(gate)  # The width in some configs is not the final one, so use the tensor's.
 
         def gated(divisors: Floats) -> Value:
             gates, values = self.linears(x, width, {gate: inner, up: inner}, divisors=divisors)
@@ -124,7 +124,7 @@ class Layers:
         return lambda divisors: self.graph.layer_norm(x, weight / divisors, bias / divisors, epsilon)
 
     def scalable(self, x: Value) -> Scalable:
-        """Make a value scalable that has no weights to fold the divisors into. It costs one multiplication."""
+        """Wrap a value that has no weights to fold the divisors into. Dividing it then costs one multiplication."""
         return lambda divisors: self.graph.mul(x, self.graph.constant(1 / divisors)) if (divisors != 1).any() else x
 
     def gelu(self, x: Value, kind: str) -> Value:

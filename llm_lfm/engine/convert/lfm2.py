@@ -1,4 +1,4 @@
-"""LFM2 and LFM2.5: short convolutions and attention, alone or behind a SigLIP tower and a two-layer projector."""
+"""LFM2 and LFM2.5: a decoder of short convolutions and attention. VL models add SigLIP and a two-layer projector."""
 
 from lfm_tasks import ModelError
 
@@ -16,7 +16,7 @@ TEXT, TOWER, PROJECTOR = "model.language_model", "model.vision_tower", "model.mu
 def build_vision(layers: Layers, config: Config) -> None:
     tower, merge = config["vision_config"], config.get("downsample_factor", 2)
     stored = tower.get("num_hidden_layers", 12)
-    last = config.get("vision_feature_layer", -1)  # Early checkpoints do not use the tower's last layer.
+    last = config.get("vision_feature_layer", -1)  # Early checkpoints do not use SigLIP's last layer.
     depth = stored + 1 + last if last < 0 else last
     for unused in range(depth, stored):
         layers.checkpoint.skip(f"{TOWER}.encoder.layers.{unused}.")

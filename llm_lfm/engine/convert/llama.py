@@ -1,4 +1,4 @@
-"""SmolLM2 and SmolVLM: a Llama decoder, alone or behind a SigLIP tower and one linear layer."""
+"""SmolLM2 and SmolVLM: a Llama decoder. SmolVLM adds a SigLIP vision encoder and a one-layer projector."""
 
 from lfm_tasks import ModelError
 

@@ -1,4 +1,4 @@
-"""A decoder graph for one sequence, with attention that every provider can run. `PortableDecoder` runs it."""
+"""A decoder graph for one sequence, with attention that every device can run. `PortableDecoder` runs it."""
 
 import numpy as np
 

@@ -20,9 +20,9 @@ TINY = 1e-30
 INT8_STEP = np.float32(1 / 127)
 # Without VNNI, x86 adds two neighbouring products in 16 bits. If each pair of rounded weights adds up to at most 128,
 # activations of up to 255 cannot saturate that sum, so every CPU computes the same result.
-MAX_PAIR_SUM = 127
+MAX_PAIR_SUM = 127  # This applies before rounding, which can add 1.
 MAX_DIVISOR = 2**16
-MIN_RMS_SHARE = 0.5  # Of the median RMS. A channel that is smaller in the one short probe may be large on other inputs.
+MIN_RMS_SHARE = 0.5  # No RMS counts as less than this share of the median, since other inputs differ from the probe.
 
 
 def full_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
@@ -59,7 +59,7 @@ def rotated_weight(weight: Floats) -> Floats:
 
 
 def quantize_tokens(graph: Graph, x: Value) -> tuple[Value, Value]:
-    """Return each token's 8-bit levels and its peak. An all-zero token gets arbitrary levels, but a peak of zero."""
+    """Return each token's 8-bit levels and its largest magnitude. A token of zeros gets arbitrary levels, and 0."""
     peak = graph.op("ReduceMax", graph.op("Abs", x), graph.integers([1]))
     return graph.op("QuantizeLinear", graph.op("Div", x, peak), *_scale_and_zero_point(graph)), peak
 

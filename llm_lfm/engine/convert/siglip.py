@@ -1,4 +1,4 @@
-"""The SigLIP vision tower that both families use. `ConvertedVision` runs it."""
+"""The SigLIP vision encoder (its "tower") that both families use. `ConvertedVision` runs it."""
 
 import math
 
@@ -37,7 +37,7 @@ def _embed(layers: Layers, prefix: str, width: int, patch: int) -> Value:
 
     side = math.isqrt(layers.output_width(f"{prefix}.position_embedding"))
     table = checkpoint.take(f"{prefix}.position_embedding.weight", side * side, width)
-    table = table + checkpoint.take(f"{prefix}.patch_embedding.bias", width)  # Resizing does not change a constant.
+    table = table + checkpoint.take(f"{prefix}.patch_embedding.bias", width)  # Resizing leaves this bias unchanged.
     rows = graph.input("row_weights", np.float32, "rows", side)
     columns = graph.input("column_weights", np.float32, "columns", side)
     positions = graph.reshape(graph.op("MatMul", rows, graph.constant(table.reshape(side, -1))), -1, side, width)

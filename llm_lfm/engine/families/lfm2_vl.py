@@ -7,7 +7,7 @@ from lfm_tasks import Request, Sampling
 
 from .base import TRAINED_CONTEXT_TOKENS, Config, Family, Layout, PatchConfig, Size, View, count_tokens
 
-MAX_VIEW_TOKENS = 1024  # transformers has no such limit, so there a very long, thin picture would need gigabytes.
+MAX_VIEW_TOKENS = 1024  # Without this limit, which transformers lacks, a very long, thin picture would need gigabytes.
 BILINEAR = 2
 
 
@@ -22,9 +22,9 @@ class Lfm2Vl(Family):
         patch, merge = config["vision_config"].get("patch_size", 16), config.get("downsample_factor", 2)
         self.patch_config = PatchConfig.from_settings(images, patch=patch, merge=merge, resample=BILINEAR)
         self.image_token_id = int(config.get("image_token_id", config.get("image_token_index", 396)))
-        # Only LFM2.5 writes boxes. Unlike LFM2, it has no norm in its projector. Its 3B model has a larger vocabulary.
+        # Only LFM2.5 writes boxes. Unlike LFM2, it has no norm in its projector.
         if not config.get("projector_use_layernorm", True):
-            self.boxes = "permille" if self.vocabulary_size > 2**16 else "unit"
+            self.boxes = "permille" if self.vocabulary_size > 2**16 else "unit"  # Only 3B has this large a vocabulary.
         self._tile_side = int(settings.get("tile_size", 512))
         self._min_tiles = int(settings.get("min_tiles", 2))
         self._max_tiles = int(settings.get("max_tiles", 10)) if settings.get("do_image_splitting", True) else 1

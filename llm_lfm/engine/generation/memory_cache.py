@@ -1,6 +1,6 @@
 """Image features and decoder states, cached by their content within one memory budget.
 
-The keys do not identify the weights, so a cache must serve only one set. Per-request adapters would need new keys.
+The keys do not identify the weights, so a cache must serve only one set. Per-request LoRA would need new keys.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ ENTRY_OVERHEAD_BYTES = 1024
 
 @dataclass(frozen=True, slots=True)
 class Prefix:
-    """The state after some tokens, stored as what it adds to a shorter prefix."""
+    """A snapshot of the state after a prompt's first tokens, stored as what it adds to a shorter prefix."""
 
     key: bytes
     parent: "Prefix | None"

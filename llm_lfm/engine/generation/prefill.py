@@ -67,7 +67,7 @@ class Prefill:
             self._save_snapshot(prefix_keys(longer, [self._state.length])[self._state.length], None)
 
     def _snapshot_lengths(self) -> list[int]:
-        """Where to take snapshots. This is decided in advance, because convolution state cannot be shortened later."""
+        """Where to cache snapshots of the state. They are chosen now, as convolution state cannot be cut back later."""
         processor, tokens = self._model.processor, self.prompt.tokens
         lengths = {len(tokens), *(picture.end for picture in self.prompt.pictures)}
         first_turn_end = int(np.argmax(tokens == processor.end_tokens[0]))

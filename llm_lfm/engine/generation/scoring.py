@@ -68,7 +68,7 @@ def score(model: LoadedModel, prefill: Prefill, candidates: Sequence[Sequence[in
 def token_logprobs(
     model: LoadedModel, state: State, first: Floats, tokens: Sequence[int], top_count: int
 ) -> Steps[tuple[TokenLogprob, ...]]:
-    """Feed a finished answer again. While it was generated, forced tokens got no logits and others only the top few."""
+    """Feed a finished answer again, because generation skips forced tokens' logits and may approximate the others."""
     tokenizer = model.processor.tokenizer
     logprobs: list[TokenLogprob] = []
 

@@ -35,7 +35,7 @@ class ToolWriter:
         budget: int,
     ) -> None:
         self._tokenizer = tokenizer = processor.tokenizer
-        self._is_native = processor.prompts.has_call_tokens
+        self._is_native = processor.prompts.has_call_tokens  # The marker that starts calls is then a control token.
         self._answer_prefix = answer_prefix = processor.template.answer_prefix
         self._marker = (
             [tokenizer.control[NATIVE_OPENING]] if self._is_native else tokenizer.encode(answer_prefix + JSON_OPENING)
@@ -90,8 +90,8 @@ class ToolWriter:
 
     def _advance(self, logits: Floats) -> str:
         text_writer = self._answer if isinstance(self._answer, TextWriter) else None
-        # In free text, a native marker may start calls at any token; a JSON marker is caught below, as a stop string.
-        # A structured answer can give way to calls only at its first token.
+        # In free text, a control token may start calls anywhere; JSON_OPENING is caught below, as a stop string.
+        # With a grammar, calls can start only at the first token, in place of the answer.
         if not self._call_prefix and (self._is_native if text_writer else self._current is None):
             scores = self._sampler.penalised(logits[: self._tokenizer.size], self.tokens)
             if self._sampler.pick(scores) == self._marker[0]:
@@ -107,7 +107,7 @@ class ToolWriter:
         assert self._current
         text = self._current.advance(logits)
         if text_writer is self._current and text_writer.stopped_at == JSON_OPENING and not self._is_native:
-            self._restarts += 1  # The text is encoded again, because the marker's last token may extend past it.
+            self._restarts += 1  # Tokenise again, because the last token may include text after the marker.
             self._start_calls(self._tokenizer.encode(self._answer_prefix + text_writer.text + JSON_OPENING))
         return text
 

@@ -62,8 +62,8 @@ class PromptBuilder:
                 "control token. Check that both belong to the same model."
             )
         self._placeholder = tokenizer.control_names.get(family.image_token_id, "")
-        # Users' text must never become a control token, even when joined to the text around it. So a lone surrogate
-        # stands in for each character that could start one, until encoding. The text's own surrogates are gone by then.
+        # Users' text must never become a control token, even when joined to the text around it. So each character
+        # that could start one is escaped as a lone surrogate until encoding. Existing surrogates are replaced first.
         initials = sorted({name[0] for name in tokenizer.control})
         self._escape = {ord(initial): 0xD800 + index for index, initial in enumerate(initials)}
         self._unescape = {surrogate: initial for initial, surrogate in self._escape.items()}

@@ -18,7 +18,7 @@ from lfm_tasks import ModelError
 
 from ...spec import PRECISIONS, ModelSpec
 
-FORMAT = 2  # Raise this whenever the converter's output changes, so that older entries are built again.
+FORMAT = 2  # Increase this whenever the converter's output changes, so that older entries are built again.
 MANIFEST_FILE = "manifest.json"
 CHECKSUM_BYTES = 16 * 2**20  # Larger files are checked only by their size, or every start would read them twice.
 

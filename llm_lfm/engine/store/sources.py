@@ -114,7 +114,7 @@ def _gguf(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
     is_file = spec.is_local and is_gguf(spec.source)
     if is_file and spec.file:
         raise ModelError(f"file picks among a folder's GGUF files, and {spec.source} is one already. Remove it.")
-    if is_file:  # Its folder may hold the projectors of other models, so none is guessed.
+    if is_file:  # Its folder may hold the mmproj files of other models, so none is guessed.
         text, vision = Path(spec.source).name, spec.mmproj
     else:
         text, vision = spec.file or _most_exact(models), spec.mmproj or _most_exact(projectors)

@@ -53,7 +53,7 @@ def _ask_fields(engine: Engine, request: Request, strict: bool) -> Result | None
     if len(fields) > MAX_FIELDS or not any(map(questioner.can_ask, fields)):
         return None
     if _too_long(engine, request, "".join(f'"{field.path[-1]}": 0, ' for field in fields[1:])):
-        return None  # The keys alone would pass max_tokens.
+        return None  # The keys alone would exceed max_tokens.
     try:
         answers = _ask_each_field(engine, questioner, root)
         if any(answer.value is UNASKED for answer in answers.values()):
@@ -142,7 +142,7 @@ def _result_for(engine: Engine, request: Request, value: Any) -> Result:
 
 
 def _ask_remaining(engine: Engine, request: Request, answers: FieldAnswers, strict: bool) -> Result | None:
-    """Ask for the unasked fields in one pass. The other answers are pinned as constants, which are cheap to write."""
+    """Ask for the remaining fields in one pass. The known answers are pinned as `const`, so their tokens are forced."""
     grammar = request.grammar
     assert isinstance(grammar, JsonSchema)
     if any(reference in grammar.text for reference in ('"#"', '"$id"', '"$dynamicRef"')):

@@ -17,7 +17,7 @@ from ..result import Usage
 
 BLANK_SIDE = 512
 MAX_CACHED_PRIORS = 256
-# If a label is this probable with the picture and with a blank one, the text decided it, so calibration is skipped.
+# If a label is this probable with both the real and a blank picture, the prompt decided it, so nothing is subtracted.
 DECIDED_BY_TEXT = 0.99
 
 _priors: weakref.WeakKeyDictionary[Any, OrderedDict[Any, list[float]]] = weakref.WeakKeyDictionary()
@@ -75,7 +75,7 @@ def _prior(score: Score, request: Request, labels: Sequence[str]) -> list[float]
     )
     key = (messages, tuple(labels))
     model = getattr(score, "__self__", score)  # Key by the underlying engine, since wrappers are made for each call.
-    with _priors_lock:  # Scoring holds the lock, so that a batch of pictures computes each prior once.
+    with _priors_lock:  # The lock is held while scoring, so that a batch of pictures computes each prior once.
         try:
             priors = _priors.setdefault(model, OrderedDict())
         except TypeError:  # A user's engine may be unhashable, as a dataclass is.

@@ -19,7 +19,7 @@ def answer(engine: Engine, request: Request, check: Check | None = None, *, stri
     request = with_defaults(engine, request)
     result = final_value(tool_turn(engine, request)) or run_strategy(engine, request, check, strict)
     can = capabilities(engine)
-    if result.model in ("", can.name):  # An engine that passed the request on to another model has named that model.
+    if result.model in ("", can.name):  # Any other name is that of a model that the request was passed on to.
         return replace(result, model=can.name, revision=result.revision or can.revision)
     return result
 

@@ -225,7 +225,7 @@ class FieldQuestioner:
         return f"Does the image show {field.name}?"
 
     def _short_answer(self, field: Field, pattern: str) -> tuple[str, float | None]:
-        """Ask for the bare value, and for it inside a sentence. If the two differ, keep the one that scores higher."""
+        """Ask for the value alone, and again inside a sentence. If the answers differ, keep the likelier one."""
         asked = "" if self._prompt_is_question else self._value_question(field)
         wordings = [(f"{asked} {BRIEF}".strip(), "")]  # Each has a question, and a prefix for its answer.
         if self._score and asked.startswith("What is the") and not field.own_question:

@@ -23,7 +23,7 @@ def ask_whole(engine: Engine, request: Request, check: Check | None, strict: boo
 
 
 def ask_plain(engine: Engine, request: Request, check: Check | None, strict: bool, *, describe: bool = False) -> Result:
-    """Ask until the answer is valid. The prompt stays as it is, unless the engine cannot enforce the grammar."""
+    """Ask, and retry if the answer is rejected. The prompt stays as it is, unless the grammar cannot be enforced."""
     can, grammar = capabilities(engine), request.grammar
     enforced = grammar is None or can.takes_any_grammar or engine.supports(grammar)
     if describe or not enforced:

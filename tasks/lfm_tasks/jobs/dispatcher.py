@@ -27,7 +27,7 @@ class _Item:
 
 
 class Dispatcher:
-    """Each answer has a key. A receiver that needs an answer that is already in flight waits for the same one."""
+    """Passes each answer to its receivers, which are callbacks. Receivers with the same key share one answer."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
@@ -90,7 +90,7 @@ class Dispatcher:
                 self._deliver(self._in_flight.pop(future), future.result())
 
     def _retry_singly(self) -> None:
-        """Resubmit the pictures whose worker died one at a time, which shows whether one of them killed it."""
+        """Resubmit a dead worker's pictures one at a time, to find out whether one of them killed it."""
         while self._to_retry and self._in_flight:
             self.collect(None)
         while self._to_retry:

@@ -116,7 +116,7 @@ class ProcessExecutor(_RemoteExecutor):
         return None if isinstance(future.exception(), BrokenExecutor) else future.result()
 
     def close(self) -> None:
-        for process in list((self._pool._processes or {}).values()):  # Python 3.14 has terminate_workers.
+        for process in list((self._pool._processes or {}).values()):  # There is no public way before Python 3.14.
             process.terminate()
         self._pool.shutdown(cancel_futures=True)
 

@@ -88,7 +88,7 @@ def run_folder(
             finally:
                 dispatcher.collect_finished()
                 executor.close()
-                dispatcher.collect_finished()  # Hosted requests cannot be stopped, so keep their answers.
+                dispatcher.collect_finished()  # Hosted requests cannot be stopped, so `close` waited for them.
             scanner.count_errors()
     except KeyboardInterrupt:
         summary.interrupted = True

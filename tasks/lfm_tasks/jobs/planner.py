@@ -33,7 +33,7 @@ class FilePlanner:
                 raise ImageError(file.problem)
             data, _ = read_source(path_of(file.uri))
             sha256 = hashlib.sha256(data).hexdigest()
-            # The error names no path, because copies of the file share it.
+            # The error names no path, because copies of the file get the same error.
             pages = read_pages(data, "The file", MAX_JOB_PAGES)
         except ImageError as error:
             if not may_be_incomplete:

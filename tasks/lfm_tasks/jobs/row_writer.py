@@ -52,7 +52,7 @@ class RowWriter:
     summary: Summary
     on_row: Callable[[Row], object] | None
     on_progress: Callable[[Summary], object] | None
-    _pending: Counter[str] = field(default_factory=Counter)  # Unfinished steps, by the file's URI.
+    _pending: Counter[str] = field(default_factory=Counter)  # By file URI, the `begin_step` calls not yet ended.
 
     def write(self, page: InputPage, task: str, job: str, copy_of: str | None, answer: Answer) -> None:
         file, summary = page.file, self.summary
@@ -78,7 +78,7 @@ class RowWriter:
         summary.failed += bool(row["error"])
         summary.copied += not row["error"] and bool(copy_of)
         summary.answered += not row["error"] and not copy_of
-        for uri in self.index.same_file_elsewhere(row):  # If the file has moved, delete the row for its old path.
+        for uri in self.index.same_file_elsewhere(row):  # If the whole folder has moved, delete the old location's row.
             if not path_of(uri).exists():
                 self.index.delete(uri, task, page.number or 0)
         if self.on_row:
@@ -98,7 +98,7 @@ class RowWriter:
         self._pending[file.uri] += 1
 
     def end_step(self, file: InputFile) -> None:
-        """A step is the planning of a file, or the wait for one answer. The file is done when its last step ends."""
+        """Call this when a file has been planned, and when each of its answers arrives. The last call marks it done."""
         self._pending[file.uri] -= 1
         if not self._pending[file.uri]:
             del self._pending[file.uri]

@@ -53,7 +53,7 @@ class FolderScanner:
                 self._summary.count_error(row["file"], f"{row['error']} ({row['task']}{page})")
 
     def _scan(self, settle_seconds: float) -> bool:
-        """List the files that need work. Returns True if the limit is reached and none of those files is settling."""
+        """List the files that need work. Returns True if the limit is reached and all those files stopped changing."""
         summary, now, is_settled = self._summary, time.monotonic(), True
         self._scratch.execute("delete from todo")
         summary.skipped_files = 0

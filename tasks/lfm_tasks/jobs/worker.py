@@ -43,7 +43,7 @@ class WorkItem:
 
 @dataclass(frozen=True, slots=True)
 class JobSpec:
-    """A job as it is sent to a worker. `code` is read beforehand, because workers get classes without source files."""
+    """A job as it is sent to a worker. `code` has each task's source code, because workers lack the source files."""
 
     tasks: Mapping[str, Task[Any]]
     engine: EngineOrLoader

@@ -9,7 +9,7 @@ from ..limits import FETCH_SECONDS, MAX_FILE_BYTES
 
 
 def fetch(url: str, *, seconds: float = FETCH_SECONDS, max_bytes: int = MAX_FILE_BYTES) -> bytes:
-    # A socket's timeout restarts with every byte and redirect, so this thread times the whole download.
+    # A socket's timeout restarts with every byte and redirect, so the download runs in a thread, with one time limit.
     outcome: Future[bytes] = Future()
 
     def work() -> None:

@@ -140,7 +140,7 @@ class ResultIndex:
                 self._output.open()
 
     def _keep_former(self, *key: str | int) -> None:
-        """Keep a row's answer, because after files are renumbered its content may appear under another name."""
+        """Keep a row's answer, because after files are renamed the same picture may appear under another name."""
         source = "select sha256, page, job, json from rows where uri = ? and task = ? and page = ? and not failed"
         self.scratch.execute(f"insert or replace into former {source}", key)
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from lfm_tasks import Engine, Image, JsonTask, RequestError, Result, capabilities
 
-# For each dialect: the key of a box, and the coordinate of the picture's right and bottom edges.
+# A dialect is a model's way of writing boxes: the JSON key, and the coordinate of the right and bottom edges.
 DIALECTS = {"unit": ("bbox", 1), "permille": ("bbox_2d", 1000)}
 UNIT_PROMPT = (
     "Inspect the image and detect {target}. Answer with valid JSON, shaped like "
@@ -26,7 +26,7 @@ class Box:
 
 
 class Detect:
-    """Find things in a picture, as boxes in pixels. Needs a model that was trained to: LFM2.5-VL."""
+    """Find things in a picture, as boxes in pixels. Needs a model that was trained for this, such as LFM2.5-VL."""
 
     name = "detect"
     needs_pictures = True

@@ -5,7 +5,7 @@ from lfm_tasks import JsonTask, RequestError
 
 
 class Tags:
-    """List keywords for a picture: free ones, or those of a vocabulary that apply."""
+    """List keywords for a picture. With `labels`, choose them only from that list."""
 
     name = "tags"
     needs_pictures = True

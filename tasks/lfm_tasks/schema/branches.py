@@ -96,7 +96,7 @@ class Branches:
             description = _synthetic({"description": schema.get("description")}, subschema)
             return [self._follow(subschema, "$ref"), *rest], [*done, description]
         if id(schema) not in self._unions:
-            # The cache gives each synthetic schema one identity. Without that, a recursive type would expand for ever.
+            # Nodes are keyed by `id(schema)`. Making the synthetic schemas again would expand recursive types for ever.
             self._unions[id(schema)] = (subschema, list(self._find_unions(subschema)))
         visited = (*subschema.visited, id(schema))
         unions = [

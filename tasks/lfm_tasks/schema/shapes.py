@@ -94,7 +94,7 @@ def shapes_besides_null(node: Node) -> list[Shape]:
 
 
 def closed_values(node: Node, most: int = 0) -> list[Any] | None:
-    """Return all the node's values if they can be listed, or else None. An integer range may have up to `most`."""
+    """Return all the node's values, or None if they cannot be listed. `most` is the longest integer range to list."""
     values: list[Any] = []
     for shape in node.shapes:
         if isinstance(shape, Values):

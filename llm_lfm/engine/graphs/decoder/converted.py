@@ -19,7 +19,7 @@ from .indices import MIN_QUERIES, InputShape, StepIndices, step_indices, tree_bi
 from .kv_cache import KvCache, SlotState
 
 SHORT_STEP_TOKENS = 8
-LENGTH_MULTIPLE = 64  # Short steps round their total length up to a multiple of this, so one call serves many steps.
+LENGTH_MULTIPLE = 64  # Short steps round their total length up to a multiple of this, so that they can reuse a `_Call`.
 CACHED_CALLS = 16
 
 
@@ -84,7 +84,7 @@ class ConvertedDecoder:
         logits = np.empty((len(call.hidden), self._family.vocabulary_size), np.float32)
         heads = [logits[: len(inputs["exact"])], logits[len(inputs["exact"]) :]] if self._has_two_heads else [logits]
         call.run(inputs, [*heads, call.hidden, *([call.recurrent] if self._memory else [])])
-        # Scanning logits is slow. After one clean scan of the output layer, it is enough to check the hidden states.
+        # Checking logits for NaN is slow. Once they have passed, it is enough to check the hidden states.
         if not self._has_checked_logits or not math.isfinite(np.vdot(call.hidden, call.hidden)):
             self._session.checked("logits", logits, logits.shape)
             self._has_checked_logits |= logits.size > 0

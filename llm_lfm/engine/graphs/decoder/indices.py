@@ -1,6 +1,6 @@
 """The index inputs of our decoder graph, which sees the tokens of all sequences as one list.
 
-- "grid" arranges that list for attention, with a row for each slot. "cells" gives each token's place in the grid.
+- "grid" arranges that list for attention, with a row for each `KvCache` slot. "cells" gives each token's place in it.
 - "tail" lists the tokens that are still computed after the last attention layer.
 - "read" lists the tokens of the tail whose logits and hidden states are wanted.
 - "earlier" lists each token's predecessors in a convolution, and "kept" the inputs to remember for the next step.

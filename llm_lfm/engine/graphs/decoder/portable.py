@@ -55,7 +55,7 @@ class PortableDecoder:
 
     def _inputs(self, item: StepInput[ValueState]) -> dict[str, Any]:
         config, past, count = self._config, item.state.length, len(item.embeddings)
-        # Some providers refuse empty tensors, so at least one position is always read.
+        # Some devices refuse empty tensors, so at least one position is always read.
         row = InputShape(0, count, tuple(item.read) or (count - 1,), tuple(item.parents) if item.parents else None)
         indices = step_indices([row], 1, config.convolution_memory, config.tail_reach)
         if item.parents:
