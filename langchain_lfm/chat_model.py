@@ -142,8 +142,8 @@ class ChatLFM(FullBatches, _WithOptions):
             bound = {"tools": unique_tools(tools), **options}
             bound |= {} if tool_choice is None else {"tool_choice": tool_choice}
             form = answer_format(options.get("response_format"))
-            self._request([HumanMessage("")], form, bound)  # This raises any mistake now, not at the first call.
-        return self.bind(**bound)
+            request = self._request([HumanMessage("")], form, bound)  # This raises any mistake before the first call.
+        return self.bind(**bound | ({} if tool_choice is None else {"tool_choice": request.tool_choice}))
 
     def with_structured_output(
         self,

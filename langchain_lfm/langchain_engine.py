@@ -42,7 +42,7 @@ class LangChainEngine(ModelWrapper):
     def _takes_schemas(self) -> bool:
         return bool((self._model.profile or {}).get("structured_output"))
 
-    def _ask(self, request: Request, schema: dict[str, Any] | None) -> Result:
+    def _ask_provider(self, request: Request, schema: dict[str, Any] | None) -> Result:
         known = type(self._model).model_fields
         options = {provider_option(name, known, self.name): value for name, value in request.options().items()}
         model, messages = self._model.model_copy(update=options), list(map(_message, request.messages))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lfm_tasks.errors import ModelError, TaskError, first_line
+from lfm_tasks.text_files import read_text
 
 # The files of a model folder, other than its weights.
 SETTINGS_FILES = (
@@ -16,10 +17,10 @@ SETTINGS_FILES = (
 )  # fmt: skip
 
 
-def read_file(path: Path) -> str:
-    """Only the Unicode encodings that JSON allows are read, because detecting any other would slow down loading."""
+def read_file(path: Path, *, is_users: bool = False) -> str:
+    """A model's own files are in a Unicode encoding, as JSON requires. Only a user's needs the slower detection."""
     try:
-        return (data := path.read_bytes()).decode(json.detect_encoding(data))
+        return read_text(path) if is_users else (data := path.read_bytes()).decode(json.detect_encoding(data))
     except FileNotFoundError:
         raise ModelError(f"{path} is missing. Give the folder that holds the whole model.") from None
     except (OSError, ValueError) as error:

@@ -20,7 +20,7 @@ def load_engine(spec: ModelSpec, threads: int | None, cache_bytes: int, vision: 
     device = open_device(spec.device)  # A missing device must fail before any download starts.
     folder, manifest = prepare(spec)
     spec = with_settings(spec, manifest)
-    family = family_of(folder, has_tower="vision" in (manifest.graphs or manifest.schemes) and not spec.text_only)
+    family = family_of(folder, has_vision="vision" in (manifest.graphs or manifest.schemes) and not spec.text_only)
     graphs = GraphLoader(folder, manifest.graphs, family, threads or usable_cores(), device)
     # ONNX Runtime releases the GIL while it loads a graph, so the graphs load in threads during the imports below.
     with ThreadPoolExecutor(2) as pool:

@@ -50,7 +50,7 @@ class LLMEngine(ModelWrapper):
     def _takes_schemas(self) -> bool:
         return self._model.supports_schema
 
-    def _ask(self, request: Request, schema: dict[str, Any] | None) -> Result:
+    def _ask_provider(self, request: Request, schema: dict[str, Any] | None) -> Result:
         if request.images:
             self._require_vision()
         known = self._model.Options.model_fields

@@ -18,7 +18,7 @@ _CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")  # The 
 
 
 class ModelWrapper(ABC):
-    """An engine that wraps a framework's model. If that model is one of ours, everything goes to its `local` engine."""
+    """An engine that wraps a framework's model. For a local model, it uses that model's own engine, `local`."""
 
     def __init__(self, name: str, local: Engine | None, *, strict: bool) -> None:
         self.name = name
@@ -27,7 +27,7 @@ class ModelWrapper(ABC):
             self.traits = Traits(strict=strict, concurrency=4)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or self._local is None:
+        if name not in ("traits", "revision", "fingerprint", "score", "tokenize") or self._local is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self._local, name)
 
@@ -44,12 +44,13 @@ class ModelWrapper(ABC):
             raise RequestError(
                 "This engine runs tasks, and passes on no tools. Give them to the model in its own framework."
             )
-        if request.grammar is not None and not self.supports(request.grammar):
+        schema = request.grammar.schema if isinstance(request.grammar, JsonSchema) else None
+        if request.grammar is not None and (schema is None or not self.supports(request.grammar)):
             raise UnsupportedGrammar(
                 "This model cannot be held to that grammar. Use lfm_tasks.run, which describes it."
             )
         try:
-            return self._ask(request, request.grammar.schema if isinstance(request.grammar, JsonSchema) else None)
+            return self._ask_provider(request, schema)
         except TaskError:
             raise
         except Exception as error:  # Each provider's client has errors of its own.
@@ -59,7 +60,7 @@ class ModelWrapper(ABC):
     def _takes_schemas(self) -> bool: ...
 
     @abstractmethod
-    def _ask(self, request: Request, schema: dict[str, Any] | None) -> Result: ...
+    def _ask_provider(self, request: Request, schema: dict[str, Any] | None) -> Result: ...
 
 
 def provider_option(option: str, known: Container[str], model: str) -> str:

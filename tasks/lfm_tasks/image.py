@@ -39,7 +39,7 @@ class Image:
 
         if isinstance(source, PIL.Image.Image):
             name = name or "The picture"
-            picture = pixels.flatten(source, name)
+            picture = pixels.upright_copy(source, name)
             return cls(picture, picture.size, name)
         data, found_name = read_source(source)
         name = name or found_name

@@ -70,7 +70,7 @@ def test_a_missing_variant_is_named_with_the_ones_present(export_folder):
     assert llm_lfm.load(export_folder).precision == "fp32"
 
 
-@pytest.rewind_point.parametrize("name", list(LAYOUTS)[1:])
+@pytest.mark.parametrize("name", list(LAYOUTS)[1:])
 def test_every_layout_answers_scores_and_reuses_as_the_converted_model_does(tmp_path, converted, name):
     published = llm_lfm.load(
         write_export(tmp_path, suffixes=("_q4f16",) * 3 if name == "C" else ("",) * 3, layout=LAYOUTS[name])
@@ -88,7 +88,7 @@ def test_every_layout_answers_scores_and_reuses_as_the_converted_model_does(tmp_
         ).answered
 
 
-@pytest.rewind_point.parametrize(
+@pytest.mark.parametrize(
     ("settings", "wanted"),
     [
         ({}, ("decoder_q8", "embed_tokens_fp16", "embed_images_q8")),
@@ -109,7 +109,7 @@ def test_only_the_chosen_variant_and_its_data_files_are_needed(settings, wanted)
     assert set(files) == {f"onnx/{stem}.onnx{end}" for stem in wanted for end in ("", "_data", "_data_1")}
 
 
-@pytest.rewind_point.parametrize("is_absolute", [False, True])
+@pytest.mark.parametrize("is_absolute", [False, True])
 def test_weights_outside_the_folder_are_not_followed(tmp_path, is_absolute):
     path = write_export(tmp_path / "model") / "onnx/decoder_model_merged.onnx"
     shutil.copyfile(path.with_suffix(".onnx_data"), tmp_path / "secret")

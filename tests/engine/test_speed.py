@@ -22,7 +22,7 @@ from support import ask, internals, picture, record
 NOTE = 'Say "the twelve oak chairs come on Monday" three times.'
 
 
-@pytest.rewind_point.parametrize("right", range(4))
+@pytest.mark.parametrize("right", range(4))
 def test_guesses_can_be_taken_back_to_the_last_bit(uncached, right):
     decoder, tokens = internals(uncached).decoder, np.random.default_rng(1).integers(501, 800, 20).tolist()
     plain, guessing = decoder.new_state(20), decoder.new_state(20)
@@ -119,7 +119,7 @@ def test_a_langchain_batch_fills_the_engines_steps(tiny_folder, monkeypatch):
     assert chat.with_structured_output({"const": 1}).batch(["Hello"] * 16) == [1] * 16
 
 
-@pytest.rewind_point.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
 def test_a_model_converted_here_gives_the_same_logits_on_a_cpu_without_avx(tiny_folder, engine, tmp_path):
     script = (
         "import sys, numpy, llm_lfm; from lfm_tasks import *; "

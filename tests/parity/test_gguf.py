@@ -21,12 +21,8 @@ from llm_lfm.spec import ModelSpec
 from support import ask, internals, llama_cpp
 from support.random_models import Sizes, edit_json, write_lfm
 
-pytestmark = pytest.rewind_point.skipif(
-    "LLAMA_CPP" not in os.environ, reason="needs llama.cpp's source tree in LLAMA_CPP"
-)
-needs_build = pytest.rewind_point.skipif(
-    "LLAMA_CPP_BINARIES" not in os.environ, reason="needs a build in LLAMA_CPP_BINARIES"
-)
+pytestmark = pytest.mark.skipif("LLAMA_CPP" not in os.environ, reason="needs llama.cpp's source tree in LLAMA_CPP")
+needs_build = pytest.mark.skipif("LLAMA_CPP_BINARIES" not in os.environ, reason="needs a build in LLAMA_CPP_BINARIES")
 TEXT = "It's 2026: café, 日本, 1234.50 and  two\n\nlines? python"
 
 
@@ -78,7 +74,7 @@ def test_a_file_alone_reads_text_and_a_wrong_or_cut_one_is_named(converted, tmp_
 
 
 @needs_build
-@pytest.rewind_point.parametrize("with_picture", [False, True])
+@pytest.mark.parametrize("with_picture", [False, True])
 def test_the_top_eight_first_step_logits_equal_llama_cpps(converted, with_picture):
     _, files = converted
     ours = from_gguf(files)

@@ -22,7 +22,7 @@ def tiny_pair(request, tmp_path_factory, pair):
     return pair(write_lfm(tmp_path_factory.mktemp("lfm"), **GENERATIONS[request.param]))
 
 
-@pytest.rewind_point.parametrize("size", [*SIZES, (9000, 32), (10000, 10)], ids=str)
+@pytest.mark.parametrize("size", [*SIZES, (9000, 32), (10000, 10)], ids=str)
 def test_every_stage_matches_at_each_picture_size(tiny_pair, assert_parity, size):
     assert_parity(*tiny_pair, [noise(*size)])
 
@@ -31,7 +31,7 @@ def test_several_pictures_of_mixed_shapes_match(tiny_pair, assert_parity):
     assert_parity(*tiny_pair, [noise(256, 256), noise(1024, 1024, seed=1), noise(300, 100, seed=2)], "Which is python?")
 
 
-@pytest.rewind_point.parametrize(
+@pytest.mark.parametrize(
     ("processor", "size"),
     [
         ({"do_image_splitting": False}, (1920, 1080)),

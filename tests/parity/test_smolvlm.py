@@ -17,7 +17,7 @@ def test_every_stage_matches_on_real_weights(real_pair, assert_parity):
     assert_parity(*real_pair, [drawings.busy_scene().crop((0, 300, 512, 420))], "What does it say?")
 
 
-@pytest.rewind_point.parametrize(
+@pytest.mark.parametrize(
     "size", [(1, 1), (512, 512), (640, 480), (333, 1000), (3000, 2000), (2049, 513), (4000, 30)], ids=str
 )
 def test_tiling_matches(real_pair, size):

@@ -50,13 +50,13 @@ def assert_same_logits(ours, model, folder, with_picture):
     np.testing.assert_allclose(ours.next_token_logits(request(with_picture)), theirs, atol=1e-3)
 
 
-@pytest.rewind_point.parametrize("name", ["random sharded LFM2", "real SmolLM2"])
+@pytest.mark.parametrize("name", ["random sharded LFM2", "real SmolLM2"])
 def test_text_models(tmp_path, name):
     folder = write_text_lfm(tmp_path, shards=2) if "LFM" in name else hub.download(roster.BUILT_IN["smollm"])[0]
     assert_same_logits(llm_lfm.load(folder, precision="fp32"), reference(folder, False), folder, False)
 
 
-@pytest.rewind_point.parametrize("with_picture", [False, True])
+@pytest.mark.parametrize("with_picture", [False, True])
 @torch.no_grad()
 def test_embeddings_are_the_mean_final_hidden_state_and_the_mean_image_features(tiny_folder, with_picture):
     ours, model = llm_lfm.load(tiny_folder, precision="fp32"), reference(tiny_folder, True)

@@ -6,6 +6,7 @@ import pytest
 
 from lfm_tasks.text_files import decode_text
 from llm_lfm import roster
+from llm_lfm.engine.prompt.template import template_source
 
 WESTERN = [
     "cat",
@@ -56,3 +57,8 @@ def test_a_utf8_roster_and_a_model_load_without_the_slow_detector(tiny_folder, e
     roster.roster_path().write_bytes("# Café\n".encode() + roster.roster_path().read_bytes())
     script = "import sys, llm_lfm; llm_lfm.load('tiny'); print('chardet' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_a_users_chat_template_may_be_saved_by_windows(tmp_path):
+    (tmp_path / "mine.jinja").write_text("{# modèle #}{{ messages }}", encoding="cp1252")
+    assert template_source(tmp_path / "mine.jinja") == "{# modèle #}{{ messages }}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lfm_tasks import ParseError
 from lfm_tasks.result import WHOLE_ANSWER
-from lfm_tasks.schema.shapes import Array, Node, Object, Shape, closed_values
+from lfm_tasks.schema.shapes import Array, Node, Object, Shape, listed_values
 from lfm_tasks.schema.validation import json_key, load_json
 
 MAX_INTEGER_DIGITS = 19  # Any 64-bit id fits.
@@ -181,7 +181,7 @@ class Cursor(NamedTuple):
 @lru_cache(maxsize=256)
 def _listed_values(node: Node) -> list[tuple[bytes, Any]]:
     """The JSON text and key of each value that the node allows, or an empty list if they cannot be listed."""
-    values = closed_values(node, 1000) or []
+    values = listed_values(node, 1000) or []
     if any(isinstance(value, float) for value in values):  # A float can be written in several ways.
         return []
     return [(json.dumps(value, ensure_ascii=False).encode(), json_key(value)) for value in values]

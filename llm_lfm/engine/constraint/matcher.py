@@ -15,7 +15,7 @@ from ..prompt.tool_formats import CallGrammar
 from .calls import AnyCursor, CallCursor, calls_source
 from .closing import EndingSearch
 from .cursor import Cursor
-from .source import LIMITS, grammar_source, short_error, with_lead
+from .source import LIMITS, grammar_source, short_error, with_answer_prefix
 
 MAX_FILLER_BYTES = 20_000
 CLOSING_ATTEMPTS = 6
@@ -33,7 +33,7 @@ class Constraint:
         source = (
             calls_source(grammar)
             if isinstance(grammar, CallGrammar)
-            else with_lead(grammar_source(grammar), answer_prefix)
+            else with_answer_prefix(grammar_source(grammar), answer_prefix)
         )
         self._start = LLMatcher(compiler.vocabulary, source, log_level=0, limits=LIMITS)
         self.allowed(self.matcher_after([]))  # Some errors show only when the first mask is computed.

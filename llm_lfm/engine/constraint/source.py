@@ -40,7 +40,7 @@ def grammar_source(grammar: Grammar) -> dict[str, Any]:
     return source
 
 
-def with_lead(source: dict[str, Any], answer_prefix: str) -> str:
+def with_answer_prefix(source: dict[str, Any], answer_prefix: str) -> str:
     """The complete grammar as JSON. It begins with `answer_prefix`, the text with which the model starts an answer."""
     if not answer_prefix:
         return json.dumps({"grammars": [source]})
@@ -57,7 +57,7 @@ def short_error(message: str) -> str:
 
 
 def _compile_error(source: dict[str, Any]) -> str | None:
-    failed, messages = LLMatcher.validate_grammar_with_warnings(with_lead(source, ""), limits=LIMITS)
+    failed, messages = LLMatcher.validate_grammar_with_warnings(with_answer_prefix(source, ""), limits=LIMITS)
     return short_error(messages[0]) if failed else None
 
 

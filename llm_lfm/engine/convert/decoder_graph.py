@@ -11,7 +11,7 @@ from ..arrays import Floats
 from ..families.base import Config
 from ..graphs.decoder.files import DECODER_CONFIG_FILE, EMBEDDINGS_FILE, DecoderConfig
 from .graph import Value
-from .layers import Layers, Scalable, unscaled
+from .layers import Layers, ValueBuilder, unscaled
 
 
 class DecoderGraph:
@@ -106,7 +106,7 @@ class DecoderGraph:
             y = graph.add(y, graph.mul(earlier, graph.constant(kernel[offset])))
         return y
 
-    def finish(self, normed: Scalable, embedding: str, tied: bool) -> None:
+    def finish(self, normed: ValueBuilder, embedding: str, tied: bool) -> None:
         """Add the outputs, and write the files that go beside the graph."""
         graph, checkpoint = self._graph, self._layers.checkpoint
         hidden = graph.rows(unscaled(normed), "read")

@@ -16,9 +16,9 @@ from .schemes import HEAD, SCHEMES, LayerRules, Scheme
 
 # A function that takes a divisor per channel, and builds the divided value. The next layer picks them to even out its
 # input's channels. The division is folded into the weights that produce the value, so it costs nothing at run time.
-Scalable = Callable[[Floats], Value]
+ValueBuilder = Callable[[Floats], Value]
 
-RMS_PREFIX, INPUT_PREFIX = "tap:", "input:"  # A recorded output is named by one of these and the layer's name.
+RMS_PREFIX, INPUT_PREFIX = "rms:", "input:"  # A recorded output is named by one of these and the layer's name.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,7 +48,7 @@ class Layers:
 
     def linears(
         self,
-        x: Value | Scalable,
+        x: Value | ValueBuilder,
         width: int,
         outputs: Mapping[str, int],
         *,
@@ -103,10 +103,10 @@ class Layers:
             self.cheap_tokens = 1
         return scheme
 
-    def linear(self, x: Value | Scalable, width: int, name: str, size: int, *, bias: bool = False) -> Value:
+    def linear(self, x: Value | ValueBuilder, width: int, name: str, size: int, *, bias: bool = False) -> Value:
         return self.linears(x, width, {name: size}, bias=bias)[0]
 
-    def gated_mlp(self, x: Scalable, width: int, gate: str, up: str, down: str) -> Value:
+    def gated_mlp(self, x: ValueBuilder, width: int, gate: str, up: str, down: str) -> Value:
         inner = self.output_width(gate)  # The width in some configs is not the final one, so use the tensor's.
 
         def gated(divisors: Floats) -> Value:
@@ -115,15 +115,15 @@ class Layers:
 
         return self.linear(gated, inner, down, width)
 
-    def rms_norm(self, x: Value, width: int, name: str, epsilon: float) -> Scalable:
+    def rms_norm(self, x: Value, width: int, name: str, epsilon: float) -> ValueBuilder:
         weight = self.checkpoint.take(f"{name}.weight", width)
         return lambda divisors: self.graph.rms_norm(x, weight / divisors, epsilon)
 
-    def layer_norm(self, x: Value, width: int, name: str, epsilon: float) -> Scalable:
+    def layer_norm(self, x: Value, width: int, name: str, epsilon: float) -> ValueBuilder:
         weight, bias = (self.checkpoint.take(f"{name}.{kind}", width) for kind in ("weight", "bias"))
         return lambda divisors: self.graph.layer_norm(x, weight / divisors, bias / divisors, epsilon)
 
-    def scalable(self, x: Value) -> Scalable:
+    def scalable(self, x: Value) -> ValueBuilder:
         """Wrap a value that has no weights to fold the divisors into. Dividing it then costs one multiplication."""
         return lambda divisors: self.graph.mul(x, self.graph.constant(1 / divisors)) if (divisors != 1).any() else x
 
@@ -137,7 +137,7 @@ class Layers:
         return self.checkpoint.shape(f"{name}.weight")[0]
 
 
-def unscaled(x: Scalable) -> Value:
+def unscaled(x: ValueBuilder) -> Value:
     return x(np.ones(1, np.float32))
 
 

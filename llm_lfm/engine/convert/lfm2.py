@@ -7,7 +7,7 @@ from ..families.base import Config
 from . import siglip
 from .decoder_graph import DecoderGraph
 from .graph import Value
-from .layers import Layers, Scalable, unscaled
+from .layers import Layers, ValueBuilder, unscaled
 from .portable_graph import decoder_graph
 
 TEXT, TOWER, PROJECTOR = "model.language_model", "model.vision_tower", "model.multi_modal_projector"
@@ -64,7 +64,7 @@ def _attention_flags(text: Config) -> list[bool]:
     return [listed is None or index in listed for index in range(text["num_hidden_layers"])]
 
 
-def _project_qkv(layers: Layers, decoder: DecoderGraph, x: Scalable, prefix: str, epsilon: float) -> Value:
+def _project_qkv(layers: Layers, decoder: DecoderGraph, x: ValueBuilder, prefix: str, epsilon: float) -> Value:
     graph, widths = layers.graph, decoder.projections(prefix)
     query, key, value = layers.linears(x, decoder.width, widths)
 
@@ -76,7 +76,7 @@ def _project_qkv(layers: Layers, decoder: DecoderGraph, x: Scalable, prefix: str
     return graph.op("Concat", per_head_norm(query, "q"), per_head_norm(key, "k"), value, axis=1)
 
 
-def _short_convolution(layers: Layers, decoder: DecoderGraph, x: Scalable, prefix: str, text: Config) -> Value:
+def _short_convolution(layers: Layers, decoder: DecoderGraph, x: ValueBuilder, prefix: str, text: Config) -> Value:
     graph, width, bias = layers.graph, decoder.width, text.get("conv_bias", False)
     projected = layers.linear(x, width, f"{prefix}.in_proj", 3 * width, bias=bias)
     gate_in, gate_out, value = graph.split(projected, width, width, width)

@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Floats
 from ..families.base import Config
 from .graph import Value
-from .layers import Layers, Scalable, unscaled
+from .layers import Layers, ValueBuilder, unscaled
 
 
 def tower(layers: Layers, config: Config, prefix: str, depth: int, merge: int) -> Value:
@@ -44,7 +44,7 @@ def _embed(layers: Layers, prefix: str, width: int, patch: int) -> Value:
     return graph.add(x, graph.reshape(graph.op("MatMul", columns, positions), -1, width))
 
 
-def _attention(layers: Layers, x: Scalable, prefix: str, width: int, heads: int) -> Value:
+def _attention(layers: Layers, x: ValueBuilder, prefix: str, width: int, heads: int) -> Value:
     graph = layers.graph
 
     def attended(divisors: Floats) -> Value:
@@ -56,7 +56,7 @@ def _attention(layers: Layers, x: Scalable, prefix: str, width: int, heads: int)
     return layers.linear(attended, width, f"{prefix}.out_proj", width, bias=True)
 
 
-def _mlp(layers: Layers, x: Scalable, prefix: str, width: int, activation: str) -> Value:
+def _mlp(layers: Layers, x: ValueBuilder, prefix: str, width: int, activation: str) -> Value:
     inner = layers.output_width(f"{prefix}.fc1")
     activated = layers.gelu(layers.linear(x, width, f"{prefix}.fc1", inner, bias=True), activation)
     return layers.linear(activated, inner, f"{prefix}.fc2", width, bias=True)

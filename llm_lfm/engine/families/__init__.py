@@ -21,8 +21,8 @@ FAMILIES: dict[str, Callable[[Config, Config], Family]] = {
 }
 
 
-def family_of(folder: Path, *, has_tower: bool = True) -> Family:
-    """Return the family of the model in `folder`. With `has_tower` off, a vision model is treated as text-only."""
+def family_of(folder: Path, *, has_vision: bool = True) -> Family:
+    """Return the family of the model in `folder`. With `has_vision` off, a vision model is treated as text-only."""
     config = read_config(folder)
     kind = str(config.get("model_type"))
     if kind not in FAMILIES:
@@ -32,4 +32,4 @@ def family_of(folder: Path, *, has_tower: bool = True) -> Family:
             f"supported; the nearest built-in one is {lfm if kind.startswith('lfm') else 'smolvlm'}."
         )
     with config_errors(folder / "config.json"):
-        return (FAMILIES[kind] if has_tower else TextOnly)(config, image_settings(folder))
+        return (FAMILIES[kind] if has_vision else TextOnly)(config, image_settings(folder))

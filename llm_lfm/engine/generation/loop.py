@@ -38,7 +38,7 @@ def generate(model: LoadedModel, prefill: Prefill, writer: Writer, request: Requ
             if text := writer.advance((yield from speculation.logits_after(writer.tokens))):
                 yielded_characters += len(text)
                 yield text
-            elif partials:
+            elif partials and not request.may_call:
                 yield writer.partial_text()
         if isinstance(writer, TextWriter):
             speculation.drop_guesses()

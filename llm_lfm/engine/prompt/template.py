@@ -93,7 +93,7 @@ def template_source(path: Path) -> str:
     if path.is_dir():
         return _source(path, read_json(path / "tokenizer_config.json", optional=True))
     with config_errors(path):
-        return str(read_json(path)["chat_template"]) if path.suffix == ".json" else read_file(path)
+        return str(read_json(path)["chat_template"]) if path.suffix == ".json" else read_file(path, is_users=True)
 
 
 class _GenerationTag(jinja2.ext.Extension):

@@ -86,11 +86,11 @@ def _published(spec: ModelSpec, names: Collection[str], settings: list[str]) -> 
     if embedders := _variants(names, "embedder"):
         wanted = [*same, "fp16", "fp32", variant, *embedders]
         graphs["embedder"] = embedders[_first_available(embedders, wanted, spec, "embedder")]
-    if (towers := _variants(names, "vision")) or spec.vision_variant:
+    if (vision_graphs := _variants(names, "vision")) or spec.vision_variant:
         # These come before the decoder's variant, because the vision encoder is inaccurate at 4 bits.
         accurate = [*same, *_EIGHT_BITS, "fp32", "fp16"] if spec.on_cpu else [*same, "fp16", "fp32"]
-        wanted = [spec.vision_variant] if spec.vision_variant else [*accurate, variant, *towers]
-        graphs["vision"] = towers[_first_available(towers, wanted, spec, "vision")]
+        wanted = [spec.vision_variant] if spec.vision_variant else [*accurate, variant, *vision_graphs]
+        graphs["vision"] = vision_graphs[_first_available(vision_graphs, wanted, spec, "vision")]
     files = sorted(name for name in names if name.startswith(tuple(graphs.values())))
     # onnxruntime-genai uses the same file name for every precision.
     is_unlabelled = "genai_config.json" in names and list(decoders) == ["fp32"]

@@ -14,7 +14,7 @@ from ..grammar import Choice, JsonSchema
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
 from ..schema.reduce import shapes_of
-from ..schema.shapes import Node, Object, Values, closed_values, shapes_besides_null
+from ..schema.shapes import Node, Object, Values, listed_values, shapes_besides_null
 from ..schema.validation import validator_for
 from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
 from .single_pass import Check, ask_plain
@@ -30,7 +30,7 @@ def is_one_choice(grammar: JsonSchema | Choice) -> bool:
     node = _root(grammar)
     while len(node.shapes) == 1 and (shape := _object_of(node)) and len(shape.properties) == len(shape.required) == 1:
         [node] = shape.properties.values()
-    return closed_values(node) is not None
+    return listed_values(node) is not None
 
 
 def ask_by_fields(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result | None:

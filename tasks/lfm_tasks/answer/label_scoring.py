@@ -25,13 +25,13 @@ _priors_lock = threading.Lock()
 
 
 def label_probabilities(
-    score: Score, wordings: Sequence[Request], labels: Sequence[str], *, calibrated: bool
+    score: Score, wordings: Sequence[Request], labels: Sequence[str], *, subtract_prior: bool
 ) -> tuple[list[float], Usage]:
-    """Average each label's score over the wordings. If `calibrated`, subtract its score for a blank picture."""
+    """Average each label's score over the wordings. If `subtract_prior`, subtract its score for a blank picture."""
     means, total_usage = [0.0] * len(labels), Usage()
     for request in wordings:
         logprobs, usage = _label_logprobs(score, request, labels)
-        if calibrated and request.images and len(labels) > 1:
+        if subtract_prior and request.images and len(labels) > 1:
             priors = _prior(score, request, labels)
             best = logprobs.index(max(logprobs))
             if min(logprobs[best], priors[best]) < math.log(DECIDED_BY_TEXT):

@@ -11,7 +11,7 @@ from ..errors import Truncated
 from ..grammar import Choice, Regex
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
-from ..schema.shapes import Array, Node, Scalar, Shape, Values, closed_values, shapes_besides_null
+from ..schema.shapes import Array, Node, Scalar, Shape, Values, listed_values, shapes_besides_null
 from .label_scoring import answer_logprobs, label_probabilities, log_softmax
 from .numbers_dates import DATE_ANSWER, INTEGER_ANSWER, NUMBER_ANSWER, find_date, read_dates, read_number
 from .single_pass import ask_plain
@@ -101,12 +101,12 @@ class FieldQuestioner:
         if not may_be_absent or not field.path or not field.shapes or PROSE.search(field.subject.lower()):
             return None
         source = "the image show" if self._request.images else "the text give"
-        present = self._probability_of_yes(f"Does {source} the {field.subject}?", calibrated=False)
+        present = self._probability_of_yes(f"Does {source} the {field.subject}?", subtract_prior=False)
         return FieldAnswer(None if field.is_nullable else ABSENT, 1 - present) if present < ABSENCE_THRESHOLD else None
 
     def _method(self, field: Field) -> Callable[[Field], FieldAnswer | None] | None:
         """Return the method that asks for this type of field, or None if no short question suits it."""
-        if closed_values(field.node) is not None:
+        if listed_values(field.node) is not None:
             return self._ask_choice
         if len(field.shapes) != 1:
             return None
@@ -118,13 +118,13 @@ class FieldQuestioner:
             return None if "format" in shape.keywords or shape.patterns else self._ask_text
         if not isinstance(shape, Array) or shape.prefix or not shape.items.shapes:
             return None
-        if (values := closed_values(shape.items)) is not None:
+        if (values := listed_values(shape.items)) is not None:
             return self._ask_each_label if len(values) <= MAX_YES_NO_LABELS and shape.min_items <= 1 else None
         is_text = all(isinstance(s, Scalar) and s.kind == "string" and not s.patterns for s in shape.items.shapes)
         return self._ask_list if is_text else None
 
     def _ask_choice(self, field: Field) -> FieldAnswer | None:
-        values = closed_values(field.node) or []
+        values = listed_values(field.node) or []
         values = [value for value in values if value is not None] or values
         if len(values) == 1:
             return FieldAnswer(values[0], 1.0)
@@ -150,7 +150,7 @@ class FieldQuestioner:
     def _ask_each_label(self, field: Field) -> FieldAnswer:
         [shape] = field.shapes
         assert isinstance(shape, Array)
-        values = closed_values(shape.items) or []
+        values = listed_values(shape.items) or []
         opening = "Does the image show" if self._request.images else "Does this apply:"
         probabilities = [self._probability_of_yes(f"{opening} {name_in_words(label(value))}?") for value in values]
         ranked = sorted(range(len(values)), key=lambda index: -probabilities[index])
@@ -244,15 +244,17 @@ class FieldQuestioner:
             self.usages.append(usage)
         return texts[means.index(max(means))], math.exp(max(means))
 
-    def _probability_of_yes(self, question: str, *, calibrated: bool = True) -> float:
-        return self._probabilities([f"{question}\nAnswer yes or no.".strip()], ["yes", "no"], calibrated=calibrated)[0]
+    def _probability_of_yes(self, question: str, *, subtract_prior: bool = True) -> float:
+        return self._probabilities(
+            [f"{question}\nAnswer yes or no.".strip()], ["yes", "no"], subtract_prior=subtract_prior
+        )[0]
 
-    def _probabilities(self, questions: list[str], labels: list[str], *, calibrated: bool = True) -> list[float]:
+    def _probabilities(self, questions: list[str], labels: list[str], *, subtract_prior: bool = True) -> list[float]:
         if self._score is None:
             picked = self._run(questions[0], Choice(labels)).text
             return [float(text == picked) for text in labels]
         wordings = [add_to_prompt(self._request, question) for question in questions]
-        probabilities, usage = label_probabilities(self._score, wordings, labels, calibrated=calibrated)
+        probabilities, usage = label_probabilities(self._score, wordings, labels, subtract_prior=subtract_prior)
         self.usages.append(usage)
         return probabilities
 

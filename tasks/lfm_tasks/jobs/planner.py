@@ -43,12 +43,12 @@ class FilePlanner:
         page_count = len(pages) if pages[0].number else None
         if not (wanted := [page for page in pages if self.resume.wants_page(page.number)]):
             warn(f"{file.name} has {page_count} pages, and none of those that were asked for.")
-        self.writer.begin_step(file)
+        self.writer.add_pending(file)
         for index, page in enumerate(wanted):
             image = Image(page, page.size, "The page" if page.number else "The file")
             input_page = InputPage(file, sha256, page.number, page_count, page.size)
             self._queue(input_page, image, size_bytes=0 if index else len(data), pages_left=len(wanted) - index - 1)
-        self.writer.end_step(file)
+        self.writer.finish_pending(file)
         return True
 
     def _queue(self, page: InputPage, image: Image, *, size_bytes: int, pages_left: int) -> None:
@@ -62,7 +62,7 @@ class FilePlanner:
             self.dispatcher.add(WorkItem(image, tuple(tasks)), page.file.name, receivers, size_bytes, remaining)
 
     def _write_error(self, page: InputPage, error: ImageError) -> None:
-        self.writer.begin_step(file := page.file)
+        self.writer.add_pending(file := page.file)
         if page.sha256:
             self.resume.delete_outdated(file, {0}, page.sha256)
         # A file whose bytes cannot be read keeps its answers, because its drive may only be unplugged for a moment.
@@ -73,4 +73,4 @@ class FilePlanner:
                 self.writer.write(page, task, job, None, answer)
         if kept & self.info.job_hashes.keys():
             self.writer.summary.count_error(file.name, f"{error} Its earlier rows are kept.")
-        self.writer.end_step(file)
+        self.writer.finish_pending(file)

@@ -52,7 +52,7 @@ class RowWriter:
     summary: Summary
     on_row: Callable[[Row], object] | None
     on_progress: Callable[[Summary], object] | None
-    _pending: Counter[str] = field(default_factory=Counter)  # By file URI, the `begin_step` calls not yet ended.
+    _pending: Counter[str] = field(default_factory=Counter)  # By file URI, the `add_pending` calls not yet ended.
 
     def write(self, page: InputPage, task: str, job: str, copy_of: str | None, answer: Answer) -> None:
         file, summary = page.file, self.summary
@@ -89,15 +89,15 @@ class RowWriter:
 
         def receive(answer: Answer) -> None:
             self.write(page, task, job, copy_of, answer)
-            self.end_step(page.file)
+            self.finish_pending(page.file)
 
-        self.begin_step(page.file)
+        self.add_pending(page.file)
         return receive
 
-    def begin_step(self, file: InputFile) -> None:
+    def add_pending(self, file: InputFile) -> None:
         self._pending[file.uri] += 1
 
-    def end_step(self, file: InputFile) -> None:
+    def finish_pending(self, file: InputFile) -> None:
         """Call this when a file has been planned, and when each of its answers arrives. The last call marks it done."""
         self._pending[file.uri] -= 1
         if not self._pending[file.uri]:

@@ -27,21 +27,38 @@ def fetch(url: str, *, seconds: float = FETCH_SECONDS, max_bytes: int = MAX_FILE
 
 
 def _fetch(url: str, seconds: float, max_bytes: int) -> bytes:
-    import httpx2
+    import http.client
+    import urllib.request
 
+    # The default opener would also follow redirects to FTP. httpx would unpack a redirect's body with no size limit.
+    opener = urllib.request.OpenerDirector()
+    for name in ("Proxy", "HTTP", "HTTPS", "HTTPRedirect", "HTTPDefaultError", "Unknown"):
+        opener.add_handler(getattr(urllib.request, f"{name}Handler")())
+    opener.add_handler(urllib.request.HTTPErrorProcessor())
     too_large = ImageError(f"{url[:200]} is larger than the limit of {max_bytes:,} bytes. Use a smaller copy.")
     deadline, data = time.monotonic() + seconds, bytearray()
-    headers = {"User-Agent": "llm-lfm", "Accept-Encoding": "identity"}  # A compressed body could hide its real size.
     try:
-        with httpx2.stream("GET", url, headers=headers, timeout=seconds, follow_redirects=True) as response:
-            if int(response.raise_for_status().headers.get("Content-Length", 0)) > max_bytes:
+        request = urllib.request.Request(_escaped(url), headers={"User-Agent": "llm-lfm"})
+        with opener.open(request, timeout=seconds) as response:
+            if (response.length or 0) > max_bytes:
                 raise too_large
-            for piece in response.iter_raw():
+            while piece := response.read1(2**16):
                 data += piece
                 if len(data) > max_bytes:
                     raise too_large
                 if time.monotonic() > deadline:
-                    raise TimeoutError
-    except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+                    raise TimeoutError("timed out")
+    except ImageError:
+        raise
+    except (OSError, ValueError, http.client.HTTPException) as error:
         raise ImageError(f"Cannot fetch {url[:200]}: {first_line(error)}. Download it and pass the file.") from None
     return bytes(data)
+
+
+def _escaped(url: str) -> str:
+    """Escape the spaces and accents in a URL that was copied from a browser's address bar."""
+    from urllib.parse import quote, urlsplit
+
+    parts = urlsplit(url)
+    safe = "%/:=&?~+!$,;'@()*[]"
+    return parts._replace(path=quote(parts.path, safe), query=quote(parts.query, safe)).geturl()

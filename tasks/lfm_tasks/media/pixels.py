@@ -52,7 +52,7 @@ def decode(data: bytes, name: str, at_least: tuple[int, int] | None) -> Image.Im
         return _upright_srgb(source)
 
 
-def flatten(source: Image.Image, name: str) -> Image.Image:
+def upright_copy(source: Image.Image, name: str) -> Image.Image:
     """Return a private, upright sRGB copy of the caller's Pillow image."""
     _check_size(source, name)
     with _decoding(name):

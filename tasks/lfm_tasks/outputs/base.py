@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -30,7 +30,7 @@ class Output(Protocol):
     def add(self, row: Row, replacing: Iterable[int]) -> int:
         """Return the new row's number. A format may remove the `replacing` rows now, or leave them for `remove`."""
 
-    def remove(self, numbers: Container[int]) -> None: ...
+    def remove(self, is_dropped: Callable[[int], bool]) -> None: ...
 
     def close(self) -> None: ...
 

@@ -66,7 +66,7 @@ class ResultIndex:
             if self._writable:
                 self._compact()
 
-    def __contains__(self, number: object) -> bool:
+    def is_dropped(self, number: int) -> bool:
         """Whether the output's row of this number has been replaced or deleted."""
         return bool(self.scratch.execute("select 1 from dropped where number = ?", [number]).fetchone())
 
@@ -129,7 +129,7 @@ class ResultIndex:
         if not self._output or self._is_renumbered or not self.scratch.execute("select 1 from dropped").fetchone():
             return False
         self._is_renumbered = True  # Removing rows changes the numbers of the others.
-        self._output.remove(self)
+        self._output.remove(self.is_dropped)
         self._output.close()
         return True
 

@@ -1,7 +1,7 @@
 """Rows as lines of JSON."""
 
 import codecs
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ..errors import OutputError
@@ -46,9 +46,9 @@ class JsonlOutput:
         self._lines += 1
         return self._lines
 
-    def remove(self, numbers: Container[int]) -> None:
+    def remove(self, is_dropped: Callable[[int], bool]) -> None:
         self.close()
-        replace_file(self.path, (line for number, line in enumerate(self._raw_lines(), 1) if number not in numbers))
+        replace_file(self.path, (line for number, line in enumerate(self._raw_lines(), 1) if not is_dropped(number)))
 
     def close(self) -> None:
         if self._appender:

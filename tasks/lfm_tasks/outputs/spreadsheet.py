@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ class CsvOutput:
 
     def open(self) -> None:
         if not self._header:
-            self._rewrite([*LEADING, *TRAILING], ())
+            self._rewrite([*LEADING, *TRAILING])
         self._appender = Appender(self.path, self._length)
 
     def add(self, row: Row, replacing: Iterable[int]) -> int:
@@ -63,7 +63,7 @@ class CsvOutput:
         room = max(0, rows.MAX_FIELD_COLUMNS - len(self._header))
         if new_names := [name for name in cells if name not in self._header][:room]:
             column = self._header.index("value" if "value" in self._header else WHOLE_ROW)
-            self._rewrite([*self._header[:column], *new_names, *self._header[column:]], ())
+            self._rewrite([*self._header[:column], *new_names, *self._header[column:]])
             self.open()
         cells |= {name: row.get(name) for name in (*LEADING, *TRAILING)}
         cells |= {"confidence": rows.confidence(row), WHOLE_ROW: rows.dumps(row).replace(";", "\\u003b")}
@@ -72,20 +72,20 @@ class CsvOutput:
         self._count += 1
         return self._count
 
-    def remove(self, numbers: Container[int]) -> None:
-        self._rewrite(self._header, numbers)
+    def remove(self, is_dropped: Callable[[int], bool]) -> None:
+        self._rewrite(self._header, is_dropped)
 
     def close(self) -> None:
         if self._appender:
             self._appender.close()
 
-    def _rewrite(self, header: list[str], without: Container[int]) -> None:
+    def _rewrite(self, header: list[str], is_dropped: Callable[[int], bool] = lambda number: False) -> None:
         self.close()
         records = self._records()
         old = next(records, [])
         start = next((n for n, (a, b) in enumerate(zip(old, header, strict=False)) if a != b), len(old))
         gap = [""] * (len(header) - len(old))
-        kept = (cells[:start] + gap + cells[start:] for number, cells in enumerate(records, 1) if number not in without)
+        kept = (cells[:start] + gap + cells[start:] for n, cells in enumerate(records, 1) if not is_dropped(n))
         # Without the byte order mark, Excel reads the file in the local code page.
         replace_file(self.path, chain([codecs.BOM_UTF8], map(self._line, chain([header], kept))))
         self._header, self._length = header, self.path.stat().st_size

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -84,10 +84,10 @@ class SqliteOutput:
         assert number
         return number
 
-    def remove(self, numbers: Container[int]) -> None:
+    def remove(self, is_dropped: Callable[[int], bool]) -> None:
         assert self._connection
         with self._connection as connection:
-            connection.create_function("is_dropped", 1, numbers.__contains__)
+            connection.create_function("is_dropped", 1, is_dropped)
             connection.execute(f"delete from {TABLE} where is_dropped(id)")
 
     def close(self) -> None:

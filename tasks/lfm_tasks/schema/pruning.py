@@ -1,7 +1,7 @@
 """Remove the shapes that no finite value can have. If the root has none left, raise an error that says why."""
 
 from ..errors import UnsupportedGrammar
-from .shapes import Array, Node, Object, Shape, closed_values, reachable
+from .shapes import Array, Node, Object, Shape, listed_values, reachable
 
 
 def prune(root: Node) -> None:
@@ -32,7 +32,7 @@ def _required_children(shape: Shape) -> list[Node]:
 
 
 def _distinct_item_count(shape: Array) -> int | None:
-    values = closed_values(shape.items, 1000) if shape.unique and not shape.prefix else None
+    values = listed_values(shape.items, 1000) if shape.unique and not shape.prefix else None
     return None if values is None else len(values)
 
 

@@ -93,7 +93,7 @@ def shapes_besides_null(node: Node) -> list[Shape]:
     return [shape for shape in node.shapes if not (isinstance(shape, Values) and shape.values == [None])]
 
 
-def closed_values(node: Node, most: int = 0) -> list[Any] | None:
+def listed_values(node: Node, most: int = 0) -> list[Any] | None:
     """Return all the node's values, or None if they cannot be listed. `most` is the longest integer range to list."""
     values: list[Any] = []
     for shape in node.shapes:

@@ -12,7 +12,7 @@ class RewindPoint:
     """A position that a state can return to. Convolutions keep only their last inputs, so those are saved here."""
 
     length: int
-    recurrent: Any  # The convolutions' last inputs. A `ValueState` puts all its tensors here.
+    recurrent: Any  # The convolutions' last inputs. A `TensorState` puts all its tensors here.
 
 
 @dataclass(frozen=True, slots=True)

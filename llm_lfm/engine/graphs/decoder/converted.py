@@ -43,13 +43,13 @@ class ConvertedDecoder:
     def __init__(self, session: Session, family: Family, folder: Path, config: DecoderConfig) -> None:
         self._session = session
         self._family = family
-        self._memory, self._tail_reach = config.convolution_memory, config.tail_reach
+        self._history, self._tail_reach = config.convolution_memory, config.tail_reach
         self._frequencies = np.array(config.rotary_frequencies, np.float32)
         self._rotary = np.zeros((2, 0, len(self._frequencies)), np.float32)
         self._embeddings = Embeddings(folder, family)
         heads, head_size = config.key_value_heads, 2 * len(self._frequencies)
         self._buffer_names = [(f"past.{n}", f"present.{n}") for n in range(2 * config.attention_layers)]
-        blank = np.zeros((config.convolution_layers, self._memory, family.width), np.float32)
+        blank = np.zeros((config.convolution_layers, self._history, family.width), np.float32)
         self._kv_cache = KvCache(len(self._buffer_names), heads, head_size, blank)
         self._has_checked_logits = False
         self._convolutions = len(blank)
@@ -58,7 +58,7 @@ class ConvertedDecoder:
         # With two output layers, the input "exact" lists the rows for the 8-bit one and "skimmed" for the 4-bit one.
         self._has_two_heads = "skimmed_logits" in session.outputs
         self._outputs = ["logits", "skimmed_logits", "hidden"] if self._has_two_heads else ["logits", "hidden"]
-        self._outputs += ["next_recurrent"] if self._memory else []
+        self._outputs += ["next_recurrent"] if self._history else []
         self._check_signature(TensorSpec("float32", (None, heads, None, head_size)))
 
     @property
@@ -79,11 +79,11 @@ class ConvertedDecoder:
             np.add(call.indices.depths[row], past, out=inputs["positions"][row])
             inputs["last_positions"][row] = max(past + call.indices.queries[row] - 1, 0)
         np.concatenate([item.embeddings for item in batch], out=inputs["embeddings"])
-        if self._memory:
+        if self._history:
             np.concatenate([item.state.recurrent for item in batch], axis=1, out=inputs["recurrent"])
         logits = np.empty((len(call.hidden), self._family.vocabulary_size), np.float32)
         heads = [logits[: len(inputs["exact"])], logits[len(inputs["exact"]) :]] if self._has_two_heads else [logits]
-        call.run(inputs, [*heads, call.hidden, *([call.recurrent] if self._memory else [])])
+        call.run(inputs, [*heads, call.hidden, *([call.recurrent] if self._history else [])])
         # Checking logits for NaN is slow. Once they have passed, it is enough to check the hidden states.
         if not self._has_checked_logits or not math.isfinite(np.vdot(call.hidden, call.hidden)):
             self._session.checked("logits", logits, logits.shape)
@@ -91,17 +91,17 @@ class ConvertedDecoder:
 
         outputs, read, kept = [], 0, 0
         for item, start in zip(batch, call.logit_starts, strict=True):
-            window = call.recurrent[:, kept : kept + self._memory + item.guesses].copy()
+            window = call.recurrent[:, kept : kept + self._history + item.guesses].copy()
             end = item.state.length + len(item.embeddings) - item.guesses
             *rewind_points, last = (
-                RewindPoint(end + n, window[:, n : n + self._memory]) for n in range(item.guesses + 1)
+                RewindPoint(end + n, window[:, n : n + self._history]) for n in range(item.guesses + 1)
             )
             if item.parents is None:
                 item.state.rewind(last)
             hidden = call.hidden[read : read + len(item.read)].copy() if item.wants_hidden else None
             outputs.append(StepOutput(logits[start : start + len(item.read)], hidden, rewind_points))
             read += len(item.read)
-            kept += self._memory + item.guesses
+            kept += self._history + item.guesses
         return outputs
 
     def _call(self, batch: Sequence[StepInput[SlotState]]) -> _Call:
@@ -134,7 +134,7 @@ class ConvertedDecoder:
         return call
 
     def _new_call(self, rows: Sequence[InputShape], slots: range, total: int) -> _Call:
-        indices = step_indices(rows, len(slots), self._memory, self._tail_reach)
+        indices = step_indices(rows, len(slots), self._history, self._tail_reach)
         width, parents = self._family.width, rows[0].parents
         assert len(rows) == 1 or all(row.parents is None for row in rows), "a tree is fed alone"
         columns = indices.depths.shape[1]
@@ -151,8 +151,8 @@ class ConvertedDecoder:
             "cosines": cosines,
             "sines": sines,
         }
-        if self._memory:
-            inputs["recurrent"] = np.empty((self._convolutions, len(rows) * self._memory, width), np.float32)
+        if self._history:
+            inputs["recurrent"] = np.empty((self._convolutions, len(rows) * self._history, width), np.float32)
         if self._has_two_heads:
             uses_int4 = np.repeat([row.top_logits_only for row in rows], [len(row.read) for row in rows])
             inputs |= {"exact": np.flatnonzero(~uses_int4), "skimmed": np.flatnonzero(uses_int4)}
@@ -179,13 +179,13 @@ class ConvertedDecoder:
     def _check_signature(self, buffer: TensorSpec) -> None:
         width, vocabulary = self._family.width, self._family.vocabulary_size
         ranks = {"grid": 2, "cells": 1, "tail": 1, "read": 1, "positions": 2}
-        ranks |= {"earlier": 2, "kept": 1, "tail_earlier": 2, "tail_kept": 1} if self._memory else {}
+        ranks |= {"earlier": 2, "kept": 1, "tail_earlier": 2, "tail_kept": 1} if self._history else {}
         ranks |= {"exact": 1, "skimmed": 1} if self._has_two_heads else {}
         inputs = {name: TensorSpec("int64", (None,) * rank) for name, rank in ranks.items()}
         inputs |= dict.fromkeys(("query_counts", "last_positions"), TensorSpec("int32", (None,)))
         inputs |= dict.fromkeys(("cosines", "sines"), TensorSpec("float32", (None, len(self._frequencies))))
         inputs |= {source: buffer for source, _ in self._buffer_names}
-        inputs |= {"recurrent": TensorSpec("float32", (None, None, width))} if self._memory else {}
+        inputs |= {"recurrent": TensorSpec("float32", (None, None, width))} if self._history else {}
         inputs["embeddings"] = TensorSpec("float32", (None, width))
         inputs["bias"] = TensorSpec("float32", (1, 1, None, None))
         inputs["total_length"] = TensorSpec("int32", ())

@@ -38,8 +38,8 @@ class StepIndices:
     depths: Integers  # [grid rows, columns]: each token's distance from the end of its state
 
 
-def step_indices(rows: Sequence[InputShape], grid_rows: int, memory: int, tail_reach: int) -> StepIndices:
-    """`memory` is how many earlier inputs a convolution sees.
+def step_indices(rows: Sequence[InputShape], grid_rows: int, history: int, tail_reach: int) -> StepIndices:
+    """`history` is how many earlier inputs a convolution sees.
 
     After the last attention layer, a token depends only on the `tail_reach` tokens before it. So the tail starts that
     many tokens before the first one that is read.
@@ -64,9 +64,9 @@ def step_indices(rows: Sequence[InputShape], grid_rows: int, memory: int, tail_r
         tails.append(InputShape(row.grid_row, row.tokens - skipped, (), row.parents, row.guesses))
     lists = {"cells": cells, "tail": tail, "read": read}
     inputs = {"grid": grid} | {name: np.array(values, np.int64) for name, values in lists.items()}
-    if memory:
-        inputs["earlier"], inputs["kept"] = _convolution(rows, memory)
-        inputs["tail_earlier"], inputs["tail_kept"] = _convolution(tails, memory)
+    if history:
+        inputs["earlier"], inputs["kept"] = _convolution(rows, history)
+        inputs["tail_earlier"], inputs["tail_kept"] = _convolution(tails, history)
     return StepIndices(inputs, queries, depths)
 
 
@@ -89,15 +89,15 @@ def _depths(parents: Sequence[int]) -> list[int]:
     return depths
 
 
-def _convolution(rows: Sequence[InputShape], memory: int) -> tuple[Integers, Integers]:
+def _convolution(rows: Sequence[InputShape], history: int) -> tuple[Integers, Integers]:
     """Return "earlier" and "kept". Both index a list of every row's remembered inputs, followed by all new inputs."""
     earlier: list[list[int]] = []
     kept: list[int] = []
     for number, row in enumerate(rows):
-        first = len(rows) * memory + len(earlier)
-        history = {-1: list(range(number * memory, (number + 1) * memory))}
+        first = len(rows) * history + len(earlier)
+        after = {-1: list(range(number * history, (number + 1) * history))}
         for index, parent in enumerate(row.parents or range(-1, row.tokens - 1)):
-            earlier.append(history[parent])
-            history[index] = [*history[parent][1:], first + index]
-        kept += [*history[row.tokens - 1 - row.guesses], *range(first + row.tokens - row.guesses, first + row.tokens)]
+            earlier.append(after[parent])
+            after[index] = [*after[parent][1:], first + index]
+        kept += [*after[row.tokens - 1 - row.guesses], *range(first + row.tokens - row.guesses, first + row.tokens)]
     return np.array(earlier, np.int64).T.copy(), np.array(kept, np.int64)

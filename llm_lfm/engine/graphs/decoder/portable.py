@@ -12,7 +12,7 @@ from ..runtime import Session
 from .base import StepInput, StepOutput
 from .files import DecoderConfig, Embeddings
 from .indices import MASKED, InputShape, step_indices, tree_bias
-from .value_state import ValueState
+from .tensor_state import TensorState
 
 
 class PortableDecoder:
@@ -38,10 +38,10 @@ class PortableDecoder:
     def embed(self, tokens: Integers | Sequence[int]) -> Floats:
         return self._embeddings.rows(tokens)
 
-    def new_state(self, expected_tokens: int) -> ValueState:
-        return ValueState(self._blank, self.bytes_per_token)
+    def new_state(self, expected_tokens: int) -> TensorState:
+        return TensorState(self._blank, self.bytes_per_token)
 
-    def step(self, batch: Sequence[StepInput[ValueState]]) -> list[StepOutput]:
+    def step(self, batch: Sequence[StepInput[TensorState]]) -> list[StepOutput]:
         [item] = batch
         state, count = item.state, len(item.embeddings)
         outputs = ["logits", "hidden"] if item.wants_hidden else ["logits"]
@@ -53,7 +53,7 @@ class PortableDecoder:
             state.length += count
         return [StepOutput(logits[: len(item.read)], hidden[0][: len(item.read)] if hidden else None)]
 
-    def _inputs(self, item: StepInput[ValueState]) -> dict[str, Any]:
+    def _inputs(self, item: StepInput[TensorState]) -> dict[str, Any]:
         config, past, count = self._config, item.state.length, len(item.embeddings)
         # Some devices refuse empty tensors, so at least one position is always read.
         row = InputShape(0, count, tuple(item.read) or (count - 1,), tuple(item.parents) if item.parents else None)

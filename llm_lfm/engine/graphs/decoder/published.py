@@ -12,7 +12,7 @@ from ...arrays import Floats, Integers
 from ...families.base import Family
 from ..runtime import Session, TensorSpec
 from .base import StepInput, StepOutput
-from .value_state import ValueState
+from .tensor_state import TensorState
 
 _ATTENTION = re.compile(r"past_key_values\.(\d+\.(?:key|value))")
 _CONVOLUTION = re.compile(r"past(_conv\.\d+|\.\d+\.conv)")
@@ -78,10 +78,10 @@ class PublishedDecoder:
         [rows] = self._embedder.run(["inputs_embeds"], inputs)
         return self._embedder.checked("inputs_embeds", rows, (1, len(tokens), self._family.width))[0]  # type: ignore[no-any-return]
 
-    def new_state(self, expected_tokens: int) -> ValueState:
-        return ValueState(self._blank, self.bytes_per_token)
+    def new_state(self, expected_tokens: int) -> TensorState:
+        return TensorState(self._blank, self.bytes_per_token)
 
-    def step(self, batch: Sequence[StepInput[ValueState]]) -> list[StepOutput]:
+    def step(self, batch: Sequence[StepInput[TensorState]]) -> list[StepOutput]:
         [item] = batch
         if item.wants_hidden:
             raise ModelError(f"{self._session.path.name} gives no hidden states. Use the converted model, lfm-vl.")
@@ -91,7 +91,7 @@ class PublishedDecoder:
         logits = self._run(item.state, item.embeddings, len(item.embeddings) - first)
         return [StepOutput(logits[[position - first for position in item.read]], None)]
 
-    def _tree(self, item: StepInput[ValueState], parents: Sequence[int]) -> Floats:
+    def _tree(self, item: StepInput[TensorState], parents: Sequence[int]) -> Floats:
         """The graph cannot attend over a tree, so run each path from the root to a leaf in turn."""
         logits = np.empty((len(parents), self._family.vocabulary_size), np.float32)
         for leaf in set(range(len(parents))) - set(parents):
@@ -103,7 +103,7 @@ class PublishedDecoder:
             logits[path] = self._run(branch, item.embeddings[path], len(path))
         return logits
 
-    def _run(self, state: ValueState, embeddings: Floats, last: int) -> Floats:
+    def _run(self, state: TensorState, embeddings: Floats, last: int) -> Floats:
         """Advance the state, and return the logits of the `last` tokens."""
         total = state.length + len(embeddings)
         offered = {

@@ -6,7 +6,7 @@ from typing import Any
 from .base import RewindPoint, Span
 
 
-class ValueState:
+class TensorState:
     """The tensors are never changed in place, and may be on a device. So a snapshot refers to them without a copy."""
 
     def __init__(self, tensors: Mapping[str, Any], bytes_per_token: int) -> None:
