@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -29,8 +29,7 @@ _BUILT_IN_SPECS = (
 BUILT_IN = {spec.name: spec for spec in _BUILT_IN_SPECS}
 
 
-@dataclass(frozen=True, slots=True)
-class Roster:
+class Roster(NamedTuple):
     """`problems` has each broken entry's error; the others still work. `unreadable` is an error in the whole file."""
 
     models: dict[str, ModelSpec]

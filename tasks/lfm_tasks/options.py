@@ -3,18 +3,16 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from .errors import RequestError
 
 MAX_STOP_STRINGS = 64
 
 
-@dataclass(frozen=True, slots=True)
-class Option:
+class Option(NamedTuple):
     kind: type
     help: str
     low: float = -math.inf
