@@ -3,13 +3,34 @@
 import json
 from pathlib import Path
 
+from click.testing import CliRunner
+
 from lfm_tasks import JsonTask
+from llm_lfm.plugin.commands import lfm
 
 from . import record
 
 SCHEMA = record(word={"type": "string", "pattern": "^[a-z]{6}$"}, n={"type": "integer", "minimum": 0, "maximum": 99})
 TASK = JsonTask("Look.", SCHEMA)
 INLINE = ("--prompt", "Look.", "--schema", json.dumps(SCHEMA))
+
+
+class Giving:
+    """A task that ignores the model's text and returns each of `answers` in turn. The last one then repeats."""
+
+    prompt, schema = TASK.prompt, TASK.schema
+
+    def __init__(self, *answers):
+        self._answers = list(answers)
+
+    def parse(self, raw):
+        return self._answers.pop(0) if len(self._answers) > 1 else self._answers[0]
+
+
+def command(*arguments, code=0):
+    result = CliRunner().invoke(lfm, arguments, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
 
 
 def lines(path):

@@ -1,4 +1,4 @@
-"""A result row: one task's answer for one picture. docs/folders.md describes the format."""
+"""A result row: one task's answer for one picture. docs/results.md describes the format."""
 
 import json
 import os

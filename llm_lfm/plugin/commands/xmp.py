@@ -1,30 +1,12 @@
-"""Commands that use a run's results."""
+"""The command that writes a run's results to XMP sidecars."""
 
-import os
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import Literal
 
 import click
 
-from .terminal import progress_bar
-
 _NAME_HELP = "full: x.jpg.xmp (digiKam, darktable, Immich). stem: x.xmp (Lightroom, Capture One)"
-
-
-@click.command()
-@click.argument("results")
-@click.option("--out", type=click.Path(path_type=Path), help="The page to write. Default: RESULTS, ending in .html")
-def report(results: str, out: Path | None) -> None:
-    """Show RESULTS as one offline web page, with thumbnails, search and filters"""
-    from lfm_tasks import read_results
-    from lfm_tasks.outputs.report.builder import write_report
-
-    page = Path(os.path.expanduser(out or os.path.splitext(results)[0] + ".html"))  # noqa: PTH111, PTH122 (never raise)
-    with progress_bar("picture") as show:
-        count = write_report(read_results(results), Path(results).name, page, show)
-    click.echo(f"Wrote {count:,} rows to {page}.", err=True)
 
 
 @click.command()
