@@ -19,9 +19,12 @@ FolderId = tuple[int, int]  # Device and inode.
 
 
 class InputFile(NamedTuple):
-    """`path` is as the user would write it. The kind "problem" is a file or folder that could not be read."""
+    """`path` is as the user would write it.
 
-    kind: Literal["picture", "problem", "folder", "other"]
+    The kind "problem" is a file or folder that could not be read, and "ignored" is a bin, a cache or a snapshot.
+    """
+
+    kind: Literal["picture", "problem", "folder", "ignored", "other"]
     path: str
     uri: str
     size: int | None = None

@@ -8,6 +8,11 @@ from ..limits import MAX_PDF_PAGES
 from . import pdf, picture
 from .page import Page
 
+RAW_ENDINGS = frozenset(
+    {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".kdc", ".mef", ".mos", ".mrw"}
+    | {".nef", ".nrw", ".orf", ".ori", ".pef", ".raf", ".rw2", ".rwl", ".sr2", ".srf", ".srw"}
+)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reader:
