@@ -1,5 +1,6 @@
 """What the commands share: repeated flags, tables and a progress bar."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,6 +9,12 @@ from typing import Any
 import click
 
 Pairs = Sequence[tuple[str, str]]  # The values of a repeated flag, such as -p NAME VALUE.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Escape the characters that a terminal would obey, such as the colour codes in a file's name."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def echo_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:

@@ -1,10 +1,13 @@
 """The protocol of an output format, and the safe file writing that the formats share."""
 
+import ctypes
 import errno
 import os
 import shutil
 import sqlite3
+import sys
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,20 +56,59 @@ def output_errors(path: Path | str, verb: str = "write") -> Iterator[None]:
         raise OutputError(message) from error
 
 
-def replace_file(path: Path, pieces: Iterable[bytes]) -> None:
-    """Replace the file atomically, so that a reader finds either the old content or the new."""
-    temporary = path.with_name(f".{path.name[:200]}.llm-lfm-draft")
+def hidden_sibling(path: Path, ending: str) -> Path:
+    """Name a hidden file beside `path`. File systems allow 255 bytes in a name, so a long one is shortened."""
+    name = os.fsencode(path.name)
+    short = path.name if len(name) <= 200 else f"{name[:180].decode(errors='ignore')}{zlib.crc32(name):08x}"
+    return path.with_name(f".{short}.{ending}")
+
+
+def replace_file(path: Path, pieces: Iterable[bytes], check: Callable[[], None] = lambda: None) -> None:
+    """Replace the file's content, so that a reader finds either the old or the new. `check` runs just before that."""
+    path = Path(os.path.realpath(path))
+    draft = hidden_sibling(path, "llm-lfm-draft")
     try:
-        temporary.unlink(missing_ok=True)
-        with temporary.open("xb") as file:
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as file:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         with suppress(OSError):
-            shutil.copymode(path, temporary)
-        temporary.replace(path)
+            shutil.copystat(path, draft)  # On Linux, this includes the extended attributes.
+            os.utime(draft)
+            if hasattr(os, "chown"):
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+        check()
+        if not _rename_over(draft, path):
+            # Writing in place is not atomic, so the draft stays under another name until it is done.
+            copy = draft.replace(hidden_sibling(path, "llm-lfm-copy"))
+            with copy.open("rb") as source, path.open("r+b") as target:
+                shutil.copyfileobj(source, target)
+                target.truncate()
+                os.fsync(target.fileno())
+            copy.unlink()
     finally:
-        temporary.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
+
+
+def _rename_over(draft: Path, path: Path) -> bool:
+    """Returns False if the file must be written in place."""
+    if path.exists() and (path.stat().st_nlink > 1 or _has_macos_attributes(path)):
+        return False  # A new file would lose the other names, or the Finder's tags.
+    try:
+        draft.replace(path)
+    except PermissionError:  # Windows refuses while another program has the file open, even to read it.
+        return False
+    return True
+
+
+def _has_macos_attributes(path: Path) -> bool:
+    """Python cannot copy extended attributes on macOS. The system puts its own `provenance` on nearly every file."""
+    if sys.platform == "darwin":
+        names = ctypes.create_string_buffer(2**16)
+        size = ctypes.CDLL(None).listxattr(os.fsencode(path), names, ctypes.c_size_t(len(names)), 0)
+        return bool(set(names.raw[: max(size, 0)].split(b"\0")) - {b"", b"com.apple.provenance"})
+    return False
 
 
 class Appender:
