@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
-from .limits import MAX_IMAGES, check_count
+from .errors import ImageError, warn
+from .limits import MAX_IMAGES, MAX_JOB_PAGES, check_count
 from .media.files import read_source
 from .media.page import Page
 from .media.picture import PicturePage
-from .media.readers import read_pages
+from .media.readers import PDF, read_pages, reader_for
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -43,7 +44,14 @@ class Image:
             return cls(picture, picture.size, name)
         data, found_name = read_source(source)
         name = name or found_name
-        return cls(data, pixels.measure(data, name), name)
+        if reader_for(data) is PDF:
+            raise ImageError(
+                f"{name} is a PDF, not one picture. Open it with lfm_tasks.open_pages, or convert a page to PNG."
+            )
+        first, *others = read_pages(data, name, MAX_JOB_PAGES)
+        if others:
+            warn(f"{name} has {len(others) + 1:,} pages, and only the first is used. lfm_tasks.open_pages reads all.")
+        return cls(first, first.size, name)
 
     @cached_property
     def digest(self) -> str:
@@ -51,7 +59,10 @@ class Image:
         return self._page.digest()
 
     def to_pil(self, at_least: tuple[int, int] | None = None) -> PIL.Image.Image:
-        """Decode to upright sRGB on white. A large JPEG may be scaled down, but never below `at_least`."""
+        """Decode to upright sRGB on white. A large picture may be scaled down, but not below `at_least`.
+
+        A photo of more than 120 MP is at most half its `size`, and a quarter if `at_least` is None.
+        """
         return self._page.render(self.name, at_least)
 
     def __repr__(self) -> str:
@@ -59,7 +70,7 @@ class Image:
 
 
 def open_pages(source: ImageSource, *, name: str | None = None) -> list[Image]:
-    """Like `Image.open`, but a PDF gives one picture per page."""
+    """Like `Image.open`, but a PDF or a TIFF gives one picture per page."""
     if isinstance(source, Image) or hasattr(source, "getbands"):  # Pillow is not imported just to recognise its images.
         return [Image.open(source, name=name)]
     data, found_name = read_source(source)

@@ -3,9 +3,10 @@
 from .errors import RequestError
 
 MAX_PIXELS = 120_000_000
+MAX_PHOTO_PIXELS = 250_000_000  # For JPEG and HEIC, in which phones save 200 MP photos.
 MAX_FILE_BYTES = 256 * 2**20
 MAX_IMAGES = 256
-MAX_PDF_PAGES = 100
+MAX_PAGES = 100  # In a PDF or a TIFF.
 MAX_JOB_PAGES = 10_000  # A folder job asks about one page at a time, so it can take longer documents.
 MAX_PROMPT_CHARACTERS = 1_000_000
 MAX_MESSAGES = 4096

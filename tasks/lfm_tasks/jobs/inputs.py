@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
-from urllib.parse import quote_from_bytes
+from urllib.parse import quote_from_bytes, unquote
 
-from ..errors import RequestError, first_line
-from ..media.readers import ENDINGS, reader_for
+from ..errors import RequestError, first_line, warn
+from ..media import raw
+from ..media.readers import ENDINGS, RAW, RAW_ENDINGS, SIGNATURE_BYTES, Reader, reader_for
 from ..text_files import decode_text
+from .ignored import ignored_matches, is_ignored_file, is_ignored_folder
+from .uris import UriResolver
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.~-]+")  # Such a name needs no quoting in a URI, and quoting is slow.
 FolderId = tuple[int, int]  # Device and inode.
@@ -39,14 +42,7 @@ class InputFile(NamedTuple):
 
 def uri_of(path: str) -> str:
     """Return one URI for a file, however its folder was reached. A link to a file has a URI of its own."""
-    if os.name == "nt":
-        return Path(path).resolve().as_uri()
-    if os.path.isdir(path):
-        absolute = os.path.realpath(path)
-    else:
-        folder, name = os.path.split(path.replace("\0", ""))
-        absolute = os.path.join(os.path.realpath(folder), name)
-    return "file://" + quote_from_bytes(os.fsencode(absolute))
+    return UriResolver().uri_of(path)
 
 
 def require_found(sources: Iterable[str]) -> None:
@@ -60,40 +56,72 @@ class InputFinder:
     def __init__(self, *, recursive: bool) -> None:
         self._recursive = recursive
         self._followed: set[FolderId] = set()
+        self._ignored: set[str] = set()
+        self._uris = UriResolver()
+        self._reads_raw, self._has_warned = raw.is_supported(), False
 
     def files(self, sources: Iterable[str], listed: Iterable[str]) -> Iterator[InputFile]:
         """A `listed` path is never a pattern. If it is missing, it gives an input of the kind "problem"."""
-        self._followed.clear()
+        self._followed, self._ignored, self._uris = set(), set(), UriResolver()
         for source in sources:
+            ignored = ignored_matches(source)
             for path in _matches(source):
-                yield from self._visit(path, uri_of(path), (), is_named=True)
+                if skipped := ignored(path):
+                    yield from self._ignore(skipped, self._uris.uri_of(skipped))
+                else:
+                    yield from self._visit(path, self._uris.uri_of(path), (), is_named=True)
         for path in listed:
-            yield from self._visit(path, uri_of(path), (), is_named=True)
+            yield from self._visit(path, self._uris.uri_of(path), (), is_named=True)
 
     def _visit(self, path: str, uri: str, ancestors: tuple[FolderId, ...], *, is_named: bool) -> Iterator[InputFile]:
-        # macOS keeps metadata in files whose names start with "._".
-        has_picture_name = path[path.rfind(".") :].lower() in ENDINGS and not uri.rpartition("/")[2].startswith("._")
+        ending, name = path[path.rfind(".") :].lower(), os.path.basename(path)
+        has_picture_name = ending in ENDINGS and not name.startswith("._")  # macOS keeps metadata in such files.
         try:
             info = os.stat(path)
         except (OSError, ValueError) as error:
             is_wanted = has_picture_name or is_named or isinstance(error, PermissionError)
             yield _problem(path, uri, "file", error) if is_wanted else InputFile("other", path, uri)
             return
-        if not stat.S_ISDIR(info.st_mode):
-            is_picture = stat.S_ISREG(info.st_mode) and (has_picture_name or _starts_like_a_picture(path))
+        if stat.S_ISDIR(info.st_mode):
+            if is_named or self._recursive:
+                yield from self._enter(path, uri, (info.st_dev, info.st_ino), ancestors, is_named=is_named)
+        elif not is_named and is_ignored_file(name):
+            yield from self._ignore(path, uri)
+        else:
+            is_picture = stat.S_ISREG(info.st_mode) and self._is_picture(path, ending if has_picture_name else None)
             yield InputFile("picture" if is_picture else "other", path, uri, info.st_size, info.st_mtime_ns)
-        elif (is_named or self._recursive) and self._may_enter(path, folder := (info.st_dev, info.st_ino), ancestors):
+
+    def _enter(
+        self, path: str, uri: str, folder: FolderId, ancestors: tuple[FolderId, ...], *, is_named: bool
+    ) -> Iterator[InputFile]:
+        if not is_named and is_ignored_folder(*map(unquote, uri.split("/")[-2:])):
+            yield from self._ignore(path, uri)
+        elif self._may_enter(path, folder, ancestors):
             try:
                 names = sorted(os.listdir(path))
             except OSError as error:
                 yield _problem(path, uri, "folder", error)
                 return
             yield InputFile("folder", path, uri)
-            uri = uri_of(path)  # If the folder is a link, its files are named by its target.
+            uri = self._uris.uri_of(path)  # If the folder is a link, its files are named by its target.
             prefix, base_uri, ancestors = os.path.join(path, ""), uri.rstrip("/"), (*ancestors, folder)
             for name in names:
                 quoted = name if _PLAIN_NAME.fullmatch(name) else quote_from_bytes(os.fsencode(name))
                 yield from self._visit(prefix + name, f"{base_uri}/{quoted}", ancestors, is_named=False)
+
+    def _ignore(self, path: str, uri: str) -> Iterator[InputFile]:
+        if uri not in self._ignored:  # A pattern may match many files in one such folder.
+            self._ignored.add(uri)
+            yield InputFile("ignored", path, uri)
+
+    def _is_picture(self, path: str, picture_ending: str | None) -> bool:
+        reader = None if picture_ending else _reader_by_content(path)
+        if self._reads_raw or not (reader is RAW or picture_ending in RAW_ENDINGS):
+            return bool(picture_ending or reader)
+        if not self._has_warned:
+            self._has_warned = True
+            warn(f"Camera RAW files are skipped, because they need an extra: {raw.INSTALL}")
+        return False
 
     def _may_enter(self, path: str, folder: FolderId, ancestors: tuple[FolderId, ...]) -> bool:
         """A linked folder is entered once, and never from inside itself."""
@@ -142,10 +170,10 @@ def _matches(source: str) -> Iterator[str]:
     return map(str, sorted(start.glob(re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*", str(Path(path).relative_to(start))))))
 
 
-def _starts_like_a_picture(path: str) -> bool:
+def _reader_by_content(path: str) -> Reader | None:
     with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return reader_for(file.read(16)) is not None
-    return False
+        return reader_for(file.read(SIGNATURE_BYTES))
+    return None
 
 
 def _problem(path: str, uri: str, what: str, error: Exception) -> InputFile:

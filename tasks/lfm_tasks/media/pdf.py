@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,14 @@ from ..errors import ImageError, first_line
 if TYPE_CHECKING:
     import PIL.Image
 
-SIGNATURE = rb"[\xef\xbb\xbf \t\r\n\0]{0,1019}%PDF-"
+# PDFium allows 1,024 bytes before the header, such as a printer's or a web server's. After such bytes an object must
+# follow, so that neither a text that mentions the header nor an archive of PDFs is taken for one.
+SIGNATURE = rb"[\xef\xbb\xbf \t\r\n\0]{0,1024}%PDF-|(?!PK\x03\x04|.{257}ustar).{0,1024}%PDF-\d\.\d.{0,512}?\d\s{1,2}obj"
 LONG_SIDE_PIXELS = 2048  # No supported model uses more pixels than this.
 _pdfium_lock = threading.Lock()  # PDFium is not thread-safe, even across documents.
+if hasattr(os, "register_at_fork"):  # A child that inherited the lock while it was held would wait forever.
+    _release = _pdfium_lock.release
+    os.register_at_fork(before=_pdfium_lock.acquire, after_in_parent=_release, after_in_child=_release)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,18 +1,21 @@
 """Decode picture files into upright sRGB on white. Import this module only when needed, because Pillow is heavy."""
 
 import io
-import re
+import os
 import struct
+import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import product
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
-from PIL import Image, ImageChops, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from ..errors import ImageError, first_line
-from ..limits import MAX_PIXELS
-from . import pdf
+from ..limits import MAX_PHOTO_PIXELS, MAX_PIXELS
+from . import jpeg
+from .colours import opaque_srgb
+
+Size = tuple[int, int]
 
 # Pillow opens more formats, but some of them, such as EPS, run external programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM", "ICO", "HEIF")
@@ -28,46 +31,73 @@ TRANSPOSES = {
     8: Image.Transpose.ROTATE_90,
 }
 SIDEWAYS = (5, 6, 7, 8)  # The orientations that swap width and height.
-_PROBE_COLOURS = bytes(level for colour in product((0, 64, 128, 192, 255), repeat=3) for level in colour)
+PHOTO_FORMATS = ("JPEG", "MPO", "HEIF")
+LARGE_PIXELS = 16_000_000
+BAND_ROWS = 64  # A large picture is shrunk this many rows of the result at a time, so it is never copied whole.
 
-# Pillow warns from 89 MP. Our own limit is checked on every picture, and admits 108 MP phone photos.
+# Pillow warns from 89 MP. Our own limit is checked on every picture.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
+# Large pictures are decoded one at a time, so that memory does not grow with the number of threads.
+large_picture_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child that inherited the lock while it was held would wait forever.
+    _release = large_picture_lock.release
+    os.register_at_fork(before=large_picture_lock.acquire, after_in_parent=_release, after_in_child=_release)
 
-def measure(data: bytes, name: str) -> tuple[int, int]:
-    """Return the upright size, from the header where that is possible."""
+
+def measure(data: bytes | io.BytesIO, name: str, orientation: int | None = None) -> Size:
+    """Return the upright size, from the header where that is possible. `orientation` replaces the file's own tag."""
     with _opened(data, name) as source:
-        if _looks_cut_short(source, data):
-            return decode(data, name, None).size
-        # Pillow already reports a TIFF's upright size. It would decode a whole PNG to look for an orientation tag.
-        may_be_rotated = source.format != "TIFF" and (source.format != "PNG" or _png_has_metadata(source, data))
-        sideways = may_be_rotated and _orientation(source) in SIDEWAYS
-        return (source.height, source.width) if sideways else source.size
+        if source.format == "PNG" and isinstance(data, bytes):
+            if data.rfind(b"IEND") < 0:  # It may have been cut off, which only decoding shows.
+                return decode(data, name, None).size
+            if not _png_has_metadata(source, data):  # Pillow would decode a whole PNG to look for an orientation tag.
+                orientation = 1
+        size = _with_square_pixels(source)
+        return size[::-1] if (orientation or _turn_needed(source)) in SIDEWAYS else size
 
 
-def decode(data: bytes, name: str, at_least: tuple[int, int] | None) -> Image.Image:
+def decode(data: bytes | io.BytesIO, name: str, at_least: Size | None, orientation: int | None = None) -> Image.Image:
     with _opened(data, name) as source:
-        if at_least and source.format in ("JPEG", "MPO"):
-            source.draft(None, at_least[::-1] if _orientation(source) in SIDEWAYS else at_least)
-        return _upright_srgb(source)
+        size, stored = _with_square_pixels(source), source.size
+        if at_least and source.format in PHOTO_FORMATS and (orientation or _turn_needed(source)) in SIDEWAYS:
+            at_least = at_least[::-1]
+        elif at_least and source.format not in PHOTO_FORMATS:  # Its orientation may be unknown until it is decoded.
+            at_least = (max(at_least), max(at_least))
+        # A JPEG or a large picture is shrunk by this factor. A photo that is past the usual limit always is.
+        factor = max(1, min(stored[0] // at_least[0], stored[1] // at_least[1])) if at_least else 1
+        if stored[0] * stored[1] > MAX_PIXELS:
+            factor = max(factor, 2) if at_least else 4
+        if source.format in ("JPEG", "MPO"):
+            source.draft(None, (stored[0] // factor, stored[1] // factor))
+        # A progressive JPEG is held whole while it is decoded, however small the result is.
+        held = stored if source.info.get("progressive") else source.size
+        is_large = held[0] * held[1] > LARGE_PIXELS
+        with large_picture_lock if is_large else nullcontext():
+            picture = _shrunk(source, data, factor) if is_large and source.size == stored else source
+            picture = _upright_srgb(source, picture, size[0] / stored[0], size[1] / stored[1], orientation)
+            if picture is not source:
+                source.close()  # Free its pixels before the next large picture starts.
+            return picture
 
 
 def upright_copy(source: Image.Image, name: str) -> Image.Image:
     """Return a private, upright sRGB copy of the caller's Pillow image."""
-    _check_size(source, name)
-    with _decoding(name):
-        picture = _upright_srgb(source)
+    _check_size(source, name, MAX_PIXELS)
+    with decoding(name):
+        width, height = _with_square_pixels(source)
+        picture = _upright_srgb(source, source, width / source.width, height / source.height, None)
         return picture.copy() if picture is source else picture
 
 
 @contextmanager
-def _decoding(name: str) -> Iterator[None]:
+def decoding(name: str) -> Iterator[None]:
     try:
         yield
     except ImageError:
         raise
     except Image.DecompressionBombError:
-        raise ImageError(_too_large(name)) from None
+        raise ImageError(_too_large(name, MAX_PIXELS)) from None
     except MemoryError:
         raise ImageError(f"There is not enough memory to decode {name}. Save a smaller copy.") from None
     except Exception as error:  # Each decoder has its own ways to fail on a damaged file.
@@ -75,21 +105,29 @@ def _decoding(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(data: bytes, name: str) -> Iterator[Image.Image]:
-    if data[4:8] == b"ftyp" and data[8:12] in HEIF_BRANDS and b"avif" not in data[12:48]:
+def _opened(content: bytes | io.BytesIO, name: str) -> Iterator[Image.Image]:
+    file = io.BytesIO(content) if isinstance(content, bytes) else content
+    data = file.getvalue()
+    is_heif = data[4:8] == b"ftyp" and data[8:12] in HEIF_BRANDS and b"avif" not in data[12:48]
+    if is_heif:
         _register_heif(name)
-    with _decoding(name):
+    with decoding(name):
+        formats = _formats_to_try(data)
         try:
-            source = Image.open(io.BytesIO(data), formats=_formats_to_try(data))
-        except UnidentifiedImageError:
+            if is_heif or data.startswith(jpeg.START):
+                # Image.open refuses more than 179 MP, unless a setting is changed for the whole process.
+                source = Image.OPEN["HEIF" if is_heif else "JPEG"][0](file, "")
+            else:
+                source = Image.open(file, formats=formats)
+        except (UnidentifiedImageError, SyntaxError):
             raise ImageError(f"{name} {_why_unreadable(data)}") from None
-        _check_size(source, name)
+        _check_size(source, name, MAX_PHOTO_PIXELS if source.format in PHOTO_FORMATS else MAX_PIXELS)
         yield source
 
 
 def _formats_to_try(data: bytes) -> list[str]:
     # Loading every decoder takes longer than decoding a small photo.
-    if data.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+    if data.startswith((jpeg.START, b"\x89PNG")):
         Image.preinit()
     else:
         Image.init()
@@ -108,32 +146,24 @@ def _why_unreadable(data: bytes) -> str:
     start = data[:1024].lower()
     if not data:
         return "is empty. Copy or save it again."
-    if re.match(pdf.SIGNATURE, data):
-        return "is a PDF, not one picture. Open it with lfm_tasks.open_pages, or convert a page to PNG."
     if b"<html" in start or b"<!doctype html" in start:
         return "is a web page, not a picture. Download the picture itself."
     if b"<svg" in start:
         return "is an SVG drawing. Convert it to PNG first."
     if data[4:8] == b"ftyp" and b"avif" not in start[:48]:
-        return "is a video or a camera RAW file. Export a frame as JPEG first."
+        return "is a video. Export a frame as JPEG first."
     return "is damaged, or is not a picture. Use JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF or HEIC."
 
 
-def _too_large(name: str) -> str:
-    return f"{name} has more than the limit of {MAX_PIXELS // 10**6} million pixels. Save a smaller copy."
+def _too_large(name: str, limit: int) -> str:
+    return f"{name} has more than the limit of {limit // 10**6} million pixels. Save a smaller copy."
 
 
-def _check_size(source: Image.Image, name: str) -> None:
-    if source.width * source.height > MAX_PIXELS:
-        raise ImageError(_too_large(name))
+def _check_size(source: Image.Image, name: str, limit: int) -> None:
+    if source.width * source.height > limit:
+        raise ImageError(_too_large(name, limit))
     if not source.width or not source.height:
         raise ImageError(f"{name} has no pixels: it is {source.width}x{source.height}.")
-
-
-def _looks_cut_short(source: Image.Image, data: bytes) -> bool:
-    if source.format in ("JPEG", "MPO"):
-        return data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda")  # No end marker after the last scan.
-    return source.format == "PNG" and data.rfind(b"IEND") < 0
 
 
 def _png_has_metadata(source: Image.Image, data: bytes) -> bool:
@@ -146,63 +176,69 @@ def _orientation(source: Image.Image) -> int:
     return 1
 
 
-def _upright_srgb(source: Image.Image) -> Image.Image:
-    source.load()  # This also turns a TIFF upright and clears its orientation tag.
-    transpose = TRANSPOSES.get(_orientation(source))
-    picture = _to_eight_bits(source)
-    alpha = None
-    if picture.has_transparency_data:
-        gray = picture.mode in ("1", "L", "LA", "La")
-        picture = picture.convert("LA" if gray else "RGBA")
-        alpha, picture = picture.getchannel("A"), picture.convert("L" if gray else "RGB")
-    picture = _to_srgb(picture, source.info.get("icc_profile"))
-    if alpha is not None:
-        picture.paste(_background(picture, alpha), mask=ImageChops.invert(alpha))
+def _turn_needed(source: Image.Image) -> int:
+    """The orientation that is left for us to apply. Pillow turns a TIFF itself, and reports its upright size."""
+    return 1 if source.format == "TIFF" else _orientation(source)
+
+
+def _with_square_pixels(source: Image.Image) -> Size:
+    """Return `source.size`, stretched if the picture is a fax or a scan with a different resolution on each axis."""
+    # A Pillow image that has been edited has no format, and its resolution may be out of date.
+    resolution = source.format and (source.info.get("dpi") or source.info.get("resolution"))
+    try:
+        across, down = map(float, resolution or ())
+    except (TypeError, ValueError, ZeroDivisionError):
+        return source.size
+    if not (90 <= across <= 2400 and 90 <= down <= 2400):
+        return source.size
+    # Photos often have meaningless resolutions. Faxes have about 204 dpi across, and scanners halve one axis.
+    ratio = max(across, down) / min(across, down)
+    is_fax = source.mode == "1" or 203 <= max(across, down) <= 205
+    if not (1.02 < ratio < 4.3 if is_fax else 1.9 < ratio < 2.1):
+        return source.size
+    if source.format == "TIFF" and _orientation(source) in SIDEWAYS:
+        across, down = down, across
+    dpi = max(across, down) if source.width * source.height * ratio <= MAX_PIXELS else min(across, down)
+    return max(1, round(source.width * dpi / across)), max(1, round(source.height * dpi / down))
+
+
+def _shrunk(source: Image.Image, data: bytes | io.BytesIO, factor: int) -> Image.Image:
+    """Return the picture at 1/factor of its size."""
+    if factor == 1 or source.mode == "LAB":
+        return source
+    rows = _heif_rows(data) if source.format == "HEIF" else lambda top, end: source.crop((0, top, source.width, end))
+    mode = {"1": "L", "P": "RGB"}.get(source.mode, "I" if source.mode.startswith("I") else source.mode)
+    if source.has_transparency_data and mode != "I":
+        mode = "LA" if mode in ("L", "LA") else "RGBA"
+    result = Image.new(mode, (-(-source.width // factor), -(-source.height // factor)))
+    for top in range(0, source.height, BAND_ROWS * factor):
+        band = rows(top, min(source.height, top + BAND_ROWS * factor))
+        result.paste(band.convert(mode).reduce(factor), (0, top // factor))
+    return result
+
+
+def _heif_rows(data: bytes | io.BytesIO) -> Callable[[int, int], Image.Image]:
+    """Read rows from libheif's own buffer. Loading the picture into Pillow would more than double the memory."""
+    import pillow_heif
+
+    file = pillow_heif.open_heif(data, remove_stride=False)
+    buffer, mode, stride = memoryview(file.data), file.mode, file.stride
+    return lambda top, end: Image.frombytes(
+        mode, (file.size[0], end - top), buffer[top * stride : end * stride], "raw", mode, stride
+    )
+
+
+def _upright_srgb(
+    source: Image.Image, picture: Image.Image, stretch_x: float, stretch_y: float, orientation: int | None
+) -> Image.Image:
+    """`picture` has the pixels, and is `source` or a smaller copy of it. `source` has the tags."""
+    picture.load()  # This also turns a TIFF upright and clears its orientation tag.
+    transpose = TRANSPOSES.get(orientation or _orientation(source))
+    picture = opaque_srgb(picture, source.info.get("icc_profile"))
+    if (stretch_x, stretch_y) != (1, 1):
+        picture = picture.resize((max(1, round(picture.width * stretch_x)), max(1, round(picture.height * stretch_y))))
     if transpose is not None:
         picture = picture.transpose(transpose)
     if picture is not source:
         picture.info = {}
     return picture
-
-
-def _background(picture: Image.Image, alpha: Image.Image) -> tuple[int, int, int]:
-    """Return white, or dark grey if all the opaque pixels are white, as in a logo made for dark pages."""
-    shades = picture.convert("L").histogram(mask=alpha.point(lambda opacity: opacity > 127 and 255))
-    return (64, 64, 64) if any(shades) and not any(shades[:240]) else (255, 255, 255)
-
-
-def _to_eight_bits(picture: Image.Image) -> Image.Image:
-    if not picture.mode.startswith(("I", "F")):
-        return picture
-    wide = picture if picture.mode == "F" else picture.convert("I")
-    brightest = float(wide.getextrema()[1])  # type: ignore[arg-type]
-    # Scanners and microscopes keep 8, 10, 12 or 14 bits in wider samples; floats usually end at 1.
-    ranges = (1, 255, 65535) if wide.mode == "F" else (255, 1023, 4095, 16383, 65535)
-    white = next((top for top in ranges if brightest <= top), brightest)
-    return wide.point(lambda value: value * (255 / white)).convert("L")
-
-
-def _to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
-    if picture.mode == "P":
-        picture = picture.convert("RGB")
-    if profile or picture.mode == "LAB":
-        from PIL import ImageCms
-
-        # A damaged profile, or one for another kind of pixel, is no reason to refuse a picture.
-        with suppress(ImageCms.PyCMSError, OSError):
-            own = ImageCms.ImageCmsProfile(io.BytesIO(profile) if profile else ImageCms.createProfile("LAB"))
-            if not _is_srgb(profile or b""):
-                converted = ImageCms.profileToProfile(picture, own, ImageCms.createProfile("sRGB"), outputMode="RGB")
-                picture = converted or picture
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def _is_srgb(profile: bytes) -> bool:
-    """Test a profile on a few colours. Most profiles are sRGB under another name, and a full conversion is slow."""
-    from PIL import ImageCms
-
-    if profile[16:20] != b"RGB ":
-        return False
-    probe = Image.frombytes("RGB", (len(_PROBE_COLOURS) // 3, 1), _PROBE_COLOURS)
-    converted = ImageCms.profileToProfile(probe, io.BytesIO(profile), ImageCms.createProfile("sRGB")) or probe
-    return max(ImageChops.difference(probe, converted).tobytes()) <= 1

@@ -6,6 +6,7 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ...background import map_in_threads
 from ...errors import ImageError, OutputError
 from ...limits import MAX_JOB_PAGES
 from ...media.files import read_source
+from ...media.page import Page
 from ...media.readers import read_pages
 from ..base import output_errors, replace_file
 from ..rows import Row, confidence, path_of
@@ -20,19 +22,32 @@ from ..rows import Row, confidence, path_of
 SIGNATURE = '<meta name="generator" content="llm-lfm report">'
 MANY_PICTURES = 2000
 SIDE_PIXELS = 480  # A thumbnail's longer side. It is halved if there are more than MANY_PICTURES.
-_SHOWN = ("file", "page", "task", "value", "error", "probabilities", "closed", "model", "seconds", "width", "height")
+THREADS = 4  # Each holds a decoded picture, so their number does not follow the number of cores.
+_SHOWN = (
+    *("file", "page", "task", "value", "error", "probabilities", "closed", "model", "seconds", "width", "height"),
+    *("checked", "needs_review", "problems"),
+)
 
 
 def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Callable[[int, int], object]) -> int:
     """Returns the number of rows."""
-    uris: dict[tuple[str | None, int | None], list[str]] = {}
-    numbers: dict[tuple[str | None, int | None], int] = {}
-    shown = []
+    uris: dict[str | None, dict[str, None]] = {}  # For each content hash, the files that had it, in order.
+    numbers: dict[str | None, dict[int | None, int]] = {}  # For each content hash and page, its thumbnail's number.
+    shown, count = [], 0
     for row in rows:
-        uris.setdefault(key := (row["sha256"], row["page"]), []).append(row["uri"])
-        extra = {"picture": numbers.setdefault(key, len(numbers)), "confidence": confidence(row)}
-        shown.append({name: row.get(name) for name in _SHOWN} | extra)
-    side = SIDE_PIXELS // 2 if len(uris) > MANY_PICTURES else SIDE_PIXELS
+        uris.setdefault(row["sha256"], {})[row["uri"]] = None
+        number = numbers.setdefault(row["sha256"], {}).setdefault(row["page"], count)
+        count = max(count, number + 1)
+        entry = {name: row.get(name) for name in _SHOWN} | {"picture": number, "confidence": confidence(row)}
+        if (model_value := row.get("model_value", row["value"])) != row["value"]:
+            entry["model_value"] = model_value
+        shown.append(entry)
+    side = SIDE_PIXELS // 2 if count > MANY_PICTURES else SIDE_PIXELS
+
+    def pictures() -> Iterator[tuple[int, Page | None]]:
+        for sha256, wanted in numbers.items():
+            pages = _read_pages(sha256, uris[sha256])
+            yield from ((number, pages.get(place or 1)) for place, number in wanted.items())
 
     def pieces() -> Iterator[bytes]:
         before, after = _page_template().split("<!--data-->")
@@ -40,12 +55,11 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
         # With every "<" escaped, no text can end the element that holds it.
         data = json.dumps({"title": title, "rows": shown}).replace("<", "\\u003c")
         yield f'<script type="application/json" id="data">{data}</script>\n'.encode()
-        workers = os.cpu_count() or 1
-        thumbnails = map_in_threads(lambda key: _thumbnail(*key, uris[key], side), uris, workers)
-        for number, thumbnail in enumerate(thumbnails):
+        thumbnails = map_in_threads(lambda item: (item[0], _thumbnail(item[1], side)), pictures(), THREADS)
+        for done, (number, thumbnail) in enumerate(thumbnails, 1):
             if thumbnail:  # Each has its own element, so the browser parses only those that it shows.
                 yield b'<script type="text/plain" id="picture-%d">%s</script>\n' % (number, base64.b64encode(thumbnail))
-            on_progress(number + 1, len(uris))
+            on_progress(done, count)
         yield after.encode()
 
     with output_errors(page):
@@ -67,17 +81,23 @@ def _page_template() -> str:
     return html.replace("/*hash*/", digest).replace("/*style*/", style).replace("/*script*/", script)
 
 
-def _thumbnail(sha256: str | None, page: int | None, uris: list[str], side: int) -> bytes | None:
-    """Make a thumbnail from any of the files that still has the content that was answered."""
-    for path in filter(os.path.isfile, map(path_of, dict.fromkeys(uris))) if sha256 else ():
-        try:
+def _read_pages(sha256: str | None, uris: Iterable[str]) -> dict[int, Page]:
+    """Return the pages by number, from any of the files that still has the content that was answered."""
+    for path in filter(os.path.isfile, map(path_of, uris)) if sha256 else ():
+        with suppress(ImageError):
             data, name = read_source(path)
-            if hashlib.sha256(data).hexdigest() != sha256:
-                continue
-            picture = read_pages(data, name, MAX_JOB_PAGES)[(page or 1) - 1].render(name, (side, side))
-        except ImageError:
-            continue
-        picture.thumbnail((side, side))
-        picture.save(file := io.BytesIO(), "WEBP", quality=60, method=2)
-        return file.getvalue()
-    return None
+            if hashlib.sha256(data).hexdigest() == sha256:
+                return dict(enumerate(read_pages(data, name, MAX_JOB_PAGES), 1))
+    return {}
+
+
+def _thumbnail(page: Page | None, side: int) -> bytes | None:
+    if page is None:
+        return None
+    try:
+        picture = page.render("The picture", (side, side))
+    except ImageError:
+        return None
+    picture.thumbnail((side, side))
+    picture.save(file := io.BytesIO(), "WEBP", quality=60, method=2)
+    return file.getvalue()

@@ -25,11 +25,22 @@ function* leaves(value, path) {
   else if (value !== null && value !== "") yield [path, String(value)];
 }
 
+// A row has `model_value` only if a person's correction differs from it.
+const isCorrected = (row) => "model_value" in row;
+const hasFailed = (row) => Boolean(row.error) && !isCorrected(row);
+
+function status(row) {
+  if (hasFailed(row)) return "failed";
+  if (row.needs_review) return "needs review";
+  if (row.checked) return isCorrected(row) ? "corrected" : "checked";
+  return row.closed ? "cut short" : "answered";
+}
+
 // Give the row its text for the search, and its values for each filter.
 function prepare(row) {
   const found = [...leaves(row.value, "")];
-  row.text = [row.file, row.error ?? "", ...found.map(([, text]) => text)].join("\n").toLowerCase();
-  row.facets = new Map([["Status", new Set([row.error ? "failed" : row.closed ? "cut short" : "answered"])], ["Task", new Set([row.task])]]);
+  row.text = [row.file, row.error ?? "", ...row.problems ?? [], ...found.map(([, text]) => text)].join("\n").toLowerCase();
+  row.facets = new Map([["Status", new Set([status(row)])], ["Task", new Set([row.task])]]);
   for (const [path, text] of found) {
     const name = ` ${path || row.task}`;  // The space keeps a field named "Status" or "Task" apart from those two filters.
     if (text.length <= LONGEST_VALUE) row.facets.set(name, (row.facets.get(name) ?? new Set()).add(text));
@@ -68,24 +79,36 @@ function renderValue(value) {
   return element("dl", {}, ...filled.flatMap(([key, item]) => [element("dt", {}, key), element("dd", {}, renderValue(item))]));
 }
 
+function answer(row) {
+  return [...(row.problems ?? []).map((problem) => element("p", { class: "problem" }, problem)),
+    element("div", { class: "answer" }, hasFailed(row) ? row.error : renderValue(row.value))];
+}
+
+// The model's confidence says nothing about a value that a person has checked, so the status takes its place.
+function badge(row) {
+  const level = { "needs review": "fair", corrected: "good", checked: "good", "cut short": "bad" }[status(row)];
+  if (level) return element("span", { class: level }, status(row));
+  return row.confidence === null ? "" : percentage(row.confidence);
+}
+
 function card(row) {
   const name = row.file.split(/[\\/]/).pop() + (row.page ? `, page ${row.page}` : "");
-  const node = element("article", { class: row.error ? "card failed" : "card", tabindex: 0 },
-    picture(row), element("div", { class: "answer" }, row.error ?? renderValue(row.value)),
-    element("footer", {}, element("span", { class: "file", title: row.file }, name), row.task,
-      row.closed ? element("span", { class: "bad" }, "cut short") : row.confidence === null ? "" : percentage(row.confidence)));
+  const node = element("article", { class: hasFailed(row) ? "card failed" : row.needs_review ? "card review" : "card", tabindex: 0 },
+    picture(row), ...answer(row),
+    element("footer", {}, element("span", { class: "file", title: row.file }, name), row.task, badge(row)));
   node.onclick = () => open(row);
   node.onkeyup = (event) => event.key === "Enter" && event.target === node && open(row);
   return node;
 }
 
 function open(row) {
-  const facts = [["file", row.file], ["page", row.page], ["task", row.task], ["model", row.model], ["seconds", row.seconds]]
+  const facts = [["status", status(row)], ["file", row.file], ["page", row.page], ["task", row.task], ["model", row.model], ["seconds", row.seconds]]
     .filter(([, value]) => value !== null).map(([key, value]) => [key, String(value)])
-    .concat(Object.entries(row.probabilities).map(([field, probability]) => [`sure of ${field}`, percentage(probability)]));
+    .concat(isCorrected(row) ? [["the model said", row.error ?? renderValue(row.model_value)]] : [])
+    .concat(Object.entries(row.probabilities ?? {}).map(([field, probability]) => [`sure of ${field}`, percentage(probability)]));
   const close = element("button", { class: "close" }, "Close");
   close.onclick = () => byId("detail").close();
-  byId("detail").replaceChildren(picture(row), element("div", { class: "answer" }, row.error ?? renderValue(row.value)),
+  byId("detail").replaceChildren(picture(row), ...answer(row),
     element("dl", { class: "answer" }, ...facts.flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)])), close);
   byId("detail").showModal();
 }
@@ -118,8 +141,7 @@ function drawMore() {
 function rank(row, order) {
   if (order === "name") return 0;
   if (order === "sure") return -(row.confidence ?? (row.error ? -2 : -1));
-  if (row.error) return -2;
-  return row.closed ? -1 : row.confidence ?? 2;
+  return { failed: -3, "needs review": -2, "cut short": -1, checked: 3, corrected: 3 }[status(row)] ?? row.confidence ?? 2;
 }
 
 function update() {
@@ -139,7 +161,10 @@ rows.sort((a, b) => names.compare(a.file, b.file) || a.page - b.page);
 rows.forEach(prepare);
 document.title = byId("title").textContent = title;
 byId("summary").textContent = [counted(new Set(rows.map((row) => row.file)).size, "file"),
-  counted(rows.filter((row) => row.error).length, "failure"), ...new Set(rows.map((row) => row.model))].join(" · ");
+  counted(rows.filter(hasFailed).length, "failure"),
+  ...[["to review", (row) => row.needs_review], ["checked", (row) => row.checked]]
+    .filter(([, test]) => rows.some(test)).map(([words, test]) => `${rows.filter(test).length.toLocaleString("en")} ${words}`),
+  ...new Set(rows.map((row) => row.model))].join(" · ");
 byId("search").oninput = byId("order").onchange = update;
 byId("more").onclick = drawMore;
 byId("detail").onclick = (event) => event.target === byId("detail") && byId("detail").close();
