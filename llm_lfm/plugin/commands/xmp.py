@@ -1,12 +1,23 @@
 """The command that writes a run's results to XMP sidecars."""
 
+import os
 import sys
 from collections import Counter
-from typing import Literal
+from collections.abc import Iterator
+from itertools import pairwise, starmap
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import unquote
 
 import click
 
-_NAME_HELP = "full: x.jpg.xmp (digiKam, darktable, Immich). stem: x.xmp (Lightroom, Capture One)"
+from .terminal import printable
+
+if TYPE_CHECKING:
+    from lfm_tasks.outputs.rows import Row
+    from lfm_tasks.outputs.xmp import Change
+
+_NAME_HELP = "full: x.jpg.xmp (digiKam, darktable, Immich). stem: x.xmp (Lightroom, for RAW files)"
 
 
 @click.command()
@@ -16,20 +27,18 @@ _NAME_HELP = "full: x.jpg.xmp (digiKam, darktable, Immich). stem: x.xmp (Lightro
 def xmp(results: str, sidecar_name: Literal["full", "stem"], dry_run: bool) -> None:
     """Add the tags and descriptions in RESULTS to XMP sidecars
 
-    Originals are never touched, and nothing is removed from a sidecar.
+    Pictures are never touched. A later run updates what this one wrote, and never what a person wrote.
     """
-    from lfm_tasks import read_results
     from lfm_tasks.outputs.xmp import write_sidecars
 
     counts: Counter[str] = Counter()
-    for change in write_sidecars(read_results(results), sidecar_name, dry_run=dry_run):
+    for change in write_sidecars(_rows_outside_bins(results), sidecar_name, dry_run=dry_run, results=Path(results)):
         name = click.format_filename(change.sidecar)
-        additions = [f"tag {tag!r}" for tag in change.tags] + (["the description"] if change.description else [])
         if change.problem:
-            click.echo(f"{name} is left alone: {change.problem}.", err=True)
+            click.echo(printable(f"{name} is left alone: {change.problem}."), err=True)
             counts["left alone"] += 1
-        elif additions:
-            click.echo(f"{name}: {'would add' if dry_run else 'added'} {', '.join(additions)}")
+        elif change.is_written:
+            click.echo(printable(f"{name}: {_describe(change, dry_run)}"))
             counts["changed"] += 1
         else:
             counts["up to date"] += 1
@@ -41,3 +50,31 @@ def xmp(results: str, sidecar_name: Literal["full", "stem"], dry_run: bool) -> N
         err=True,
     )
     sys.exit(bool(counts["left alone"]))
+
+
+def _rows_outside_bins(results: str) -> Iterator["Row"]:
+    """Older results may have rows for bins and thumbnail caches. A folder that holds all the rows was chosen."""
+    from lfm_tasks import read_results
+    from lfm_tasks.jobs.ignored import is_ignored_file, is_ignored_folder
+
+    rows, skipped = list(read_results(results)), set()
+    shared = len(os.path.commonprefix([row["uri"].split("/") for row in rows]))  # noqa: RUF071 (whole parts)
+    for row in rows:
+        *folders, name = map(unquote, row["uri"].split("/")[min(shared, row["uri"].count("/")) - 1 :])
+        if is_ignored_file(name) or any(starmap(is_ignored_folder, pairwise(folders))):
+            skipped.add(row["uri"])
+        else:
+            yield row
+    if skipped:
+        click.echo(f"Pictures in bins and thumbnail caches get no sidecar: {len(skipped):,} skipped.", err=True)
+
+
+def _describe(change: "Change", dry_run: bool) -> str:
+    phrases = []
+    for verb, tags, has_description in (
+        ("would add" if dry_run else "added", change.tags, change.description),
+        ("would remove" if dry_run else "removed", change.removed_tags, change.removed_description),
+    ):
+        if items := [f"tag {tag!r}" for tag in tags] + (["the description"] if has_description else []):
+            phrases.append(f"{verb} {', '.join(items)}")
+    return "; ".join(phrases) or f"{'would record' if dry_run else 'recorded'} changes that were made elsewhere"

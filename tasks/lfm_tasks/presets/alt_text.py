@@ -1,16 +1,10 @@
 import re
 
 from lfm_tasks import ParseError, RequestError
+from lfm_tasks.presets.caption import without_preamble
 
 SENTENCE_END = re.compile(r"""[.!?]["')]?(?= [^a-z]|$)|[。！？]""")  # noqa: RUF001 (Chinese and Japanese stops)
 CLAUSE_END = re.compile(r"[,;:]| (?=(and|but|while|which|that|with|in|on|at|near|against) )")
-# These openings are removed, because a screen reader already says that this is an image.
-PREAMBLE = re.compile(
-    r"(in (this|the) (image|picture|photo),? ((we|I) can see|there (is|are))|"
-    r"(this|the) (image|picture|photo) (shows|depicts|features|contains)|"
-    r"(this is )?an? (image|picture) of) ",
-    re.IGNORECASE,
-)
 
 
 class AltText:
@@ -32,9 +26,7 @@ class AltText:
         self.options = {"detail": "low", "max_tokens": max_characters + 16}
 
     def parse(self, raw: str) -> str:
-        text = " ".join(raw.split())
-        if preamble := PREAMBLE.match(text):
-            text = text[preamble.end() :]
+        text = without_preamble(" ".join(raw.split()))  # A screen reader already says that this is an image.
         if not text:
             raise ParseError("The alt text is empty.", raw)
         text = text[0].upper() + text[1:]
