@@ -78,6 +78,13 @@ def test_a_copy_follows_the_picture_until_a_person_changes_it_in_the_sidecar():
     assert found["TagsList"] == ["cat", "New"]
 
 
+def test_a_tag_of_ours_stays_once_a_person_puts_it_into_the_picture():
+    write(row(PICTURE, ["cat"]))
+    exiftool("-XMP:Subject=cat", PICTURE)
+    write(row(PICTURE, ["dog"]))
+    assert texts(SIDECAR, "TagsList") == ["cat", "dog"]
+
+
 def test_an_older_sidecar_stops_hiding_the_pictures_keywords_and_caption():
     exiftool("-IPTC:Keywords=Family", f"-XMP:Description-en-US={OWN}", PICTURE)
     exiftool("-Subject=cat", "-Description=A cat.", SIDECAR)

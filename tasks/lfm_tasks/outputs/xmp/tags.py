@@ -86,6 +86,7 @@ def merge_tags(
     outdated = ours - deleted - {tag for source in history.sources for tag in source.tags}
     remove_tags(packet, deleted)
     removed = remove_tags(packet, outdated)
+    seen -= outdated
 
     theirs = _share_tags(packet, inherited, seen)
     spellings = {key(level): level for tag in theirs for level in tag}
@@ -95,7 +96,7 @@ def merge_tags(
     for tag_list in (FLAT, *TREES):
         added |= {key(name): name for (name,) in tag_list.add(packet, new)}
     history.added_tags = sorted((ours - deleted - outdated) | (added.keys() - present))
-    history.seen_tags = sorted((seen | {key(*tag) for tag in theirs} | set(map(key, given))) - outdated)
+    history.seen_tags = sorted(seen | {key(*tag) for tag in theirs} | set(map(key, given)))
     return list(added.values()), removed
 
 
