@@ -13,9 +13,11 @@ from support import ask, past_limits
 REFUSALS = {
     "pixels": "limit of 120 million pixels",
     "far more pixels": "limit of 120 million pixels",
+    "pixels in a JPEG": "limit of 250 million pixels",
     "file bytes": "huge.jpg is larger than the limit of 256 MiB",
     "pictures": "257 pictures, and the limit is 256",
     "PDF pages": "101 pages, and the limit is 100",
+    "TIFF pages": "more than the limit of 100 pages",
     "pictures, in PDFs": "300 pictures, and the limit is 256",
     "characters": "1,000,001 characters of text, and the limit is 1,000,000",
     "messages": "4,097 messages, and the limit is 4,096",
@@ -39,9 +41,11 @@ def test_every_limit_is_refused_by_name_under_a_memory_cap(tiny_folder, tmp_path
         assert re.search(REFUSALS[refusal["limit"]], refusal["error"] or ""), refusal
 
 
-def test_a_108_megapixel_photo_passes(engine):
-    PIL.Image.new("L", (12_000, 9_000), 90).save(file := io.BytesIO(), "JPEG")
-    assert engine.generate(ask(Image.open(file.getvalue()), "Hi", max_tokens=1)).usage.image_tokens == 1770
+@pytest.mark.parametrize(("size", "detail"), [((12_000, 9_000), "auto"), ((16_320, 12_240), "high")])
+def test_photos_of_108_and_200_megapixels_pass(engine, size, detail):
+    PIL.Image.new("L", size, 90).save(file := io.BytesIO(), "JPEG")
+    request = ask(Image.open(file.getvalue()), "Hi", max_tokens=1, detail=detail)
+    assert engine.generate(request).usage.image_tokens == 1770
 
 
 @pytest.mark.parametrize(

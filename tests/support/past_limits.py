@@ -25,6 +25,13 @@ def png_claiming(side):
     return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
 
 
+def jpeg_claiming(side):
+    PIL.Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "JPEG")
+    data = file.getvalue()
+    start = data.index(b"\xff\xc0") + 5
+    return data[:start] + struct.pack(">HH", side, side) + data[start + 4 :]
+
+
 def nested(depth, width):
     schema = {"type": "string"}
     for _ in range(depth):
@@ -38,6 +45,7 @@ def cases(engine, folder):
         file.truncate(2**31)
     pages = [PIL.Image.new("1", (1, 1)) for _ in range(101)]
     pages[0].save(folder / "long.pdf", save_all=True, append_images=pages[1:])
+    pages[0].save(folder / "long.tif", save_all=True, append_images=pages[1:])
     pages[0].save(folder / "fits.pdf", save_all=True, append_images=pages[2:])
 
     def ask(*parts):
@@ -46,9 +54,11 @@ def cases(engine, folder):
     return {
         "pixels": lambda: Image.open(png_claiming(12_000)),
         "far more pixels": lambda: Image.open(png_claiming(60_000)),
+        "pixels in a JPEG": lambda: Image.open(jpeg_claiming(16_000)),
         "file bytes": lambda: Image.open(folder / "huge.jpg"),
         "pictures": lambda: ask(*[dot] * 257),
         "PDF pages": lambda: open_pages(folder / "long.pdf"),
+        "TIFF pages": lambda: open_pages(folder / "long.tif"),
         "pictures, in PDFs": lambda: ask(*open_pages(folder / "fits.pdf") * 3),
         "characters": lambda: ask("a" * 1_000_001),
         "messages": lambda: Request([Message("user", ["a"])] * 4097),

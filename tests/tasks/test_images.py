@@ -11,13 +11,9 @@ from lfm_tasks import Image, ImageError, open_pages
 from llm_lfm.engine import drawings
 from llm_lfm.engine.prompt import images
 from support import SHARED_CASES, ask, internals, needs_shared, noise
+from support.picture_files import saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")
-
-
-def saved(picture, kind="PNG", **options):
-    picture.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +33,7 @@ SOURCES = {
 
 
 @needs_shared
+@pytest.mark.filterwarnings("ignore:.*only the first is used")
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_variant_gives_what_its_manifest_says(variants, source):
     module, folder, manifest = variants

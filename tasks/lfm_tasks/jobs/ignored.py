@@ -1,6 +1,6 @@
 """The bins, thumbnail caches and snapshots that systems and programs keep among a user's pictures."""
 
-# ruff: noqa: PTH (pathlib is too slow for 100,000 names)
+# ruff: noqa: PTH111, PTH112, PTH119 (pathlib is too slow for 100,000 names)
 import glob
 import os
 import re

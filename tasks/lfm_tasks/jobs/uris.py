@@ -1,6 +1,6 @@
 """Give each file one URI, however its path was written."""
 
-# ruff: noqa: PTH (pathlib is too slow for 100,000 names)
+# ruff: noqa: PTH112, PTH118, PTH208 (pathlib is too slow for 100,000 names)
 import os
 import unicodedata
 from contextlib import suppress

@@ -21,7 +21,7 @@ def with_end_marker(data: bytes, name: str) -> bytes:
     from . import pixels
 
     end, scans = found
-    body = data[:end]
+    body = data[:end].rstrip(b"\xff")  # Half of the end marker may be there.
     if body.endswith(bytes(512)):  # An unfinished download is often filled with zeros.
         body = body.rstrip(b"\0")
     if scans == 1:

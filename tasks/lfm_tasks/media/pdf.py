@@ -6,7 +6,8 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ _pdfium_lock = threading.Lock()  # PDFium is not thread-safe, even across docume
 if hasattr(os, "register_at_fork"):  # A child that inherited the lock while it was held would wait forever.
     _release = _pdfium_lock.release
     os.register_at_fork(before=_pdfium_lock.acquire, after_in_parent=_release, after_in_child=_release)
+# Inside `keeping_open`, this holds the bytes and the handle of the document that was used last.
+_kept: ContextVar[dict[bytes, Any] | None] = ContextVar("kept", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +41,11 @@ class PdfPage:
     def render(self, name: str, at_least: tuple[int, int] | None) -> PIL.Image.Image:
         with _opened(self.document, name) as document:
             document.init_forms()  # Otherwise filled-in fields render blank.
-            page = document[self.number - 1]
-            bitmap = page.render(scale=LONG_SIDE_PIXELS / max(*page.get_size(), 1))
-            picture: PIL.Image.Image = bitmap.to_pil().convert("RGB").resize(self.size)
-            bitmap.close()
-            return picture
+            with closing(document[self.number - 1]) as page:
+                bitmap = page.render(scale=LONG_SIDE_PIXELS / max(*page.get_size(), 1))
+                picture: PIL.Image.Image = bitmap.to_pil().convert("RGB").resize(self.size)
+                bitmap.close()
+                return picture
 
 
 def read_pages(data: bytes, name: str, max_pages: int) -> list[PdfPage]:
@@ -60,14 +63,39 @@ def _in_pixels(width: float, height: float) -> tuple[int, int]:
 
 
 @contextmanager
+def keeping_open() -> Iterator[None]:
+    """Keep a document open from one page to the next. Opening it takes time in proportion to its number of pages."""
+    kept: dict[bytes, Any] = {}
+    token = _kept.set(kept)
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+        with _pdfium_lock:
+            _close(kept)
+
+
+def _close(documents: dict[bytes, Any]) -> None:
+    while documents:
+        documents.popitem()[1].close()
+
+
+@contextmanager
 def _opened(data: bytes, name: str) -> Iterator[Any]:
     try:
         import pypdfium2
     except ImportError:
         raise ImageError(f"{name} is a PDF, which needs an extra: pip install 'llm-lfm[pdf]'") from None
     try:
-        with _pdfium_lock, pypdfium2.PdfDocument(data) as document:
-            yield document
+        with _pdfium_lock:
+            if (kept := _kept.get()) is None:
+                with pypdfium2.PdfDocument(data) as document:
+                    yield document
+                return
+            if data not in kept:
+                _close(kept)
+                kept[data] = pypdfium2.PdfDocument(data)
+            yield kept[data]
     except pypdfium2.PdfiumError as error:
         message = f"Cannot open the PDF {name}: {first_line(error)} Save a copy that is whole and has no password."
         raise ImageError(message) from error

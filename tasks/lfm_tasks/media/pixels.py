@@ -66,13 +66,13 @@ def decode(data: bytes | io.BytesIO, name: str, at_least: Size | None, orientati
             at_least = (max(at_least), max(at_least))
         # A JPEG or a large picture is shrunk by this factor. A photo that is past the usual limit always is.
         factor = max(1, min(stored[0] // at_least[0], stored[1] // at_least[1])) if at_least else 1
-        if stored[0] * stored[1] > MAX_PIXELS:
+        if is_past_limit := stored[0] * stored[1] > MAX_PIXELS:
             factor = max(factor, 2) if at_least else 4
         if source.format in ("JPEG", "MPO"):
             source.draft(None, (stored[0] // factor, stored[1] // factor))
         # A progressive JPEG is held whole while it is decoded, however small the result is.
         held = stored if source.info.get("progressive") else source.size
-        is_large = held[0] * held[1] > LARGE_PIXELS
+        is_large = is_past_limit or held[0] * held[1] > LARGE_PIXELS
         with large_picture_lock if is_large else nullcontext():
             picture = _shrunk(source, data, factor) if is_large and source.size == stored else source
             picture = _upright_srgb(source, picture, size[0] / stored[0], size[1] / stored[1], orientation)

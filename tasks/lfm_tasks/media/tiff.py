@@ -22,6 +22,7 @@ REDUCED, PAGE, MASK = 1, 2, 4  # The bits of SUBFILE_TYPE.
 OLD_REDUCED = 2
 SENSOR_DATA = (32803, 34892)  # Values of PHOTOMETRIC.
 THUMBNAIL_PIXELS = 256
+MIN_DIRECTORY_BYTES = 62  # Five tags, which is enough to reach the width and the height.
 Tags = Mapping[int, Any]
 
 
@@ -102,7 +103,7 @@ def _directories(data: bytes) -> Iterator[tuple[int, Tags]]:
     offset = ImageFileDirectory_v2(_header(data)).next
     while offset not in seen:
         seen.add(offset)
-        if offset + 14 > len(data):  # The shortest directory takes 14 bytes.
+        if offset + MIN_DIRECTORY_BYTES > len(data):
             yield offset, {}
             return
         tags = ImageFileDirectory_v2(_header(data))

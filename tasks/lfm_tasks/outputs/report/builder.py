@@ -5,8 +5,8 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from importlib import resources
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from ...errors import ImageError, OutputError
 from ...limits import MAX_JOB_PAGES
 from ...media.files import read_source
 from ...media.page import Page
+from ...media.pdf import keeping_open
 from ...media.readers import read_pages
 from ..base import output_errors, replace_file
 from ..rows import Row, confidence, path_of
@@ -49,7 +50,7 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
             pages = _read_pages(sha256, uris[sha256])
             yield from ((number, pages.get(place or 1)) for place, number in wanted.items())
 
-    def pieces() -> Iterator[bytes]:
+    def pieces() -> Generator[bytes, None, None]:
         before, after = _page_template().split("<!--data-->")
         yield before.encode()
         # With every "<" escaped, no text can end the element that holds it.
@@ -62,10 +63,11 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
             on_progress(done, count)
         yield after.encode()
 
-    with output_errors(page):
+    with output_errors(page), keeping_open():
         if page.exists() and (not page.is_file() or (page.stat().st_size and not _is_a_report(page))):
             raise OutputError(f"{page} is not a report of llm-lfm, so it is left alone. Name another file.")
-        replace_file(page.resolve(), pieces())
+        with closing(pieces()) as content:  # After an error, this stops the threads before the last PDF is closed.
+            replace_file(page.resolve(), content)
     return len(shown)
 
 
