@@ -225,6 +225,8 @@ def _editing() -> Iterator[Any]:
     import tomlkit
     from filelock import FileLock
 
+    from lfm_tasks.outputs.base import replace_file
+
     path = roster_path().resolve()  # A symlinked roster stays a symlink.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -238,8 +240,6 @@ def _editing() -> Iterator[Any]:
                 raise ModelError(
                     f"Cannot change {path} as it is laid out, so it is left alone. Edit it by hand."
                 ) from None
-            temporary = path.with_suffix(".tmp")
-            temporary.write_text(tomlkit.dumps(document), encoding="utf-8")
-            temporary.replace(path)
+            replace_file(path, [tomlkit.dumps(document).replace("\n", os.linesep).encode()])
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror}. Check the folder and the free space.") from error

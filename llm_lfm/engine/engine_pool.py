@@ -1,10 +1,13 @@
 """The pool that owns every loaded engine."""
 
+import os
 import threading
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..spec import ModelSpec
+from .graphs import forks
 from .loading import load_engine
 from .store import entries
 
@@ -21,8 +24,11 @@ class EnginePool:
 
     def get(self, spec: ModelSpec, threads: int | None, cache_mib: int, vision: bool, grammars: bool) -> "OnnxEngine":
         """`vision` and `grammars` say what to load in advance. Whatever is left out loads on first use."""
-        key = (replace(spec, device=spec.device or "cpu"), threads, cache_mib, entries.root())
+        # A forked child can use neither its parent's engines nor its locks, so the key includes the process.
+        key = (replace(spec, device=spec.device or "cpu"), threads, cache_mib, entries.root(), os.getpid())
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._engines:
-                self._engines[key] = load_engine(spec, threads, cache_mib * 2**20, vision, grammars)
+                reload = partial(self.get, spec, threads, cache_mib, vision=False, grammars=False)
+                with forks.loading():
+                    self._engines[key] = load_engine(spec, threads, cache_mib * 2**20, vision, grammars, reload)
             return self._engines[key]

@@ -1,5 +1,6 @@
 """Build an engine from a model's files."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,14 @@ if TYPE_CHECKING:
     from .onnx_engine import OnnxEngine
 
 
-def load_engine(spec: ModelSpec, threads: int | None, cache_bytes: int, vision: bool, grammars: bool) -> "OnnxEngine":
+def load_engine(
+    spec: ModelSpec,
+    threads: int | None,
+    cache_bytes: int,
+    vision: bool,
+    grammars: bool,
+    reload: Callable[[], "OnnxEngine"],
+) -> "OnnxEngine":
     from .families import family_of
     from .graphs.loader import GraphLoader, LazyVision
     from .graphs.runtime import open_device
@@ -37,4 +45,5 @@ def load_engine(spec: ModelSpec, threads: int | None, cache_bytes: int, vision: 
             processor.grammars  # noqa: B018 (built on first use)
         if encoder_loading:
             encoder_loading.result()
-        return OnnxEngine(spec, LoadedModel(processor, encoder, decoder.result(), MemoryCache(cache_bytes)), manifest)
+        model = LoadedModel(processor, encoder, decoder.result(), MemoryCache(cache_bytes))
+        return OnnxEngine(spec, model, manifest, reload)

@@ -18,7 +18,7 @@ def model_info(model: str) -> tuple[int | None, bool]:
     with suppress(TaskError, OSError):
         spec = roster.resolve(model)
         if spec.is_local and exports.is_export(Path(spec.source)):
-            spec = exports.with_settings(spec, exports.read(spec, check_files=False))
+            spec = exports.with_settings(spec, exports.read(spec, verify=False))
         for folder in (entries.entry_of(spec), *([Path(spec.source)] if spec.is_local else [])):
             with suppress(TaskError):
                 family = family_of(folder)

@@ -1,6 +1,7 @@
 """The public engine class, which runs requests on a loaded model."""
 
 import copy
+import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Self, TypeVar
 from lfm_tasks import Grammar, Image, Message, Request, RequestError, Result, Sampling, Stream, UnsupportedGrammar
 from lfm_tasks.background import results_or_errors
 from lfm_tasks.engine import Traits
-from lfm_tasks.errors import TaskError, warn
+from lfm_tasks.errors import ModelError, TaskError, warn
 from lfm_tasks.image import ImageSource
 from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS, check_count
 from lfm_tasks.result import Scores
@@ -22,7 +23,8 @@ from .generation.loaded_model import LoadedModel
 from .generation.prefill import Prefill
 from .generation.scheduler import ScheduledRequest, Scheduler, Steps
 from .prompt.builder import Prompt
-from .store.entries import Manifest, entry_of
+from .store.entries import entry_of
+from .store.manifests import Manifest
 from .store.revisions import override_revision
 
 T = TypeVar("T")
@@ -31,7 +33,10 @@ T = TypeVar("T")
 class OnnxEngine:
     """Get one from `llm_lfm.load`. Any number of threads may use it at once; their requests are batched."""
 
-    def __init__(self, spec: ModelSpec, model: LoadedModel, manifest: Manifest) -> None:
+    def __init__(
+        self, spec: ModelSpec, model: LoadedModel, manifest: Manifest, reload: "Callable[[], OnnxEngine] | None" = None
+    ) -> None:
+        """A forked child calls `reload` to get an engine of its own for the same model."""
         family = model.processor.family
         self.traits = Traits(
             strategy=spec.strategy or family.strategy,
@@ -52,9 +57,24 @@ class OnnxEngine:
         self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{override_revision(spec)}"
         self.context_tokens = family.context_tokens
         self._manifest = manifest
-        self._model = model
-        self._scheduler = Scheduler(model.decoder)
+        self._by_process = {os.getpid(): (model, Scheduler(model.decoder))}
+        self._reload = reload
         self._disk_cache: DiskFeatureCache | None = None
+
+    @property
+    def _model(self) -> LoadedModel:
+        return self._in_this_process()[0]
+
+    @property
+    def _scheduler(self) -> Scheduler:
+        return self._in_this_process()[1]
+
+    def _in_this_process(self) -> tuple[LoadedModel, Scheduler]:
+        if (pid := os.getpid()) not in self._by_process:
+            if not self._reload or (own := self._reload()).fingerprint != self.fingerprint:
+                raise ModelError(f"{self.name} has changed since the parent of this process loaded it. Load it again.")
+            self._by_process[pid] = own._in_this_process()
+        return self._by_process[pid]
 
     def supports(self, grammar: Grammar, /) -> bool:
         try:

@@ -1,6 +1,8 @@
 """Download, convert and store a model, so that it is ready to load."""
 
+import os
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,29 +13,42 @@ from ..spec import ModelSpec
 from .config_files import SETTINGS_FILES
 from .families import family_of
 from .store import entries, exports, hub, revisions, sources
-from .store.entries import Manifest
+from .store.manifests import MANIFEST_FILE, Manifest
 from .store.sources import ModelFiles
 
 
-def prepare(spec: ModelSpec, *, refresh: bool = False) -> tuple[Path, Manifest]:
-    """Make the model ready to load, and return its folder. `refresh` asks the hub for a newer revision."""
+def prepare(
+    spec: ModelSpec, *, refresh: bool = False, verify: bool = True, strict: bool = False
+) -> tuple[Path, Manifest]:
+    """Make the model ready to load, and return its folder. Every stored file is compared with its checksum.
+
+    `refresh` asks the hub for a newer revision. A caller that loads no weights can turn `verify` off. `strict` converts
+    a model again if its weights were stored without checksums, unless that would need a download.
+    """
     for adapter in spec.lora if refresh else ():
         if not Path(adapter.source).is_absolute():
             hub.adapter_folder(adapter.source, refresh=True)
-    if spec.is_local:
-        return _prepare_local(spec)
-    downloaded = hub.download(spec) if refresh else None
-    suffix = revisions.build_suffix(spec)  # It follows the commit in the revision. None if a local input is missing.
-
-    def is_current(manifest: Manifest) -> bool:
-        commit, plus, rest = manifest.revision.partition("+")
-        return suffix in (None, plus + rest) and (downloaded is None or commit == downloaded[0].name)
-
-    def build(target: Path) -> Manifest:
-        folder, chosen = downloaded or hub.download(spec)
-        return _build(spec, folder, chosen, folder.name + (suffix or ""), target)
-
-    return entries.entry_of(spec), entries.ensure(spec, build, is_current)
+    entry = entries.entry_of(spec)
+    if spec.is_local and exports.is_export(Path(spec.source)):
+        folder, manifest = Path(spec.source), exports.read(spec, verify=verify)
+    else:
+        try:
+            is_doubtful = partial(_is_doubtful, entry, strict)
+            prepare_source = _prepare_local if spec.is_local else partial(_prepare_from_hub, refresh=refresh)
+            folder, manifest = prepare_source(spec, is_doubtful, verify)
+        except ModelError as error:
+            if damaged := entries.damaged_file(entry):
+                raise ModelError(f"{damaged} is damaged, and could not be made again. {error}") from error
+            raise
+    if folder == entry and manifest.unhashed_files and verify:
+        entries.add_checksums(entry)
+    if strict and manifest.may_hide_damage:
+        fix = "delete that folder and pull the model again" if folder == entry else "export the model again"
+        entries.announce(
+            f"An earlier llm-lfm stored the weights in {folder} without checksums, so they cannot be checked in full. "
+            f"To be sure of them, {fix}."
+        )
+    return folder, manifest
 
 
 def check(spec: ModelSpec) -> bool:
@@ -59,18 +74,54 @@ def check(spec: ModelSpec) -> bool:
     return not family_of(folder).has_vision or (chosen.kind == "onnx" and "vision" not in chosen.graphs)
 
 
-def _prepare_local(spec: ModelSpec) -> tuple[Path, Manifest]:
+def _is_doubtful(entry: Path, strict: bool, manifest: Manifest) -> bool:
+    """Whether weights that were stored without checksums should be made again, if their source is at hand."""
+    if not manifest.may_hide_damage or not os.access(entry, os.W_OK):
+        return False
+    # The converter writes the manifest last, so weights that are newer than every other file were changed afterwards.
+    newest = max((MANIFEST_FILE, *manifest.files), key=lambda name: (entry / name).stat().st_mtime_ns)
+    return strict or newest in manifest.unhashed_files
+
+
+def _prepare_from_hub(
+    spec: ModelSpec, is_doubtful: Callable[[Manifest], bool], verify: bool, refresh: bool
+) -> tuple[Path, Manifest]:
+    entry, downloaded = entries.entry_of(spec), hub.download(spec) if refresh else None
+    suffix = revisions.build_suffix(spec)  # It follows the commit in the revision. None if a local input is missing.
+
+    def at_stored_commit() -> ModelSpec:
+        """Making a model again must not update it, because that would change its answers."""
+        stored = entries.read_manifest(entry)
+        return replace(spec, revision=stored.revision.partition("+")[0]) if stored else spec
+
+    def is_current(manifest: Manifest) -> bool:
+        commit, plus, rest = manifest.revision.partition("+")
+        if suffix is not None and is_doubtful(manifest) and hub.is_downloaded(at_stored_commit()):
+            return False
+        return suffix in (None, plus + rest) and (downloaded is None or commit == downloaded[0].name)
+
+    def build(target: Path) -> Manifest:
+        folder, chosen = downloaded or hub.download(at_stored_commit())
+        return _build(spec, folder, chosen, folder.name + (suffix or ""), target)
+
+    return entry, entries.ensure(spec, build, is_current, verify=verify)
+
+
+def _prepare_local(spec: ModelSpec, is_doubtful: Callable[[Manifest], bool], verify: bool) -> tuple[Path, Manifest]:
     folder, entry, suffix = sources.folder_of(spec), entries.entry_of(spec), revisions.build_suffix(spec)
-    if exports.is_export(Path(spec.source)):
-        return folder, exports.read(spec)
-    if (suffix is None or not Path(spec.source).exists()) and (manifest := entries.read_entry(entry, oldest_format=1)):
+    lacks_source = suffix is None or not Path(spec.source).exists()
+    if lacks_source and (manifest := entries.read_entry(entry, oldest_format=1, verify=verify)):
         return entry, manifest  # A converted model no longer needs its source.
     chosen = sources.choose(spec, sources.list_folder(folder))
     revision = revisions.local_revision(folder, chosen.files) + (suffix or "")
     if chosen.kind == "onnx":
         return folder, _manifest(spec, folder, chosen, revision)
     build = partial(_build, spec, folder, chosen, revision)
-    return entry, entries.ensure(spec, build, lambda stored: stored.revision == revision)
+
+    def is_current(stored: Manifest) -> bool:
+        return stored.revision == revision and not is_doubtful(stored)
+
+    return entry, entries.ensure(spec, build, is_current, verify=verify)
 
 
 def _manifest(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str) -> Manifest:

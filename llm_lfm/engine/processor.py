@@ -1,11 +1,11 @@
 """The parts of a model that need no weights: its family, tokenizer, chat template and sampling defaults."""
 
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lfm_tasks import ModelError, Sampling
+from lfm_tasks.background import cached_property
 
 from ..spec import ModelSpec
 from .config_files import config_errors, read_json

@@ -1,18 +1,50 @@
-"""Run work on other threads, and stop it when the caller goes away."""
+"""Run work on other threads, stop it when the caller goes away, and keep a forked child from waiting for it."""
 
 import contextvars
+import functools
+import os
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import closing, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import TaskError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 _checks: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.ContextVar("checks", default=())
+
+
+class ProcessLock:
+    """A reentrant lock that is free in a forked child, where the thread that held it does not exist."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.RLock] = {}
+
+    def __enter__(self) -> None:
+        self._locks.setdefault(os.getpid(), threading.RLock()).acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._locks[os.getpid()].release()
+
+
+class cached_property(functools.cached_property[T]):
+    """In Python 3.11, the standard one has a lock that all instances share, and that a fork can leave held."""
+
+    def __init__(self, func: Callable[[Any], T]) -> None:
+        super().__init__(func)
+        self.lock = ProcessLock()
+
+
+def require_process(pid: int) -> None:
+    """Raise if this process is a forked child of `pid`, whose threads will never finish their work here."""
+    if os.getpid() != pid:
+        raise TaskError("This work was started before the process forked, and stays in the parent. Start it again.")
 
 
 class Abandoned(TaskError):
@@ -42,21 +74,31 @@ def map_in_threads(work: Callable[[S], T], items: Iterable[S], workers: int) -> 
     if workers == 1:
         yield from map(work, items)
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor
 
-    stopped = threading.Event()
+    stopped, pid = threading.Event(), os.getpid()
     running: deque[Future[T]] = deque()
     pool = ThreadPoolExecutor(workers, "llm-lfm")
     try:
         for item in items:
             running.append(pool.submit(stopping_when(stopped.is_set).run, work, item))
             if len(running) >= 2 * workers:
-                yield running.popleft().result()
+                yield _result(running.popleft())
+                require_process(pid)
         while running:
-            yield running.popleft().result()
+            yield _result(running.popleft())
+            require_process(pid)
     finally:
-        stopped.set()
-        pool.shutdown(cancel_futures=True)
+        if os.getpid() == pid:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _result(future: "Future[T]") -> T:
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(timeout=0.2)  # On Windows, Ctrl-C does not interrupt a wait for a lock.
+    return future.result()
 
 
 def results_or_errors(work: Callable[[S], T], items: Iterable[S], workers: int) -> list[T | TaskError]:

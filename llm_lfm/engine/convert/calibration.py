@@ -73,7 +73,7 @@ def _read_prompts(source: Path, has_vision: bool) -> Iterator[PromptParts]:
         try:
             if path.suffix.lower() in ENDINGS and has_vision and not path.name.startswith("."):
                 yield [open_pages(path)[0], next(questions)]
-            elif path.suffix.lower() in (".txt", ".jsonl"):
+            elif path.suffix.lower() in (".txt", ".jsonl") and not path.name.startswith("._"):
                 for line in filter(str.strip, read_text(path).split("\n")):
                     row = json.loads(line) if path.suffix.lower() == ".jsonl" else {"prompt": line.strip()}
                     if "file" in row:

@@ -43,7 +43,8 @@ def open_source(spec: ModelSpec, folder: Path, chosen: ModelFiles, target: Path)
         checkpoint = open_safetensors(folder)
     for adapter in spec.lora:
         path = Path(adapter.source)
-        lora.merge(checkpoint, path if path.is_absolute() else adapter_folder(adapter.source), adapter.weight)
+        weights = path if path.is_absolute() else adapter_folder(adapter.source, verify=True)
+        lora.merge(checkpoint, weights, adapter.weight)
     return checkpoint, folder
 
 

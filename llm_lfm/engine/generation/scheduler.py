@@ -1,5 +1,6 @@
 """Continuous batching without a background thread. One of the waiting callers runs each step for all requests."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
@@ -7,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from lfm_tasks import ModelError
-from lfm_tasks.background import stop_if_abandoned
+from lfm_tasks.background import require_process, stop_if_abandoned
 from lfm_tasks.result import final_value
 
 from ..graphs.decoder.base import Decoder, StepInput, StepOutput
+from ..graphs.decoder.kv_cache import COMMITS_UNUSED_PAGES
 
 T = TypeVar("T")
 
@@ -38,10 +40,12 @@ class ScheduledRequest(Generic[T]):
 class Scheduler:
     def __init__(self, decoder: Decoder[Any]) -> None:
         self._decoder = decoder
+        self._pid = os.getpid()
         self._condition = threading.Condition()
         self._is_stepping = False  # Whether some thread is running a step. Only that thread may use the model.
         self._waiting: deque[ScheduledRequest[Any]] = deque()
         self._running: list[ScheduledRequest[Any]] = []
+        self._peak_requests = self._peak_tokens = 0  # The most and the longest, since nothing was running.
 
     def submit(self, steps: Steps[T], expected_tokens: int, preload: Preload | None = None) -> ScheduledRequest[T]:
         request = ScheduledRequest(steps, expected_tokens, preload)
@@ -55,6 +59,7 @@ class Scheduler:
                 if request.texts:
                     yield request.texts.popleft()
                 else:
+                    require_process(self._pid)
                     stop_if_abandoned()
                     self._step_or_wait(request)
         finally:
@@ -67,6 +72,8 @@ class Scheduler:
         return final_value(self.stream(request))
 
     def cancel(self, request: ScheduledRequest[Any]) -> None:
+        if os.getpid() != self._pid:  # A forked child is dropping a stream of its parent's.
+            return
         with self._condition:
             request.cancelled = not request.done
             if request.cancelled and not self._is_stepping:  # Otherwise it is dropped when the step ends.
@@ -119,9 +126,14 @@ class Scheduler:
             self._waiting.popleft().steps.close()
         if not self._waiting or len(self._running) >= self._decoder.max_batch:
             return None
-        tokens = sum(request.expected_tokens for request in (*self._running, self._waiting[0]))
+        lengths = [request.expected_tokens for request in (*self._running, self._waiting[0])]
+        requests = max(len(lengths), self._peak_requests if self._running else 0)
+        longest = max(*lengths, self._peak_tokens if self._running else 0)
+        # Every slot of the key and value buffers is as long as the longest state, and they shrink only when idle.
+        tokens = requests * longest if COMMITS_UNUSED_PAGES else sum(lengths)
         if self._running and tokens * self._decoder.bytes_per_token > RUNNING_STATE_BYTES:
             return None
+        self._peak_requests, self._peak_tokens = requests, longest
         self._running.append(self._waiting[0])
         return self._waiting.popleft()
 

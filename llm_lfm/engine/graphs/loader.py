@@ -10,6 +10,7 @@ from lfm_tasks import ModelError
 
 from ..arrays import Floats
 from ..families.base import Family
+from . import forks
 from .decoder.base import Decoder
 from .decoder.converted import ConvertedDecoder
 from .decoder.files import DecoderConfig
@@ -46,7 +47,8 @@ class GraphLoader:
         return ConvertedDecoder(self._session(DECODER_FILE), self.family, self.folder, config)
 
     def _session(self, name: str) -> Session:
-        return Session(self.folder / name, self.threads, self.device)
+        with forks.loading():
+            return Session(self.folder / name, self.threads, self.device)
 
 
 class LazyVision:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from lfm_tasks.errors import ModelError, first_line
 
+from . import forks
 from .devices import CPU, Device, find_device
 
 try:
@@ -76,6 +77,7 @@ class Session:
             if "NOT_IMPLEMENTED" in str(error):
                 advice = "This CPU has no kernel for it: use the int8 or fp32 variant."
             raise ModelError(f"Cannot load {path}: {first_line(error)} {advice}") from error
+        forks.track(self, device)
         if device.provider not in self._session.get_providers():  # The runtime would silently use the CPU instead.
             raise ModelError(
                 f"{device.provider} is installed but did not start. Check the driver of the device {device.name}, "

@@ -7,34 +7,22 @@ import os
 import re
 import shutil
 import sys
-import zlib
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from lfm_tasks import ModelError
 
 from ...spec import PRECISIONS, ModelSpec
+from . import manifests
+from .manifests import FORMAT, MANIFEST_FILE, Manifest
 
-FORMAT = 2  # Increase this whenever the converter's output changes, so that older entries are built again.
-MANIFEST_FILE = "manifest.json"
-CHECKSUM_BYTES = 16 * 2**20  # Larger files are checked only by their size, or every start would read them twice.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Manifest:
-    source: str
-    revision: str
-    precision: str
-    licence: str
-    graphs: dict[str, str] = field(default_factory=dict)  # A published export's files by role. Empty if we converted.
-    schemes: dict[str, str] = field(default_factory=dict)
-    drift: dict[str, dict[str, float]] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)  # Each file's checksum.
-    settings: dict[str, Any] = field(default_factory=dict)  # The roster's settings, in an exported model.
-    format: int = FORMAT
+OLDEST_CURRENT_FORMAT = 2  # Set this to FORMAT when the converter's output changes, so that entries are built again.
+IN_USE_ERRORS = (5, 32)  # Windows refuses to move an open file with "access is denied" or "sharing violation".
+IN_USE_PAUSES_SECONDS = (0.05, 0.2, 0.75, 2)
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)\.", re.IGNORECASE)
 
 
 def announce(message: str) -> None:
@@ -52,46 +40,76 @@ def root(spec: ModelSpec | None = None) -> Path:
 def entry_of(spec: ModelSpec) -> Path:
     digest = hashlib.sha256(json.dumps([spec.source, spec.revision, *spec.build_settings().items()]).encode())
     title = re.sub(r"[^A-Za-z0-9.-]+", "-", Path(spec.source).name)[:60]
+    if sys.platform == "win32" and _WINDOWS_DEVICE.match(title):  # No folder can be called aux.gguf-int8.
+        title = f"_{title}"
     return root(spec) / f"{title}-{spec.wanted_precision}-{digest.hexdigest()[:12]}"
 
 
-def read_entry(entry: Path, oldest_format: int = FORMAT) -> Manifest | None:
-    """Return the entry's manifest, or None if the entry is missing, damaged or in an unsupported format."""
+def read_manifest(entry: Path) -> Manifest | None:
+    """Return the entry's manifest without looking at its files, or None if the manifest is missing or damaged."""
     try:
-        manifest = Manifest(**json.loads((entry / MANIFEST_FILE).read_bytes()))
-        is_intact = manifest.files and not damaged_file(entry, manifest)
+        return manifests.parse(json.loads((entry / MANIFEST_FILE).read_bytes()))
     except (OSError, ValueError, TypeError, AttributeError):
         return None
-    return manifest if is_intact and oldest_format <= manifest.format <= FORMAT else None
 
 
-def damaged_file(folder: Path, manifest: Manifest) -> str | None:
-    for name, checksum in manifest.files.items():
-        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
-            return name
-    return None
+def read_entry(entry: Path, oldest_format: int = OLDEST_CURRENT_FORMAT, *, verify: bool = True) -> Manifest | None:
+    """Return the entry's manifest, or None if the entry is missing, damaged or in an unsupported format."""
+    if (manifest := read_manifest(entry)) is None or not oldest_format <= manifest.format <= FORMAT:
+        return None
+    return None if manifests.damaged_file(entry, manifest, verify=verify) else manifest
 
 
-def ensure(spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Callable[[Manifest], bool]) -> Manifest:
+def damaged_file(entry: Path) -> Path | None:
+    """Return the first damaged file of the entry, or None if the entry is intact or does not exist."""
+    if manifest := read_manifest(entry):
+        return manifests.damaged_file(entry, manifest)
+    return entry / MANIFEST_FILE if os.path.isdir(entry) else None  # noqa: PTH112 (never raises)
+
+
+def ensure(
+    spec: ModelSpec, build: Callable[[Path], Manifest], is_current: Callable[[Manifest], bool], *, verify: bool = True
+) -> Manifest:
     """Return the entry's manifest. If the entry is not intact and current, `build` first fills an empty folder."""
     entry = entry_of(spec)
-    if (manifest := read_entry(entry)) and is_current(manifest):
+    if (manifest := read_entry(entry, verify=verify)) and is_current(manifest):
         return manifest
     with _locked(entry):
         if (again := read_entry(entry)) and is_current(again):  # Another process built it while this one waited.
             return again
         if again is None and entry.exists():
-            announce(f"The stored copy of {spec.name} is damaged or out of date, so it is being made again.")
+            cause = f"has a damaged {damaged.name}" if (damaged := damaged_file(entry)) else "is out of date"
+            announce(f"The stored copy of {spec.name} {cause}, so it is being made again.")
         staging = _staging(entry)
         _delete(staging)  # A process that was killed may have left it behind.
         try:
             staging.mkdir()
-            manifest = write_manifest(build(staging), staging)
+            manifest = manifests.write(build(staging), staging)
             _delete(entry)
-            staging.rename(entry)
+            move(staging, entry)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         return manifest
+
+
+def add_checksums(entry: Path) -> None:
+    """Hash the weights of a format 2 entry, so that any later damage is noticed. A read-only store stays as it is."""
+    with suppress(ModelError), _locked(entry):
+        if (manifest := read_manifest(entry)) and manifest.format == 2:
+            manifests.write(manifest, entry)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file or folder. On Windows this waits a little for a virus scanner or another reader to close it."""
+    for seconds in IN_USE_PAUSES_SECONDS:
+        try:
+            source.replace(target)
+            return
+        except OSError as error:
+            if getattr(error, "winerror", None) not in IN_USE_ERRORS:
+                raise
+        time.sleep(seconds)
+    raise ModelError(f"{source} is in use, so it is left as it is. Close the programs that use it, and try again.")
 
 
 def remove(spec: ModelSpec, keep: Iterable[ModelSpec]) -> int:
@@ -101,9 +119,9 @@ def remove(spec: ModelSpec, keep: Iterable[ModelSpec]) -> int:
     for path in root(spec).glob(f"*/{MANIFEST_FILE}"):  # Also find entries built with earlier roster settings.
         with suppress(OSError, ValueError, LookupError):
             if json.loads(path.read_bytes())["source"] == spec.source and not (path.parent / "NOTICE").exists():
-                entries.add(path.parent)
+                entries.add(path.parent.with_name(re.sub(r"\.(old|partial)$", "", path.parent.name)))
     for entry in entries:
-        if entry not in spared and (entry.exists() or _staging(entry).exists()):
+        if entry not in spared and any(path.exists() for path in (entry, _staging(entry), _discarded(entry))):
             with _locked(entry):
                 for folder in (entry, _staging(entry)):
                     freed += size_of(folder)
@@ -119,24 +137,17 @@ def _staging(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.partial")
 
 
+def _discarded(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name.removesuffix('.partial')}.old")
+
+
 def _delete(folder: Path) -> None:
+    """Move the folder away first. Windows cannot delete a loaded model's weights, and would delete only the rest."""
+    discarded = _discarded(folder)
+    shutil.rmtree(discarded, ignore_errors=True)
     if folder.exists():
-        shutil.rmtree(folder)
-
-
-def _checksum(path: Path) -> str:
-    size = path.stat().st_size
-    return f"{size}:{zlib.crc32(path.read_bytes()):08x}" if size <= CHECKSUM_BYTES else str(size)
-
-
-def write_manifest(manifest: Manifest, folder: Path) -> Manifest:
-    paths = [path for path in sorted(folder.rglob("*")) if path.is_file()]
-    manifest = replace(manifest, files={path.relative_to(folder).as_posix(): _checksum(path) for path in paths})
-    (folder / MANIFEST_FILE).write_text(json.dumps(asdict(manifest), indent=1), encoding="utf-8")
-    for path in (*paths, folder / MANIFEST_FILE):  # Otherwise a power cut could leave full-size files of zeros.
-        with path.open("rb+" if os.name == "nt" else "rb") as file:
-            os.fsync(file.fileno())
-    return manifest
+        move(folder, discarded)
+        shutil.rmtree(discarded)
 
 
 @contextmanager

@@ -9,37 +9,38 @@ from pathlib import Path
 from lfm_tasks import ModelError
 
 from ...spec import ModelSpec
-from . import entries, sources
-from .entries import MANIFEST_FILE, Manifest, announce
+from . import entries, manifests, sources
+from .entries import announce
+from .manifests import MANIFEST_FILE, Manifest
 
 NOTICE_FILE = "NOTICE"
 EXPORTED_KEYS = (
     "text_only", "strategy", "detail", "tasks", "max_tiles", "max_image_tokens", "context_tokens", "sampling",
 )  # fmt: skip
-READABLE_FORMATS = (2,)  # Never remove a format: an export has no source from which it could be built again.
+READABLE_FORMATS = (2, 3)  # Never remove a format: an export has no source from which it could be built again.
 
 
 def is_export(folder: Path) -> bool:
-    markers = (folder / NOTICE_FILE, folder / "decoder.json")
-    return (folder / MANIFEST_FILE).is_file() and any(path.is_file() for path in markers)
+    # Any two of these files are enough, so that an export that has lost one is still known, and can be called damaged.
+    return sum((folder / name).is_file() for name in (MANIFEST_FILE, NOTICE_FILE, "decoder.json")) >= 2
 
 
-def read(spec: ModelSpec, *, check_files: bool = True) -> Manifest:
+def read(spec: ModelSpec, *, verify: bool = True) -> Manifest:
     path = Path(spec.source) / MANIFEST_FILE
     try:
         content = json.loads(path.read_bytes())
         if content["format"] not in READABLE_FORMATS:
             raise ModelError(f"{path} has format {content['format']}, from another version of llm-lfm. Upgrade it.")
-        manifest = Manifest(**content)
-        for name in (*manifest.files, *manifest.graphs.values()):
+        for name in (*content["files"], *content.get("graphs", {}).values()):
             if Path(name).anchor or ".." in Path(name).parts or "\\" in name:
                 raise ModelError(f"{path} points outside its folder, to {name}. It is not followed.")
-        damaged = entries.damaged_file(path.parent, manifest) if check_files else None
+        manifest = manifests.parse(content)
+        damaged = manifests.damaged_file(path.parent, manifest, verify=verify)
         with_settings(spec, manifest)  # This fails if the exported settings are malformed.
     except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise ModelError(f"{path} is damaged ({error}). Copy the exported folder again.") from None
     if damaged:
-        raise ModelError(f"{path.parent / damaged} is missing or damaged. Copy the exported folder again.")
+        raise ModelError(f"{damaged} is missing or damaged. Copy the exported folder again.")
     changes = [key for key in spec.build_settings() if key != "off_cpu"]
     if changes or spec.precision not in (None, manifest.precision):
         raise ModelError(
@@ -73,17 +74,19 @@ def write(spec: ModelSpec, folder: Path, manifest: Manifest, target: Path) -> No
         if spec.tokenizer:
             shutil.copyfile(tokenizer_file(Path(spec.tokenizer)), staging / "tokenizer.json")
         if spec.chat_template:
-            (staging / "chat_template.jinja").write_text(template_source(Path(spec.chat_template)), encoding="utf-8")
+            (staging / "chat_template.jinja").write_bytes(template_source(Path(spec.chat_template)).encode())
         manifest = replace(
             manifest,
             source=Path(manifest.source).name if Path(manifest.source).is_absolute() else manifest.source,
+            files={},
+            hashed_late=manifest.may_hide_damage,
             settings=manifest.settings | {key: getattr(spec, key) for key in EXPORTED_KEYS if getattr(spec, key)},
         )
         _add_notices(spec, manifest, staging)
-        entries.write_manifest(manifest, staging)
+        manifests.write(manifest, staging)
         if target.exists():
             target.rmdir()
-        staging.rename(target)
+        entries.move(staging, target)
     except OSError as error:
         cause = error.strerror or error
         raise ModelError(f"Cannot write {target}: {cause}. Check the folder and the free space.") from None

@@ -139,8 +139,9 @@ def folder_of(spec: ModelSpec) -> Path:
 def list_folder(folder: Path) -> list[str]:
     if not folder.is_dir():
         raise ModelError(f"The model folder {folder} does not exist. Restore it, or point the model at another one.")
+    # On a drive that is not its own, macOS keeps the metadata of model.gguf in ._model.gguf.
     paths = (*folder.glob("*"), *folder.glob("onnx/*"))
-    return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
+    return [path.relative_to(folder).as_posix() for path in paths if path.is_file() and path.name[:2] != "._"]
 
 
 def licence_of(folder: Path) -> str:

@@ -13,9 +13,11 @@ def check(model: str) -> None:
 
     Fails if wrong image features change no answer, because then the model is not using its pictures.
     """
+    from ...engine.preparing import prepare
     from ...engine.self_check import run_check
     from ...engines import load
 
+    prepare(roster.resolve(model), strict=True)
     engine = load(model, cache_mib=0)
     report = run_check(engine)
     click.echo(f"{engine.name}, revision {engine.revision}, {engine.precision}\n\nAnswers")

@@ -27,7 +27,7 @@ def models() -> None:
         is_export = spec.is_local and exports.is_export(Path(spec.source))
         entry = Path(spec.source) if is_export else entries.entry_of(spec)
         downloaded = 0 if spec.is_local else sum(path.stat().st_size for path in hub.downloaded_files(spec.source))
-        if manifest := entries.read_entry(entry):
+        if manifest := entries.read_entry(entry, verify=False):
             precision, stored, licence = manifest.precision, entries.size_of(entry), manifest.licence
         else:
             precision, stored = spec.wanted_precision, 0
@@ -121,7 +121,7 @@ def export(model: str, folder: Path) -> None:
     if folder.exists() and any(folder.iterdir()):
         raise click.ClickException(f"{folder} is not empty, so it is left alone. Name a new folder.")
     spec = roster.resolve(model)
-    exports.write(spec, *preparing.prepare(spec), folder)
+    exports.write(spec, *preparing.prepare(spec, strict=True), folder)
     click.echo(f"Wrote {entries.size_of(folder) / 2**20:,.0f} MiB to {folder}. Use it with: llm lfm add NAME FOLDER")
 
 
@@ -132,7 +132,7 @@ def pull(model: str, update: bool) -> None:
     """Download and convert MODEL now, so that it runs offline"""
     from ...engine.preparing import prepare
 
-    folder, manifest = prepare(roster.resolve(model), refresh=update)
+    folder, manifest = prepare(roster.resolve(model), refresh=update, strict=True)
     click.echo(f"{model} is ready: revision {manifest.revision}, {manifest.precision}, in {folder}")
 
 

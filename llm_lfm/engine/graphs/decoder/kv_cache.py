@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...arrays import Floats
 from .base import RewindPoint, Span
 
 KEPT_WHEN_IDLE_BYTES = 128 * 2**20
+COMMITS_UNUSED_PAGES = sys.platform == "win32"  # Windows counts all of a map against its memory, written or not.
 
 
 class KvCache:
@@ -28,6 +30,8 @@ class KvCache:
 
     def acquire(self, expected_tokens: int) -> "SlotState":
         slot = next(index for index in range(len(self.states) + 1) if index not in self.states)
+        if not self.states and expected_tokens > self.buffers.shape[3]:
+            self.buffers = self._empty  # Otherwise one long sequence would lengthen every slot of an earlier batch.
         self.reserve(expected_tokens, slot + 1)
         self.states[slot] = SlotState(self, slot, self._blank_recurrent)
         return self.states[slot]
