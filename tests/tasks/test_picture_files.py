@@ -4,7 +4,6 @@ import pickle
 import random
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,6 +62,22 @@ def test_a_cut_off_tiff_keeps_its_whole_pages_and_fails_at_the_lost_one():
     assert first.to_pil().tobytes() == noise(seed=0).tobytes()
     with pytest.raises(ImageError, match="scan, page 2 is damaged"):
         second.to_pil()
+
+
+def test_a_random_number_at_the_end_of_the_chain_is_not_a_lost_page():
+    data = bytearray(saved(plain("red"), "TIFF"))
+    end = 10 + 12 * data[8]
+    data[end : end + 4] = b"junk"
+    assert [colour_at(page.to_pil()) for page in open_pages(data)] == [RED]
+
+
+def test_a_png_is_measured_without_decoding_even_if_its_orientation_follows_its_pixels(monkeypatch):
+    data = saved(marked((40, 20)), exif=exif(6))
+    start, end = data.index(b"eXIf") - 4, data.index(b"IDAT") - 4
+    with monkeypatch.context() as patch:
+        patch.delattr(PIL.ImageFile.ImageFile, "load_prepare")
+        image = Image.open(data[:start] + data[end:-12] + data[start:end] + data[-12:])
+    assert (image.size, colour_at(image.to_pil(), 0.8, 0.2)) == ((20, 40), RED)
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "MPO"])
@@ -128,7 +143,7 @@ def test_a_jpeg_that_lacks_only_its_end_marker_has_all_its_pixels(options, trail
 def test_a_cut_off_jpeg_is_an_error_wherever_it_ends(options, filling):
     # The comment stands for an EXIF thumbnail, which has an end marker of its own.
     data = saved(noise(), "JPEG", comment=b"\xff\xda\xff\xd9", **options)
-    for end in [*range(30, len(data) - 20, 37), data.rfind(b"\xff\xda"), data.rfind(b"\xff\xc4"), len(data) - 20]:
+    for end in [*range(30, len(data) - 20, 37), data.rfind(b"\xff\xda"), data.rfind(b"\xff\xc4"), len(data) - 7]:
         with pytest.raises(ImageError, match="damaged"):
             Image.open(data[:end] + filling)
 
@@ -158,20 +173,14 @@ def test_a_large_picture_is_shrunk_in_bands_to_what_it_would_be_whole(kind, mode
     assert np.abs(np.asarray(small, int) - np.asarray(whole.reduce(3))).mean() < 1
 
 
-def test_large_pictures_are_decoded_one_at_a_time(monkeypatch):
-    busy, overlaps, convert = threading.Lock(), [], pixels.opaque_srgb
-
-    def watched(*arguments):
-        overlaps.append(busy.locked())
-        with busy:
-            time.sleep(0.02)
-            return convert(*arguments)
-
-    monkeypatch.setattr(pixels, "opaque_srgb", watched)
+def test_large_pictures_are_all_decoded_on_one_thread(monkeypatch):
+    threads, convert = [], pixels.opaque_srgb
+    monkeypatch.setattr(pixels, "opaque_srgb", lambda *given: threads.append(threading.get_ident()) or convert(*given))
     monkeypatch.setattr(pixels, "LARGE_PIXELS", 10_000)
+    image = Image.open(saved(plain("red"), "JPEG", progressive=True))
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(Image.open(saved(plain("red"), "JPEG", progressive=True)).to_pil, [(10, 10)] * 4))
-    assert overlaps == [False] * 4
+        pictures = [*pool.map(image.to_pil, [(10, 10)] * 4), image.to_pil((10, 10))]
+    assert ([picture.size for picture in pictures], threads) == ([(50, 70)] * 5, threads[:1] * 5)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

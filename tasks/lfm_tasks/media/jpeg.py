@@ -10,7 +10,7 @@ START, END = b"\xff\xd8\xff", b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # Restart markers are part of a scan's data.
 _SCAN = 0xDA
 _SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC3, 0xC9), (0xC2, 0xCA)
-_READ_AHEAD = bytes(8)  # libjpeg reads this far past the last bit that it needs.
+READ_AHEAD_BYTES = 8  # libjpeg reads this far past the last bit that it needs.
 _NOISE = hashlib.shake_128().digest(4096).replace(b"\xff", b"")
 
 
@@ -24,13 +24,11 @@ def with_end_marker(data: bytes, name: str) -> bytes:
     body = data[:end].rstrip(b"\xff")  # Half of the end marker may be there.
     if body.endswith(bytes(512)):  # An unfinished download is often filled with zeros.
         body = body.rstrip(b"\0")
-    if scans == 1:
-        pixels.decode(body + _READ_AHEAD, name, (1, 1))  # With no end marker, libjpeg fails if it runs out of data.
-    else:
-        # libjpeg needs the marker here, and then invents what is missing. A whole file ignores what follows its scans.
-        endings = (END, _NOISE + END)
-        if len({hashlib.sha256(pixels.decode(body + ending, name, None).tobytes()).digest() for ending in endings}) > 1:
-            raise _cut_off(name)
+    # Given an end marker, libjpeg invents what is missing. It needs one only if there are several scans, and
+    # otherwise fails when it runs out of data. Either way, a whole file gives the same pixels whatever follows it.
+    endings = (END, _NOISE + END) if scans > 1 else (bytes(READ_AHEAD_BYTES), _NOISE[:READ_AHEAD_BYTES])
+    if len({hashlib.sha256(pixels.decode(body + ending, name, None).tobytes()).digest() for ending in endings}) > 1:
+        raise _cut_off(name)
     return body + END
 
 

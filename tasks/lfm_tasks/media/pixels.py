@@ -1,12 +1,10 @@
 """Decode picture files into upright sRGB on white. Import this module only when needed, because Pillow is heavy."""
 
 import io
-import os
 import struct
-import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
 from PIL import Image, UnidentifiedImageError
 
@@ -14,6 +12,7 @@ from ..errors import ImageError, first_line
 from ..limits import MAX_PHOTO_PIXELS, MAX_PIXELS
 from . import jpeg
 from .colours import opaque_srgb
+from .large import one_at_a_time
 
 Size = tuple[int, int]
 
@@ -38,32 +37,21 @@ BAND_ROWS = 64  # A large picture is shrunk this many rows of the result at a ti
 # Pillow warns from 89 MP. Our own limit is checked on every picture.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
-# Large pictures are decoded one at a time, so that memory does not grow with the number of threads.
-large_picture_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):  # A child that inherited the lock while it was held would wait forever.
-    _release = large_picture_lock.release
-    os.register_at_fork(before=large_picture_lock.acquire, after_in_parent=_release, after_in_child=_release)
-
 
 def measure(data: bytes | io.BytesIO, name: str, orientation: int | None = None) -> Size:
     """Return the upright size, from the header where that is possible. `orientation` replaces the file's own tag."""
     with _opened(data, name) as source:
-        if source.format == "PNG" and isinstance(data, bytes):
-            if data.rfind(b"IEND") < 0:  # It may have been cut off, which only decoding shows.
-                return decode(data, name, None).size
-            if not _png_has_metadata(source, data):  # Pillow would decode a whole PNG to look for an orientation tag.
-                orientation = 1
+        if source.format == "PNG" and isinstance(data, bytes) and data.rfind(b"IEND") < 0:
+            return decode(data, name, None).size  # It may have been cut off, which only decoding shows.
         size = _with_square_pixels(source)
-        return size[::-1] if (orientation or _turn_needed(source)) in SIDEWAYS else size
+        return size[::-1] if (orientation or _turn_needed(source, data)) in SIDEWAYS else size
 
 
 def decode(data: bytes | io.BytesIO, name: str, at_least: Size | None, orientation: int | None = None) -> Image.Image:
     with _opened(data, name) as source:
         size, stored = _with_square_pixels(source), source.size
-        if at_least and source.format in PHOTO_FORMATS and (orientation or _turn_needed(source)) in SIDEWAYS:
+        if (orientation := orientation or _turn_needed(source, data)) in SIDEWAYS and at_least:
             at_least = at_least[::-1]
-        elif at_least and source.format not in PHOTO_FORMATS:  # Its orientation may be unknown until it is decoded.
-            at_least = (max(at_least), max(at_least))
         # A JPEG or a large picture is shrunk by this factor. A photo that is past the usual limit always is.
         factor = max(1, min(stored[0] // at_least[0], stored[1] // at_least[1])) if at_least else 1
         if is_past_limit := stored[0] * stored[1] > MAX_PIXELS:
@@ -73,12 +61,15 @@ def decode(data: bytes | io.BytesIO, name: str, at_least: Size | None, orientati
         # A progressive JPEG is held whole while it is decoded, however small the result is.
         held = stored if source.info.get("progressive") else source.size
         is_large = is_past_limit or held[0] * held[1] > LARGE_PIXELS
-        with large_picture_lock if is_large else nullcontext():
+
+        def load() -> Image.Image:
             picture = _shrunk(source, data, factor) if is_large and source.size == stored else source
             picture = _upright_srgb(source, picture, size[0] / stored[0], size[1] / stored[1], orientation)
             if picture is not source:
                 source.close()  # Free its pixels before the next large picture starts.
             return picture
+
+        return one_at_a_time(load) if is_large else load()
 
 
 def upright_copy(source: Image.Image, name: str) -> Image.Image:
@@ -166,18 +157,28 @@ def _check_size(source: Image.Image, name: str, limit: int) -> None:
         raise ImageError(f"{name} has no pixels: it is {source.width}x{source.height}.")
 
 
-def _png_has_metadata(source: Image.Image, data: bytes) -> bool:
-    return "exif" in source.info or any(marker in data for marker in (b"eXIf", b"type exif", b"XML:com.adobe.xmp"))
+def _png_without_pixels(data: bytes) -> bytes:
+    """Keep only a PNG's header and metadata. Pillow would decode all the pixels to reach the chunks after them."""
+    chunks, start = [data[:8]], 8
+    while start < len(data) and (kind := data[start + 4 : start + 8]) != b"IEND":
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        if kind in (b"IHDR", b"eXIf", b"tEXt", b"zTXt", b"iTXt"):
+            chunks.append(data[start:end])
+        start = end
+    return b"".join(chunks) + b"\0\0\0\0IDAT"
 
 
 def _orientation(source: Image.Image) -> int:
     with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Damaged tags do not harm the pixels.
-        return int(source.getexif().get(ORIENTATION_TAG, 1))
+        return int(Image.Image.getexif(source).get(ORIENTATION_TAG, 1))
     return 1
 
 
-def _turn_needed(source: Image.Image) -> int:
+def _turn_needed(source: Image.Image, data: bytes | io.BytesIO) -> int:
     """The orientation that is left for us to apply. Pillow turns a TIFF itself, and reports its upright size."""
+    if source.format == "PNG" and isinstance(data, bytes):
+        with suppress(OSError, ValueError):  # If a late chunk is damaged, those before the pixels still count.
+            source = Image.open(io.BytesIO(_png_without_pixels(data)), formats=["PNG"])
     return 1 if source.format == "TIFF" else _orientation(source)
 
 

@@ -44,11 +44,14 @@ class SensorPage:
     def render(self, name: str, at_least: tuple[int, int] | None) -> PIL.Image.Image:
         import PIL.Image
 
-        from . import pixels
+        from .large import one_at_a_time
 
-        with pixels.large_picture_lock, _opened(self.content, name) as file:
-            developed = file.postprocess(half_size=self.half_size, use_camera_wb=True)  # It is upright.
-            return PIL.Image.fromarray(developed.squeeze()).convert("RGB").resize(self.size)
+        def develop() -> PIL.Image.Image:
+            with _opened(self.content, name) as file:
+                upright = file.postprocess(half_size=self.half_size, use_camera_wb=True)
+                return PIL.Image.fromarray(upright.squeeze()).convert("RGB").resize(self.size)
+
+        return one_at_a_time(develop)
 
 
 def is_supported() -> bool:

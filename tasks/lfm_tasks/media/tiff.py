@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ImageError
+from ..limits import MAX_FILE_BYTES
 from . import picture, raw
 from .page import Page
 
@@ -101,7 +102,7 @@ def _directories(data: bytes) -> Iterator[tuple[int, Tags]]:
 
     file, seen = io.BytesIO(data), {0}
     offset = ImageFileDirectory_v2(_header(data)).next
-    while offset not in seen:
+    while offset not in seen and offset < MAX_FILE_BYTES:  # Some scanners end the chain with a random number.
         seen.add(offset)
         if offset + MIN_DIRECTORY_BYTES > len(data):
             yield offset, {}
