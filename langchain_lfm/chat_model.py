@@ -20,7 +20,7 @@ from lfm_tasks.answer import answer_partials, answer_stream
 from lfm_tasks.background import in_thread, stopping_when
 from lfm_tasks.errors import warn
 from lfm_tasks.limits import FETCH_SECONDS, MAX_FILE_BYTES
-from lfm_tasks.options import OPTIONS, pydantic_fields, refuse_unknown
+from lfm_tasks.options import OPTIONS, plain_errors, pydantic_fields, refuse_unknown
 from lfm_tasks.request import build_request
 from llm_lfm import engines, roster
 from llm_lfm.engine.model_info import model_info
@@ -68,9 +68,9 @@ class ChatLFM(FullBatches, _WithOptions):
     max_file_bytes: int = pydantic.Field(default=MAX_FILE_BYTES, gt=0, le=MAX_FILE_BYTES)
     """The limit for a file or URL that is named in message content."""
 
-    if TYPE_CHECKING:
-
-        def __init__(self, *, model: str = ..., **options: Any) -> None: ...
+    def __init__(self, **fields: Any) -> None:
+        with plain_errors([*OPTIONS, *ChatLFM.__annotations__]):
+            super().__init__(**fields)
 
     @pydantic.field_validator("model", mode="before")
     @classmethod

@@ -7,12 +7,19 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableLambda
 
 from lfm_tasks import Message, Request, RequestError, Result, Task, Usage, run
 from lfm_tasks.background import in_thread
-from lfm_tasks.hosted import ModelWrapper, encode_for_provider, provider_option, was_cut_short
+from lfm_tasks.hosted import (
+    ModelWrapper,
+    answer_settings,
+    encode_for_provider,
+    provider_option,
+    provider_role,
+    was_cut_short,
+)
 from lfm_tasks.prepared_task import task_name
 
 from .batching import FullBatches
@@ -21,7 +28,7 @@ from .errors import langchain_errors
 from .translate import MessageReader
 
 T = TypeVar("T")
-_MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage, "tool": HumanMessage}
+_MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
 
 
 class LangChainEngine(ModelWrapper):
@@ -39,10 +46,22 @@ class LangChainEngine(ModelWrapper):
         if isinstance(model, ChatLFM):
             self.traits = replace(self.traits, options=model._options({}))
 
+    def _fingerprint(self) -> str | None:
+        """A model with only its default settings has none, and is known by its name."""
+        model, fields = self._model, type(self._model).model_fields
+        # Many models leave some of their settings out of `_identifying_params`, so the fields that were set count too.
+        given = {name: getattr(model, name) for name in model.model_fields_set - BaseChatModel.model_fields.keys()}
+        changed = {name: value for name, value in given.items() if name not in fields or value != fields[name].default}
+        settings = answer_settings({**model._identifying_params, **changed})
+        settings = {name: value for name, value in settings.items() if value != self.name}
+        return json.dumps([self.name, settings]) if settings else None
+
     def _takes_schemas(self) -> bool:
         return bool((self._model.profile or {}).get("structured_output"))
 
     def _ask_provider(self, request: Request, schema: dict[str, Any] | None) -> Result:
+        if request.images and (self._model.profile or {}).get("image_inputs") is False:
+            raise RequestError(f"{self.name} cannot see pictures. Choose a vision model.")
         known = type(self._model).model_fields
         options = {provider_option(name, known, self.name): value for name, value in request.options().items()}
         model, messages = self._model.model_copy(update=options), list(map(_message, request.messages))
@@ -80,7 +99,7 @@ def task_runnable(task: Task[T], model: BaseChatModel | None = None, **options: 
         if isinstance(given, list | tuple):
             return [picture for item in given for picture in pictures(item)]
         if isinstance(given, Mapping):
-            given = HumanMessage([dict(given)])
+            given = convert_to_messages([dict(given)])[0] if "role" in given else HumanMessage([dict(given)])
         return MessageReader().messages([given])[0].images if isinstance(given, BaseMessage) else [given]
 
     def call(given: Any) -> T:
@@ -98,7 +117,7 @@ def task_runnable(task: Task[T], model: BaseChatModel | None = None, **options: 
 
 def _message(message: Message) -> BaseMessage:
     if not message.images:
-        return _MESSAGE_TYPES[message.role](message.text)  # type: ignore[no-any-return]
+        return _MESSAGE_TYPES[provider_role(message)](message.text)  # type: ignore[no-any-return]
     blocks: list[str | dict[Any, Any]] = []
     for part in message.parts:
         if isinstance(part, str):

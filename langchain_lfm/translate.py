@@ -18,6 +18,8 @@ from lfm_tasks.limits import MAX_IMAGES, check_count
 from lfm_tasks.media.download import fetch
 from lfm_tasks.media.files import decode_base64, read_source
 
+from .extra_pictures import extra_blocks
+
 _ROLES = {SystemMessage: "system", HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool"}
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "developer": "system"}
 _BARE_BASE64 = re.compile(r"[A-Za-z0-9+/_\s-]{64,}={0,2}\s*")
@@ -49,11 +51,15 @@ class MessageReader:
         turns: list[Message] = []
         tool_names: dict[str, str] = {}
         for message in messages:
-            blocks: list[Any] = list(message.content_blocks)
+            # LangChain reads an earlier answer by its provider's rules, and some of those drop image blocks.
+            has_image = any(isinstance(item, dict) and "image" in str(item.get("type")) for item in message.content)
+            blocks: list[Any] = list((HumanMessage(message.content) if has_image else message).content_blocks)
             tool_calls = message.tool_calls if isinstance(message, AIMessage) else []
             calls = [ToolCall(call["name"], call["args"], call.get("id") or "") for call in tool_calls]
             tool_names |= {call.id: call.name for call in calls}
             parts = [part for block in blocks for part in self._parts(block)]
+            if extra := extra_blocks(message, has_pictures=any(isinstance(part, Image) for part in parts)):
+                parts = [*self._content(extra), *parts]
             tool_name = ""
             if isinstance(message, ToolMessage):
                 tool_name = message.name or tool_names.get(message.tool_call_id, "")
@@ -61,6 +67,12 @@ class MessageReader:
                     parts.insert(0, "Error: ")
             turns.append(Message(_role(message), parts, calls, tool_name))
         return turns
+
+    def _content(self, content: Any) -> list[str | Image]:
+        items = content if isinstance(content, list) else [content]
+        if not all(isinstance(item, str | dict) for item in items):
+            raise RequestError("A tool result holds text and content blocks. Use image_block(path) for a picture.")
+        return [part for block in HumanMessage(items).content_blocks for part in self._parts(block)]
 
     def _parts(self, block: Mapping[str, Any]) -> Sequence[str | Image]:
         if block["type"] == "non_standard":
@@ -73,13 +85,12 @@ class MessageReader:
         if kind in ("reasoning", "thinking", "tool_call", "tool_use", "tool_call_chunk", "invalid_tool_call"):
             return []  # Calls are read from the message itself.
         if kind == "tool_result":  # Anthropic puts these in a user's turn.
-            inner = HumanMessage(block.get("content") or "").content_blocks
-            return [part for item in inner for part in self._parts(item)]
+            return self._content(block.get("content") or "")
         if kind not in ("image", "image_url", "input_image", "file", "media"):
             raise RequestError(f"ChatLFM reads text, image and PDF blocks, not {kind!r}. Remove that block.")
         self._pictures += 1
         check_count(self._pictures, MAX_IMAGES, "pictures")
-        fields = {**block, **block.get("extras", {})}
+        fields = {**block, **(block.get("extras") or {})}
         if isinstance(nested := fields.get("image_url"), Mapping):
             fields |= nested
         if fields.get("detail") not in (None, "auto"):

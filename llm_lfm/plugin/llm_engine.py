@@ -9,7 +9,15 @@ import llm
 from llm import parts
 
 from lfm_tasks import Engine, Message, ModelError, Request, RequestError, Result, Usage
-from lfm_tasks.hosted import ModelWrapper, encode_for_provider, provider_option, was_cut_short
+from lfm_tasks.hosted import (
+    ModelWrapper,
+    answer_settings,
+    encode_for_provider,
+    provider_option,
+    provider_role,
+    was_cut_short,
+)
+from lfm_tasks.options import plain_errors
 
 from .. import engines, roster
 from ..engine.graphs.cpu_count import usable_cores
@@ -34,8 +42,6 @@ class LLMEngine(ModelWrapper):
             raise RequestError(f"Give the options of {name} to run, not to LLMEngine.")
         super().__init__(name, engines.load(name) if is_ours else None, strict=strict)
         self._options = options
-        if not is_ours:
-            self.fingerprint = repr((name, sorted(options.items())))
 
     def refuse_unusable(self, request: Request, /) -> None:
         """Raise if this request would fail whatever picture it holds."""
@@ -47,6 +53,12 @@ class LLMEngine(ModelWrapper):
         if not {"image/jpeg", "image/png"} <= set(self._model.attachment_types):
             raise RequestError(f"{self.name} cannot see pictures. Choose a vision model.")
 
+    def _fingerprint(self) -> str:
+        # A name from extra-openai-models.yaml can be pointed at another model or server.
+        target = {name: getattr(self._model, name, None) for name in ("model_name", "api_base")}
+        target = answer_settings({name: value for name, value in target.items() if value != self.name})
+        return repr((self.name, sorted(self._options.items()))) + (repr(target) if target else "")
+
     def _takes_schemas(self) -> bool:
         return self._model.supports_schema
 
@@ -55,8 +67,20 @@ class LLMEngine(ModelWrapper):
             self._require_vision()
         known = self._model.Options.model_fields
         options = self._options | {provider_option(name, known, self.name): v for name, v in request.options().items()}
+        with plain_errors(known):
+            checked = self._model.Options(**options)
         messages = list(map(_message, request.messages))
-        response = self._model.prompt(messages=messages, schema=schema, stream=False, options=options)
+        # Older plugins ignore `messages`, and would answer without the pictures. They read the other arguments.
+        prompt = llm.Prompt(
+            "\n\n".join(message.text for message in request.messages if message.role != "system"),
+            self._model,
+            system="\n\n".join(message.text for message in request.messages if message.role == "system") or None,
+            attachments=[part.attachment for turn in messages for part in turn.parts if hasattr(part, "attachment")],
+            messages=messages,
+            schema=schema,
+            options=checked,
+        )
+        response = llm.Response(prompt, self._model, stream=False)
         text, usage = response.text(), response.usage()
         return Result(
             text=text,
@@ -87,4 +111,4 @@ def _message(message: Message) -> parts.Message:
         else:
             data, kind = encode_for_provider(part)
             content.append(parts.AttachmentPart(attachment=llm.Attachment(type=kind, content=data)))
-    return parts.Message(role=message.role, parts=content)
+    return parts.Message(role=provider_role(message), parts=content)

@@ -7,20 +7,12 @@ from typing import Any
 
 import click
 import llm
-import pydantic
 
 from lfm_tasks.errors import TaskError
-from lfm_tasks.options import pydantic_fields
 
 from .. import roster
 from .errors import LlmError
-
-LfmOptions: Any = pydantic.create_model(
-    "LfmOptions",
-    __base__=llm.Options,
-    task=(str | None, pydantic.Field(default=None, description="Set by -t lfm:TASK: the task that parses the answer")),
-    **pydantic_fields(from_text=True),
-)
+from .options import LfmOptions
 
 
 class _LfmModelBase:

@@ -3,12 +3,11 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import click
 import llm
-import pydantic
 
 from lfm_tasks import JsonSchema, JsonTask, RequestError, Task, TextTask, catalog
 from lfm_tasks.answer.single_pass import with_grammar_described
@@ -16,11 +15,15 @@ from lfm_tasks.errors import first_line
 from lfm_tasks.grammar import as_grammar
 from lfm_tasks.options import refuse_unknown
 from lfm_tasks.prepared_task import PreparedTask, system_prompt, task_name
-from lfm_tasks.text_files import read_text
+from lfm_tasks.schema.validation import validator_for
+from lfm_tasks.text_inputs import documents
+from lfm_tasks.text_inputs.schemas import read_schema
 
 from .. import roster
+from .errors import LlmError
 from .llm_engine import LLMEngine
-from .model import LfmModel, LfmOptions
+from .model import LfmModel
+from .options import LfmOptions
 from .template_runner import loaded_tasks
 
 
@@ -33,15 +36,43 @@ def load_task(name: str, parameters: Mapping[str, Any]) -> Task[Any]:
 
 
 def _template(name: str) -> llm.Template:
-    from llm.cli import LoadTemplateError, load_template
+    """Files are read here, because llm reads only one encoding, and fails with a traceback on some mistakes."""
+    from llm.cli import LoadTemplateError, load_template, template_dir
 
+    advice = f"The task comes first: use file.py:Name, an llm template, or one of: {', '.join(catalog.names())}."
+    for path in map(documents.existing_path, (name, f"{template_dir() / name}.yaml")):
+        if path and not path.is_dir():
+            try:
+                with documents.reading(f"the task {path}"):
+                    return _parse_template(name, documents.read_document(path))
+            except RequestError as error:
+                raise (
+                    error if path.suffix.lower() in documents.SUFFIXES else RequestError(f"{error} {advice}")
+                ) from None
+    if name.lower().endswith(documents.SUFFIXES) and ":" not in name[2:]:
+        raise RequestError(f"Cannot read the task {name}: There is no such file.")
     try:
-        return load_template(name)
-    except (LoadTemplateError, OSError, ValueError) as error:  # llm reads any path as a template.
-        raise RequestError(
-            f"Unknown task {name!r} ({first_line(error, 80)}). The task comes first: use file.py:Name, "
-            f"an llm template, or one of: {', '.join(catalog.names())}."
-        ) from None
+        return load_template(name)  # This also takes URLs, and the names of other plugins' templates.
+    except Exception as error:
+        cause = "" if isinstance(error, LoadTemplateError) and ":" not in name else f" ({first_line(error, 80)})"
+        raise RequestError(f"Unknown task {name!r}{cause}. {advice}") from None
+
+
+def _parse_template(name: str, text: str) -> llm.Template:
+    found = None
+    if text.lstrip().startswith("{"):
+        with suppress(ValueError):  # JSON may be indented with tabs, which YAML forbids.
+            found = json.loads(text)
+    found = found or documents.parse_yaml(text)
+    fields = {"prompt": found} if isinstance(found, str) else found
+    if not isinstance(fields, dict) or not any(fields.values()):
+        raise ValueError("It has no prompt. Write a line like: prompt: Describe the image.")
+    refuse_unknown(map(str, fields), llm.Template.model_fields, "key")
+    template = llm.Template(**fields | {"name": name})
+    options_from_text(template.options or {})
+    if template.schema_object:
+        validator_for(JsonSchema(template.schema_object))
+    return template
 
 
 def load_tasks(names: str, parameters: Mapping[str, Any]) -> dict[str, Task[Any]]:
@@ -74,22 +105,22 @@ def unique_pairs(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
 
 
 def inline_task(prompt: str | None, schema: str | None) -> Task[Any]:
-    """The task that --prompt and --schema describe. The schema is JSON, a file's path or llm's short form."""
+    """The task that --prompt and --schema describe. `schema` is a schema, or the path of one."""
     if schema is None:
         return TextTask(prompt or "")
-    try:
-        text = read_text(Path(schema)) if schema.endswith(".json") or os.path.isfile(schema) else schema  # noqa: PTH113
-        return JsonTask(prompt or "", json.loads(text) if text.lstrip().startswith("{") else llm.schema_dsl(text))
-    except (OSError, ValueError) as error:
-        raise RequestError(f"Cannot read the schema: {first_line(error)}") from None
+    if schema.startswith("t:") and " " not in schema:  # This is how llm names the schema of a template.
+        if not (found := _template(schema[2:]).schema_object):
+            raise RequestError(f"The template {schema[2:]} has no schema.")
+        return JsonTask(prompt or "", found)
+    return JsonTask(prompt or "", read_schema(schema, llm.schema_dsl))
 
 
 def options_from_text(given: Mapping[str, Any]) -> dict[str, Any]:
     refuse_unknown(given)
     try:
         return {name: value for name, value in LfmOptions(**given) if value is not None}
-    except pydantic.ValidationError as error:
-        raise RequestError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+    except (LlmError, RequestError) as error:
+        raise RequestError(str(error)) from None
 
 
 def template_for(name: str) -> llm.Template:

@@ -18,8 +18,8 @@ def to_request(prompt: llm.Prompt, schema: Any) -> Request:
     check_count(attachments, MAX_IMAGES, "pictures")
     messages = [turn for message in prompt.messages for turn in _turns(message)]
     if prompt.system:  # After -c, llm leaves the conversation's first system prompt in the messages.
-        rest = messages[1:] if messages and messages[0].role == "system" else messages
-        messages = [Message("system", [prompt.system]), *rest]
+        pictures = messages.pop(0).images if messages and messages[0].role == "system" else []
+        messages.insert(0, Message("system", [*pictures, prompt.system]))
     if all(message.role == "system" for message in messages):
         if not schema:
             raise RequestError("There is nothing to answer. Give a prompt, or a picture with -a.")

@@ -1,28 +1,28 @@
 """Find a task by name, and build it from parameters given as text."""
 
-import csv
 import importlib.metadata
 import importlib.util
 import inspect
 import re
 import sys
+import traceback
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
-from .errors import RequestError, TaskError, first_line
-from .options import list_from_text, refuse_unknown
-from .prepared_task import is_task
+from .errors import RequestError, TaskError, first_line, problem_in_words
+from .options import refuse_unknown
+from .prepared_task import FILE_MODULE_PREFIX as FILE_MODULE_PREFIX, is_task
 from .presets import PRESETS
 from .task import JsonTask, Task
 from .text_files import read_text
+from .text_inputs.lists import read_list
 
 ENTRY_POINT_GROUP = "llm_lfm.tasks"
-FILE_MODULE_PREFIX = "lfm_task_file_"
 
 
 def names() -> list[str]:
@@ -47,7 +47,9 @@ def parameters(factory: Any) -> Mapping[str, inspect.Parameter]:
         return {}
     try:
         found = inspect.signature(factory, eval_str=True).parameters
-    except NameError:
+    except (TypeError, ValueError):  # Built-in types have no signature.
+        return {}
+    except Exception:  # An annotation in quotes can raise any error.
         found = inspect.signature(factory).parameters
     return {name: item for name, item in found.items() if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)}
 
@@ -60,10 +62,15 @@ def build(name: str, factory: Any, given: Mapping[str, Any]) -> Task[Any]:
     refuse_unknown(given, known, f"parameter of {name}:")
     if missing := [key for key, item in known.items() if item.default is item.empty and key not in given]:
         raise RequestError(f"The task {name} needs {missing[0]}. Give it with: -p {missing[0]} VALUE")
+    values = {key: _convert_argument(known[key], text) for key, text in given.items()}
+    task: Task[Any] = _run_user_code(name, lambda: _construct(name, factory, values))
+    return task
+
+
+def _construct(name: str, factory: Any, values: Mapping[str, Any]) -> Any:
     if _is_pydantic_model(factory):
         return JsonTask(inspect.cleandoc(factory.__doc__ or ""), factory)
-    values = {key: _convert_argument(known[key], text) for key, text in given.items()}
-    task: Task[Any] = _run_user_code(name, lambda: factory(**values)) if callable(factory) else factory
+    task = factory(**values) if callable(factory) else factory
     if not is_task(task):
         raise RequestError(f"{name} is not a task: it needs a prompt (a string), a schema and a parse method.")
     return task
@@ -78,28 +85,20 @@ def _convert_argument(parameter: inspect.Parameter, text: Any) -> Any:
     if kind is parameter.empty or isinstance(kind, str):
         kind = str if parameter.default in (parameter.empty, None) else type(parameter.default)
     members = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
-    takes_list = any((typing.get_origin(member) or member) in (list, tuple, set, Sequence) for member in members)
-    if takes_list and isinstance(text, str):
-        text = _read_list(Path(text)) if text.lower().endswith((".txt", ".csv")) else list_from_text("choices", text)
+    collections = (list, tuple, set, frozenset, Sequence, Collection, Iterable)
+    if isinstance(text, str) and any((typing.get_origin(member) or member) in collections for member in members):
+        text = read_list(text, parameter.name)
     try:
         return pydantic.TypeAdapter(kind).validate_python(text)
     except pydantic.ValidationError as error:
-        raise RequestError(f"{parameter.name} cannot be {text!r}. {error.errors()[0]['msg']}.") from None
-
-
-def _read_list(path: Path) -> list[str]:
-    try:
-        lines = [line.strip() for line in read_text(path.expanduser()).split("\n") if line.strip()]
-    except (OSError, ValueError) as error:
-        raise RequestError(f"Cannot read the list {path}: {first_line(error)}") from None
-    if not lines:
-        raise RequestError(f"The list {path} is empty. Write one item on each line.")
-    is_csv = len(lines) == 1 or path.suffix.lower() == ".csv"
-    return [cell.strip() for row in csv.reader(lines) for cell in row if cell.strip()] if is_csv else lines
+        raise RequestError(problem_in_words(error.errors()[0], parameter.name)) from None
+    except pydantic.PydanticUserError:
+        raise RequestError(f"{parameter.name} has the type {kind}, which cannot be given as text.") from None
 
 
 def _from_file(path: Path, member: str) -> Any:
-    source = read_text(path)
+    if not (source := read_text(path)).strip():
+        raise RequestError(f"Cannot load a task from {path}: The file is empty.")
     spec = importlib.util.spec_from_loader(FILE_MODULE_PREFIX + re.sub(r"\W", "_", path.stem), None)
     assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -117,5 +116,10 @@ def _run_user_code(name: str, code: Callable[[], Any]) -> Any:
         return code()
     except TaskError:
         raise
-    except Exception as error:
-        raise RequestError(f"Cannot load the task {name}: {type(error).__name__}: {first_line(error)}") from error
+    except (Exception, SystemExit) as error:  # A script may call sys.exit, or argparse may call it for the script.
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_globals.get("__name__", "").startswith(FILE_MODULE_PREFIX)]
+        place = f"Line {lines[-1]}: " if lines else ""
+        cause = first_line(error) if isinstance(error, pydantic.ValidationError) else ""
+        cause = cause or f"{type(error).__name__}: {first_line(error)}"
+        raise RequestError(f"Cannot load the task {name}: {place}{cause}") from error

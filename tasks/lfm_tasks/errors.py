@@ -1,7 +1,9 @@
 """The errors and warnings that this project raises."""
 
+import re
 import warnings
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 
 class TaskError(Exception):
@@ -65,5 +67,22 @@ def warn(message: str) -> None:
 
 def first_line(error: BaseException | str, limit: int = 300) -> str:
     """Shorten another library's message to something that fits inside one of ours."""
+    if hasattr(error, "error_count") and hasattr(error, "errors") and not isinstance(error, TaskError):
+        error = problem_in_words(error.errors()[0])  # The first line of a pydantic error only counts its problems.
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return lines[0] if len(lines[0]) <= limit else lines[0][:limit] + "..."
+
+
+def problem_in_words(problem: Mapping[str, Any], name: str = "") -> str:
+    """Reword one of the problems in a pydantic error. `name` replaces the name of the field at fault."""
+    name = name or str(next(iter(problem["loc"]), "The value"))
+    if problem["type"] == "extra_forbidden":
+        return f"{name} is not known here. Check its spelling, or remove it."
+    if problem["type"] == "missing":
+        return f"{name} is missing."
+    if isinstance(cause := problem.get("ctx", {}).get("error"), TaskError):
+        return str(cause)
+    rule = re.sub(r"^\w+ error, |, (unable to|got a) .*|(?<=a )valid |\.$", "", problem["msg"])
+    rule = rule.replace("a integer", "a whole number").replace("a boolean", "true or false")
+    rule, is_demand = re.subn(r"^\w+ should ", "must ", rule)
+    return f"{name}{' ' if is_demand else ' is wrong: '}{rule}; got {repr(problem['input'])[:80]}."

@@ -1,20 +1,29 @@
 """What `LLMEngine` and `LangChainEngine` share: running requests on a model of another framework."""
 
 import io
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from enum import Enum
 from typing import Any
 
 from .engine import Engine, Traits
 from .errors import ModelError, RequestError, TaskError, UnsupportedGrammar, first_line
 from .grammar import Grammar, JsonSchema
 from .image import Image
+from .messages import Message
 from .request import Request
 from .result import Result
 
 LONG_SIDE_PIXELS = 2048
 _OPTION_ALIASES = {"max_tokens": ("max_output_tokens", "num_predict"), "stop": ("stop_sequences",)}
 _CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")  # The providers' finish reasons.
+# Settings with these words in their names are secret, or only say how a request travels.
+_NOT_ABOUT_ANSWERS = re.compile(
+    r"(^|[_-])((api|access)?key|secret|password|credentials?|auth(orization)?|headers?|query|cookies?|client|session"
+    r"|organization|proxy|timeout|retries|stream(ing)?|socket|verify|cache)($|[_-])|(^|[_-])token$",
+    re.IGNORECASE,
+)
 
 
 class ModelWrapper(ABC):
@@ -27,6 +36,8 @@ class ModelWrapper(ABC):
             self.traits = Traits(strict=strict, concurrency=4)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "fingerprint" and self._local is None:
+            return self._fingerprint()  # It is not stored, because a model's settings can be changed at any time.
         if name not in ("traits", "revision", "fingerprint", "score", "tokenize") or self._local is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self._local, name)
@@ -57,6 +68,9 @@ class ModelWrapper(ABC):
             raise ModelError(f"{self.name} failed: {first_line(error)}") from error
 
     @abstractmethod
+    def _fingerprint(self) -> str | None: ...
+
+    @abstractmethod
     def _takes_schemas(self) -> bool: ...
 
     @abstractmethod
@@ -69,6 +83,33 @@ def provider_option(option: str, known: Container[str], model: str) -> str:
         if name in known:
             return name
     raise RequestError(f"{model} has no option like {option}. Drop it, or use a local model.")
+
+
+def answer_settings(value: Any) -> Any:
+    """Return the settings that can change a model's answers, as JSON data that is the same in every process.
+
+    Secrets, empty settings and objects such as clients are left out. So are the password and query of a URL.
+    """
+    if hasattr(value, "model_fields_set"):  # A pydantic model.
+        value = {name: getattr(value, name, None) for name in value.model_fields_set}
+    if isinstance(value, Mapping):
+        kept = {
+            str(key): answer_settings(item) for key, item in value.items() if not _NOT_ABOUT_ANSWERS.search(str(key))
+        }
+        return {key: kept[key] for key in sorted(kept) if kept[key] not in (None, {}, [])}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = list(map(answer_settings, value))
+        return items if isinstance(value, list | tuple) else sorted(items, key=repr)
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, str):
+        return re.sub(r"^(\w+://)(?:[^/\s]*@)?([^?\s]*)\S*$", r"\1\2", value)
+    return value if isinstance(value, int | float) else None
+
+
+def provider_role(message: Message) -> str:
+    """Providers take pictures only from the user, and some drop the others in silence. No tool is ever passed on."""
+    return "user" if message.images or message.role == "tool" else message.role
 
 
 def encode_for_provider(image: Image) -> tuple[bytes, str]:

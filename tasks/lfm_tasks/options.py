@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
 from typing import Annotated, Any, NamedTuple
 
-from .errors import RequestError
+from .errors import RequestError, problem_in_words
 
 MAX_STOP_STRINGS = 64
 
@@ -63,7 +64,7 @@ def checked(name: str, value: Any) -> Any:
     if option.choices and value not in option.choices:
         raise RequestError(f"{name} must be one of {', '.join(option.choices)}; got {value!r}.")
     if not isinstance(value, option.kind):
-        raise RequestError(f"{name} must be a {option.kind.__name__}; got {value!r}.")
+        raise RequestError(f"{name} must be {'true or false' if option.kind is bool else 'text'}; got {value!r}.")
     return value
 
 
@@ -88,6 +89,10 @@ def list_from_text(name: str, value: Any) -> Any:
         parsed = None
     if isinstance(parsed, list) and parsed:
         return [item if isinstance(item, str) else json.dumps(item) for item in parsed]
+    if name == "choices" and "," not in value and value.lower().endswith((".txt", ".csv", ".tsv", ".json", ".yaml")):
+        raise RequestError(
+            f"choices takes values, not a file like {value}. The task classify reads labels from a file."
+        )
     return [item.strip() for item in value.split(",") if item.strip()] if name == "choices" else [value]
 
 
@@ -108,6 +113,31 @@ def pydantic_fields(*, from_text: bool) -> Mapping[str, Any]:
         description = f"{option.help} ({', '.join(option.choices)})" if option.choices else option.help
         fields[name] = (Annotated[kind | None, *validators], Field(default=None, description=description))
     return fields
+
+
+@contextmanager
+def plain_errors(known: Iterable[str]) -> Iterator[None]:
+    """Reword the errors of a pydantic model whose fields, `known`, include these options."""
+    from pydantic import ValidationError
+
+    try:
+        yield
+    except ValidationError as error:
+        from .python_types import SettingsError
+
+        raise SettingsError.of(error, _in_words(error.errors()[0], known)) from None
+
+
+def _in_words(problem: Mapping[str, Any], known: Iterable[str]) -> str:
+    name = str(next(iter(problem["loc"]), ""))
+    try:
+        if problem["type"] == "extra_forbidden":
+            refuse_unknown([name], known)
+        if name in OPTIONS and problem["type"] != "value_error":
+            checked(name, problem["input"])
+    except RequestError as error:
+        return str(error)
+    return problem_in_words(problem)
 
 
 def _checked_number(name: str, option: Option, value: Any) -> float:

@@ -14,6 +14,7 @@ from .result import Result
 from .task import FieldEnd, Task
 
 T = TypeVar("T")
+FILE_MODULE_PREFIX = "lfm_task_file_"  # The module of a task that the command line names as file.py:Name.
 
 
 class PreparedTask(Generic[T]):
@@ -25,7 +26,7 @@ class PreparedTask(Generic[T]):
         if not is_task(task):
             kind = type(task).__name__
             raise RequestError(f"A task has a prompt (a string), a schema and a parse method; got {kind}.")
-        self.task: Task[T] = task.for_engine(engine) if hasattr(task, "for_engine") else task
+        self.task: Task[T] = _for_engine(task, engine)
         if options.get("tools"):
             raise RequestError("A task gives a value, and cannot call tools. Drop the tools, or the task.")
         self.engine = engine
@@ -34,7 +35,11 @@ class PreparedTask(Generic[T]):
         self.needs_pictures: bool = getattr(self.task, "needs_pictures", False)
         # The caller's options override the engine's, and the engine's override the task's own.
         can = capabilities(engine)
-        defaults = dict(getattr(self.task, "options", {})) if can.takes_any_option else {}
+        try:
+            own = dict(getattr(self.task, "options", {}))
+        except (TypeError, ValueError):
+            raise RequestError('A task\'s options are a dict, such as {"detail": "low"}.') from None
+        defaults = own if can.takes_any_option else {}
         defaults |= {**can.tuned.get(task_name(self.task, ""), {}), **can.options}
         in_sampling = options["sampling"].given() if options.get("sampling") else {}
         self._options = {name: value for name, value in defaults.items() if name not in in_sampling}
@@ -65,7 +70,8 @@ class PreparedTask(Generic[T]):
         except TaskError:
             raise
         except (ValueError, LookupError) as error:  # json.loads, int, pydantic and a missing key all raise these.
-            message = f"{type(task).__name__} rejected the answer: {first_line(repr(error))}"
+            cause = first_line(error if hasattr(error, "error_count") else repr(error))
+            message = f"{type(task).__name__} rejected the answer: {cause}"
             raise ParseError(message, result.text) from error
         except Exception as error:
             raise TaskError(f"{type(task).__name__} failed to parse the answer: {first_line(repr(error))}") from error
@@ -90,6 +96,18 @@ class PreparedTask(Generic[T]):
             for name, cap in caps.items()
             if isinstance(members, dict) and isinstance(text := members.get(name), str)
         }
+
+
+def _for_engine(task: Any, engine: Engine) -> Any:
+    try:
+        adapted = task.for_engine(engine) if hasattr(task, "for_engine") else task
+    except Exception as error:
+        if isinstance(error, TaskError) or not type(task).__module__.startswith(FILE_MODULE_PREFIX):
+            raise  # A Python caller may be waiting for this very error.
+        raise RequestError(f"{type(task).__name__}.for_engine failed: {first_line(repr(error))}") from error
+    if not is_task(adapted):
+        raise RequestError(f"{type(task).__name__}.for_engine must return a task; got {type(adapted).__name__}.")
+    return adapted
 
 
 def is_task(task: object) -> bool:

@@ -10,14 +10,30 @@ from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 import pydantic
 import typing_extensions
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic_core import PydanticCustomError, core_schema
 
-from .errors import ParseError, UnsupportedGrammar, first_line
+from .errors import ParseError, RequestError, UnsupportedGrammar, first_line
 
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _HOST = rf"(([a-z0-9]+[.-])*[a-z][a-z0-9]*|{_OCTET}(\.{_OCTET}){{3}})"
 _URL_REST = rf"://{_HOST}(:[1-5]?[0-9]{{1,4}})?([/?#][!#-;=?-Z_a-z~]*)?$"
 _NAIVE_DATETIME = r"^[12][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])T([01][0-9]|2[0-3])(:[0-5][0-9]){2}$"
+
+
+class SettingsError(RequestError, pydantic.ValidationError):
+    """A wrong argument of one of our pydantic models. It reads as one sentence, and is still pydantic's error."""
+
+    @classmethod
+    def of(cls, error: pydantic.ValidationError, message: str) -> Exception:
+        first = error.errors()[0]
+        kind = PydanticCustomError(first["type"], "{message}", {"message": message})
+        return cls.from_exception_data(error.title, [{"type": kind, "loc": first["loc"], "input": first["input"]}])
+
+    def __str__(self) -> str:
+        return self.errors()[0]["msg"]
+
+    def __repr__(self) -> str:
+        return f"SettingsError({str(self)!r})"
 
 
 class PythonType:

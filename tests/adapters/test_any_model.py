@@ -9,20 +9,25 @@ import PIL.Image
 import pydantic
 import pytest
 from langchain_openai import ChatOpenAI
+from llm import Model
 
 from langchain_lfm import ChatLFM, LangChainEngine, image_block, task_runnable
 from lfm_tasks import (
+    Image,
     JsonTask,
     Lark,
+    Message,
     ModelError,
     ParseError,
     Regex,
+    Request,
     RequestError,
     TextTask,
     Truncated,
     UnsupportedGrammar,
     classify,
     run,
+    run_folder,
 )
 from lfm_tasks.answer.label_scoring import blank_picture
 from lfm_tasks.presets import Classify
@@ -141,6 +146,56 @@ def test_failures_and_options_that_it_lacks_are_errors(connect):
         run(TASK, connect(native=True))
     with pytest.raises(RequestError, match="no option like detail"):
         run(TASK, connect(native=True), detail="low")
+
+
+def test_a_folder_is_answered_again_only_if_a_setting_changes_answers(provider, tmp_path):
+    noise().save(tmp_path / "a.png")
+    provider.replies[:] = ["A cat."] * 9
+
+    def answered(chat):
+        return run_folder(
+            TextTask("Look."), LangChainEngine(chat), [tmp_path / "a.png"], out=tmp_path / "a.jsonl"
+        ).answered
+
+    def chat(**settings):
+        return ChatOpenAI(**{"model": "far", "base_url": provider.url, "api_key": "first-secret"} | settings)
+
+    assert [answered(chat(temperature=value)) for value in (0, 0, 1)] == [1, 0, 1]
+    moved = chat(
+        temperature=1, api_key="secret", default_headers={"X-Id": "secret"}, timeout=9, max_retries=1, tags=["a"]
+    )
+    assert answered(moved) == 0 and "secret" not in LangChainEngine(moved).fingerprint
+    moved.extra_body = {"top_k": 3}
+    assert answered(moved) == 1
+    assert "secret" not in LangChainEngine(chat(base_url="http://me:secret@127.0.0.1/v1?key=secret")).fingerprint
+    # With no fingerprint, the job hash is the one that earlier releases wrote.
+    assert LangChainEngine(ChatOpenAI(model="far", api_key="unused")).fingerprint is None
+
+
+def test_an_llm_name_that_is_pointed_at_another_model_gets_another_fingerprint(provider, user_folder):
+    before, path = LLMEngine("loose").fingerprint, user_folder / "extra-openai-models.yaml"
+    assert LLMEngine("loose").fingerprint == before != LLMEngine("loose", temperature=1).fingerprint
+    path.write_text(path.read_text().replace('"far"', '"farther"'))
+    assert LLMEngine("loose").fingerprint != before
+
+
+@pytest.mark.parametrize("role", ["system", "assistant", "tool"])
+def test_a_picture_in_any_turn_reaches_the_provider(connect, provider, role):
+    messages = [Message(role, [Image.open(noise()), "Here."]), Message("user", ["What is it?"])]
+    connect("A cat.", native=False).generate(Request(messages))
+    assert json.dumps(provider.bodies[0]["messages"]).count("data:image/") == 1
+
+
+def test_an_llm_plugin_that_ignores_messages_still_gets_the_picture():
+    class Older(Model):
+        model_id, attachment_types = "older", frozenset({"image/png", "image/jpeg"})
+
+        def execute(self, prompt, stream, response, conversation):
+            yield f"{prompt.system} {prompt.prompt} {len(prompt.attachments)}"
+
+    assert run(TextTask("Look."), LLMEngine(Older()), noise(), system="Be brief.").value == "Be brief. Look. 1"
+    with pytest.raises(RequestError, match=r"^Unknown option 'colour'"):
+        run(TextTask("Look."), LLMEngine(Older(), colour="red"))
 
 
 def test_a_template_runs_on_another_provider(provider, tmp_path):

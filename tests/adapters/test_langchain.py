@@ -203,11 +203,14 @@ def test_a_models_own_validator_has_the_last_word(tiny):
 
 
 def test_misspelt_and_out_of_range_options_are_errors(chat):
-    for options in ({"temprature": 1}, {"top_p": 2}, {"detail": "best"}):
-        with pytest.raises(pydantic.ValidationError):
+    for options in ({"temprature": 1}, {"top_p": 2.5}, {"detail": "best"}):
+        with pytest.raises(pydantic.ValidationError) as in_constructor:
             ChatLFM(**options)
-        with pytest.raises(exceptions.ModelInvalidRequestError):
+        with pytest.raises(exceptions.ModelInvalidRequestError) as in_call:
             chat.invoke("Hi", **options)
+        assert str(pickle.loads(pickle.dumps(in_constructor.value))) == str(in_call.value)
+    with pytest.raises(lfm_tasks.RequestError, match=r"^threads must be a whole number; got 'all'\.$"):
+        ChatLFM(threads="all")
 
 
 def test_errors_are_langchains_own(chat, tiny):

@@ -104,9 +104,9 @@ def test_a_cut_answer_is_an_error_or_a_flagged_close(tiny):
 
 
 def test_a_hopeless_schema_is_refused_before_any_download():
-    schema = json.dumps(record(name={"type": "string", "pattern": "^(?!a)b$"}))
+    schema = json.dumps(record(name={"type": "string", "pattern": "^(?!a"}))
     _, err = llm("-m", "lfm-vl", "Hi", "--schema", schema, code=1, env={"HF_HUB_OFFLINE": "1"})
-    assert "pattern '^(?!a)b$' at #/properties/name" in err
+    assert "pattern '^(?!a' at #/properties/name" in err
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from click.testing import CliRunner
+from llm.cli import cli
 
 from lfm_tasks import RequestError, classify
 from lfm_tasks.evaluation.labels import matches, read_cases
@@ -170,3 +172,36 @@ def test_what_counts_as_right(answer, label, same):
 
 def test_the_interval_is_wilsons():
     assert Accuracy(81, 263).interval == pytest.approx((0.2553, 0.3662), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["Hi", "-o", "pages", "1"], "Unknown option 'pages'. Use one of: max_tokens"),
+        (["Hi", "-o", "detail", "medium"], "detail must be one of auto, low, high; got 'medium'."),
+        (
+            ["-t", "lfm:tags", "-o", "max_tokens", "many"],
+            "max_tokens must be a whole number of at least 1; got 'many'.",
+        ),
+        (["-t", "lfm:tags", "-p", "max_tags", "1.5"], "max_tags must be a whole number; got '1.5'."),
+        (["Hi", "-o", "choices", "labels.txt"], "choices takes values, not a file"),
+        (["lfm", "run", "tags", ".", "-o", "raw", "maybe"], "raw must be true or false; got 'maybe'."),
+    ],
+)
+def test_a_wrong_option_gets_one_plain_line(tiny, arguments, message):
+    result = CliRunner().invoke(cli, [*arguments, "-m", tiny])
+    assert result.exit_code == 1 and message in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_a_task_file_that_refuses_the_model_gets_one_plain_line(tiny, photo, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_TASKS + "\n    def for_engine(self, engine):\n        raise KeyError('no')\n")
+    result = CliRunner().invoke(cli, ["-t", f"lfm:{tmp_path}/mine.py:Doubled", "-m", tiny, "-a", str(photo)])
+    assert result.stderr == "Error: Doubled.for_engine failed: KeyError('no')\n"
+
+
+def test_eval_reads_a_spreadsheet_as_it_reads_json_lines(tiny, labelled):
+    rows = [json.loads(line) for line in labelled.read_text("utf-16").split("\n\n")]
+    text = "Pets 2024;\nPhoto;Animal\n" + "".join(f"{row['file']};{row['label']}\n" for row in rows)
+    labelled.with_suffix(".csv").write_text(text)
+    arguments = ["lfm", "eval", "classify", str(labelled.with_suffix(".csv")), "-p", "labels", "cat,dog", "-m", tiny]
+    assert "67% (4/6; 30-90%)" in CliRunner().invoke(cli, arguments).stdout

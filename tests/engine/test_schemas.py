@@ -6,12 +6,24 @@ The unmodified jsonschema package judges the answers. Scripted stand-ins for the
 import json
 import random
 import re
+from contextlib import suppress
 
 import jsonschema
 import numpy as np
 import pytest
 
-from lfm_tasks import JsonSchema, ParseError, Regex, Sampling, TaskWarning, Truncated, UnsupportedGrammar
+from lfm_tasks import (
+    ContextOverflow,
+    JsonSchema,
+    JsonTask,
+    Lark,
+    ParseError,
+    Regex,
+    Sampling,
+    TaskWarning,
+    Truncated,
+    UnsupportedGrammar,
+)
 from lfm_tasks.grammar import as_grammar
 from llm_lfm.engine.constraint.source import grammar_source
 from llm_lfm.engine.constraint.structured_writer import StructuredWriter
@@ -121,6 +133,62 @@ def test_the_model_is_steered_to_the_nearest_valid_answer(write, schema, wishes,
     assert (json.loads(writer.text), writer.finish, writer.closed) == (expected, "stop", False)
 
 
+# The first four are what zod and valibot write for an e-mail address, a duration, an emoji and a BIC.
+@pytest.mark.parametrize(
+    ("pattern", "wrong", "right"),
+    [
+        (
+            r"^(?!\.)(?!.*\.\.)([a-zA-Z0-9_'+\-\.]*)[a-zA-Z0-9_+-]@([a-zA-Z0-9][a-zA-Z0-9\-]*\.)+[a-zA-Z]{2,}$",
+            ".a@b.de",
+            "a@b.de",
+        ),
+        (
+            r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$",
+            "P",
+            "P3D",
+        ),
+        (
+            r"^(?=[\s\S]*[\p{Extended_Pictographic}\p{Regional_Indicator}\u20E3])"
+            r"[\p{Extended_Pictographic}\p{Emoji_Component}]+$",
+            "1",
+            "1©",
+        ),
+        (r"^[A-Z]{6}(?!00)[\dA-Z]{2}(?:[\dA-Z]{3})?$", "DEUTDE00", "DEUTDEFF"),
+        (r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$", "-", "-4.9"),
+        (r"^(?<year>\d{4})-\k<year>$", "2024-2025", "2024-2024"),
+        (r"^([(a-c])(?P<b>x)\1(?P=b)(?<!z)$", "axbx", "axax"),
+        (r"\bINV-\d+\b", "xINV-1", "INV-1"),
+        (r"^[^]{1,2}\u{41}$", "b", "bA"),
+    ],
+)
+def test_a_pattern_that_no_mask_enforces_is_checked_afterwards(write, pattern, wrong, right):
+    wishes = [json.dumps(text, ensure_ascii=False) for text in (wrong, right)]
+    assert write({"type": "string", "pattern": pattern}, saying(wishes[1])).text == wishes[1]
+    with pytest.raises(ParseError, match="does not match"):
+        JsonTask("", {"type": "string", "pattern": pattern}).parse(wishes[0])
+    with suppress(ParseError, Truncated):  # A model that insists on the wrong text may find no other.
+        assert write({"type": "string", "pattern": pattern}, saying(*wishes), budget=40).text != wishes[0]
+
+
+def test_a_key_is_checked_against_its_real_pattern(write):
+    schema = {"propertyNames": {"pattern": "^(?!id$)[a-z]+$"}, "additionalProperties": {"type": "integer"}}
+    assert write(schema, saying('{"id": 1}', '{"idea": 1}')).text == '{"idea": 1}'
+
+
+@pytest.mark.parametrize(
+    ("grammar", "error"),
+    [
+        (Regex("(a{1000}){1000}"), UnsupportedGrammar),
+        (Lark('start: "a"{1000000}'), UnsupportedGrammar),
+        ({"type": "array", "minItems": 30_000}, ContextOverflow),
+        ({"type": "string", "minLength": 90_000}, ContextOverflow),
+    ],
+)
+def test_an_answer_that_cannot_fit_is_refused_before_the_model_runs(engine, grammar, error):
+    with pytest.raises(error):
+        engine.stream(ask("Hi", schema=grammar))
+
+
 def test_a_condition_brings_its_required_keys(write):
     schema = {
         "properties": {"kind": {"enum": ["car", "cat"]}, "wheels": {"const": 4}},
@@ -193,8 +261,13 @@ def test_an_object_may_have_a_thousand_optional_keys(engine):
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (record(a={"type": "string", "pattern": "^(?!a)b$"}), "pattern '^(?!a)b$' at #/properties/a"),
-        (record(a={"type": ["string", "null"], "pattern": r"(a)\1"}), "at #/properties/a"),
+        (record(a={"type": "string", "pattern": "^(?!a"}), "pattern '^(?!a' at #/properties/a"),
+        (record(a={"type": "array", "minItems": 10**6}), "at #/properties/a demands an answer of at least 3,000,000"),
+        (record(a={"type": "string", "minLength": 10**30}), "Lower its minLength"),
+        (record(a={"type": ["string", "null"], "pattern": r"^(\p{L}{1000}){1000}$"}), "at least 1,000,002 characters"),
+        ({"minItems": 100, "items": {"minItems": 100, "items": record(a={"minLength": 100})}}, "Lower its minItems"),
+        ({"contains": {"const": 1}, "minContains": 10**6}, "the limit is 100,000"),
+        ({"minProperties": 10**6}, "Lower its minProperties"),
         (record(a={"type": "string", "minLength": 3, "maxLength": 2}), "minLength, maxLength at #/properties/a"),
         (record(a={"type": "string", "pattern": "^abc$", "maxLength": 2}), "maxLength, pattern at #/properties/a"),
         (record(a={"$ref": "#"}), "is required inside itself"),

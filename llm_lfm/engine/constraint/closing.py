@@ -1,6 +1,7 @@
 """Find a short, valid way to end an answer without asking the model."""
 
 import json
+import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -48,11 +49,13 @@ class EndingSearch:
 
     def _is_value_too_long(self) -> bool:
         """Whether the current value has taken far more filler than its schema's `minLength` asks for."""
-        if self._cursor is None or self._uses.total() < SPARE_BYTES:
-            return False
+        return self._uses.total() >= SPARE_BYTES and self._uses.total() > SPARE_BYTES + self._min_length()
+
+    def _min_length(self) -> float:
+        if self._cursor is None:
+            return math.inf
         scalars = (shape for shape in self._cursor.shapes if isinstance(shape, Scalar))
-        shortest = max((shape.keywords.get("minLength", 0) for shape in scalars), default=0)
-        return bool(self._uses.total() > SPARE_BYTES + shortest)
+        return int(max((shape.keywords.get("minLength", 0) for shape in scalars), default=0))
 
     def _is_complete(self) -> bool:
         if self._matcher.is_error() or not self._matcher.is_accepting():
@@ -79,6 +82,8 @@ class EndingSearch:
         if cursor is None or cursor.mode is Mode.ESCAPE:
             yield from self._ordered(self._least_used(), shuffle)
         elif cursor.mode is Mode.STRING:
+            if self._min_length() > len(cursor.text) - cursor.start + 2 * SPARE_BYTES:
+                yield b"".join(LETTERS)  # Filling a very long string letter by letter would take seconds.
             yield from self._ordered(self._string_endings(cursor), shuffle)
             yield from () if shuffle else [b'"']
             yield from (byte + b'"' for byte in self._ordered(LETTERS, shuffle))

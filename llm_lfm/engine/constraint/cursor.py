@@ -144,7 +144,7 @@ class Cursor(NamedTuple):
         key = json.loads(self.text[self.start :])
         objects = tuple(shape for shape in container.objects if shape.member(key))
         is_full = objects and all(s.max_members is not None and container.members >= s.max_members for s in objects)
-        if key in container.seen or is_full:
+        if key in container.seen or is_full or (container.objects and not objects):
             return Violation(self.start, self.text[: container.last_end] + b"}" if container.members else None)
         container = container._replace(key=key, objects=objects, seen=container.seen | {key})
         return self._replace(mode=Mode.BETWEEN, container=container)

@@ -15,10 +15,11 @@ from ..prompt.tool_formats import CallGrammar
 from .calls import AnyCursor, CallCursor, calls_source
 from .closing import EndingSearch
 from .cursor import Cursor
-from .source import LIMITS, grammar_source, short_error, with_answer_prefix
+from .source import LIMITS, grammar_source, short_error, shortest_characters, with_answer_prefix
 
 MAX_FILLER_BYTES = 20_000
 CLOSING_ATTEMPTS = 6
+LONG_ANSWER_CHARACTERS = 4000
 
 
 class Constraint:
@@ -41,13 +42,20 @@ class Constraint:
             from lfm_tasks.schema.reduce import shapes_of
 
             self.first_cursor = Cursor(shapes_of(grammar))
-        self._shortest = self.find_ending(self._start, self.first_cursor, MAX_FILLER_BYTES, attempts=2)
-        self.shortest_tokens = len(self._shortest or ())  # It is 0 if the search found no answer.
+        self._shortest: list[int] | None = None
+        self._characters = shortest_characters(grammar)
+        is_long = self._characters > LONG_ANSWER_CHARACTERS
+        if self._characters < MAX_FILLER_BYTES:
+            self._shortest = self.find_ending(self._start, self.first_cursor, MAX_FILLER_BYTES, 1 if is_long else 2)
+        # If the search found no answer, this is an estimate for a long one, and 0 otherwise.
+        self.shortest_tokens = len(self._shortest or ()) or (self._characters // 2 if is_long else 0)
 
     def short_answer(self, budget: int) -> list[int] | None:
         """A complete answer within the budget. If the one found earlier is too long, this searches harder."""
         if self._shortest is not None and self.shortest_tokens <= budget:
             return self._shortest
+        if self._characters > LONG_ANSWER_CHARACTERS:  # More searches would take seconds each, and gain little.
+            return None
         return self.find_ending(self._start, self.first_cursor, budget, 2 * CLOSING_ATTEMPTS)
 
     def matcher_after(self, tokens: Sequence[int]) -> Any:

@@ -2,12 +2,15 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits
 
 from lfm_tasks import Choice, Grammar, JsonSchema, Lark, Regex, UnsupportedGrammar
+from lfm_tasks.schema.lengths import check_shortest, shortest_answer
+from lfm_tasks.schema.patterns import loosened, search, shortest_match
 from lfm_tasks.schema.shapes import Array, Node, Object, Scalar, Shape, Values, reachable
 
 # llguidance's default limits fail on an object with 500 optional keys.
@@ -27,17 +30,30 @@ def grammar_source(grammar: Grammar) -> dict[str, Any]:
 
         return node_source(shapes_of(grammar))
     if isinstance(grammar, Regex):
-        source: dict[str, Any] = json.loads(LLMatcher.grammar_from_regex(grammar.pattern))["grammars"][0]
         what = f"The regex {grammar.pattern[:200]!r}"
+        source: dict[str, Any] = json.loads(LLMatcher.grammar_from_regex(grammar.pattern))["grammars"][0]
     elif isinstance(grammar, Lark):
         source, what = {"lark_grammar": grammar.source}, "The Lark grammar"
     else:
         assert isinstance(grammar, Choice)
         options = " | ".join(map(lark_literal, grammar.options))
         source, what = {"lark_grammar": f"start: CHOICE\nCHOICE: {options}"}, "The list of choices"
+    check_shortest(shortest_characters(grammar), what, "repeat counts")
     if problem := _compile_error(source):
         raise UnsupportedGrammar(f"{what} cannot be enforced: {problem}")
     return source
+
+
+def shortest_characters(grammar: object) -> int:
+    """The fewest characters of an answer, as far as that can be read from the grammar without a search."""
+    if isinstance(grammar, JsonSchema):
+        from lfm_tasks.schema.reduce import shapes_of
+
+        return shortest_answer(shapes_of(grammar))
+    if isinstance(grammar, Lark):  # This takes the largest repeat count outside the strings.
+        counts = re.findall(r'"(?:\\.|[^"\\\n])*"|[{~] *([0-9]{1,18})', grammar.source)
+        return max(map(int, filter(None, counts)), default=0)
+    return shortest_match(grammar.pattern) if isinstance(grammar, Regex) else 0
 
 
 def with_answer_prefix(source: dict[str, Any], answer_prefix: str) -> str:
@@ -78,7 +94,7 @@ def node_source(root: Node) -> dict[str, Any]:
 
 
 class _Emitter:
-    """Writes nodes as a JSON Schema. `check_parts` compiles each part alone, to drop or report those that fail."""
+    """Writes nodes as a JSON Schema. `check_parts` compiles each part alone, to loosen or report those that fail."""
 
     def __init__(self, *, check_parts: bool) -> None:
         self._check_parts = check_parts
@@ -95,6 +111,9 @@ class _Emitter:
     def _node(self, node: Node) -> dict[str, Any]:
         options, errors = [], []
         for shape in node.shapes:
+            if self._check_parts and isinstance(shape, Scalar):
+                patterns = {_enforceable(pattern, path): path for pattern, path in shape.patterns.items()}
+                shape = replace(shape, patterns=patterns)
             if self._check_parts and (error := _shape_error(shape, node)):
                 errors.append(error)
             else:
@@ -112,22 +131,36 @@ class _Emitter:
         return self._object(shape) if isinstance(shape, Object) else _leaf(shape)
 
     def _object(self, shape: Object) -> dict[str, Any]:
-        patterns = list(shape.patterns)
-        while self._check_parts and patterns and _compile_error(_json_source(_keys_only(patterns))):
-            patterns.pop()  # Drop patterns that overlap or do not compile. The model cannot use their keys.
+        patterns = dict(shape.patterns)
+        if self._check_parts and not shape.properties:  # A looser pattern could match a named key, and so bind it.
+            patterns = {_enforceable(pattern, node.path): node for pattern, node in patterns.items()}
+        while self._check_parts and patterns and _compile_error(_json_source(_keys_only(list(patterns)))):
+            patterns.popitem()  # Drop patterns that overlap or do not compile. The model cannot use their keys.
         is_map = bool(patterns or shape.other)
         members = {key: node for key, node in shape.properties.items() if node.shapes or is_map}
         schema = {
             "type": "object",
             "properties": {key: self._reference(node) for key, node in members.items()},
             "required": [key for key in members if key in shape.required],
-            "patternProperties": {pattern: self._reference(shape.patterns[pattern]) for pattern in patterns},
+            "patternProperties": {pattern: self._reference(node) for pattern, node in patterns.items()},
             "additionalProperties": self._reference(shape.other),
         }
         if is_map and shape.required == set(members):
             maximum = {} if shape.max_members is None else {"maxProperties": shape.max_members}
             return schema | {"minProperties": shape.min_members} | maximum
         return schema
+
+
+def _enforceable(pattern: str, path: str) -> str:
+    """The closest pattern that a mask can enforce, or else "". The cursor checks each value against the real one."""
+    try:
+        search(pattern, "")
+    except UnsupportedGrammar:
+        raise UnsupportedGrammar(f"pattern {pattern[:200]!r} at {path} is not a valid regular expression.") from None
+    candidates = (pattern, loosened(pattern))
+    return next(
+        (text for text in candidates if not _compile_error(_json_source({"type": "string", "pattern": text}))), ""
+    )
 
 
 def _keys_only(patterns: list[str]) -> dict[str, Any]:
@@ -153,8 +186,5 @@ def _shape_error(shape: Shape, node: Node) -> str | None:
             return f"{keyword} at {node.path} holds a lone surrogate, which no model can write. Remove it."
     if not isinstance(shape, Values | Scalar) or not (problem := _compile_error(_json_source(_leaf(shape)))):
         return None
-    for pattern, path in shape.patterns.items() if isinstance(shape, Scalar) else ():
-        if error := _compile_error(_json_source({"type": "string", "pattern": pattern})):
-            return f"pattern {pattern[:200]!r} at {path} cannot be enforced: {error}. Write it another way."
     keywords = ", ".join(key.replace("allOf", "pattern") for key in _leaf(shape) if key != "type")
     return f"{keywords} at {node.path} cannot be enforced: {problem}. Loosen that part."

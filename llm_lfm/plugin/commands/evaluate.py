@@ -13,6 +13,7 @@ from ... import roster
 from .terminal import Pairs, echo_table
 
 if TYPE_CHECKING:
+    from lfm_tasks.evaluation.labels import Case
     from lfm_tasks.evaluation.metrics import Accuracy, Evaluation, FieldResult
 
 THRESHOLDS = (0, 0.25, 0.5, 0.75, 0.9)
@@ -20,7 +21,7 @@ WORST_MISTAKES = 5
 
 
 @click.command(name="eval")
-@click.argument("arguments", nargs=-1, required=True, metavar="[TASK] LABELS.jsonl")
+@click.argument("arguments", nargs=-1, required=True, metavar="[TASK] LABELS")
 @click.option("-m", "--model", "models", multiple=True, help="Any llm model; repeat it to compare. Default: lfm-vl")
 @click.option("-p", "--param", "parameters", type=(str, str), multiple=True, help="A parameter of the task")
 @click.option("-o", "--option", "options", type=(str, str), multiple=True, help="An option, as for llm")
@@ -44,23 +45,26 @@ def evaluate(
 ) -> None:
     """Measure how often a task is right on labelled pictures
 
-    Each line of LABELS.jsonl is like {"file": "a.jpg", "total": 4.9}, or has "label" for a task with one answer.
+    LABELS is a CSV file with the column "file" and a column for each field, or "label" for a task with one answer.
+    It can also be JSON lines like {"file": "a.jpg", "total": 4.9}.
     """
     from lfm_tasks.evaluation.labels import read_cases
+    from lfm_tasks.grammar import JsonSchema, as_grammar
 
     from .. import tuning
     from ..templates import inline_task, load_task, options_from_text, unique_pairs
 
     is_inline = prompt is not None or schema is not None
     if len(arguments) != (1 if is_inline else 2) or (is_inline and parameters):
-        raise click.UsageError("Give a TASK and LABELS.jsonl, or --prompt and --schema with LABELS.jsonl alone.")
+        raise click.UsageError("Give a TASK and LABELS, or --prompt and --schema with LABELS alone.")
     if save and not tune:
         raise click.UsageError("--save keeps the winner of --tune. Add --tune.")
-    cases, given = read_cases(Path(arguments[-1])), unique_pairs(parameters)
-    if arguments[0] == "classify" and "labels" not in given:
-        key = dict(renames).get("label", "label")
-        given["labels"] = sorted({str(case.labels[key]) for case in cases if key in case.labels})
+    path, given = Path(arguments[-1]), unique_pairs(parameters)
+    if arguments[0].removeprefix("lfm:") == "classify" and "labels" not in given:
+        given["labels"] = _labels_in(read_cases(path), dict(renames).get("label", "label"), path)
     task = inline_task(prompt, schema) if is_inline else load_task(arguments[0], given)
+    grammar = as_grammar(task.schema)
+    cases = read_cases(path, grammar.schema if isinstance(grammar, JsonSchema) else None, dict(renames))
     trials = tuning.plan(task, models or [roster.DEFAULT_MODEL], options_from_text(dict(options)), tune=tune, save=save)
     results = {}
     for trial in trials:
@@ -71,6 +75,14 @@ def evaluate(
         if save:
             tuning.save_winner(trial, task)
         click.echo(f"\nBest: {trial.title}. " + (f"Saved in {roster.roster_path()}." if save else "--save keeps it."))
+
+
+def _labels_in(cases: Sequence[Case], key: str, path: Path) -> list[str]:
+    keys = list(dict.fromkeys(name for case in cases for name in case.labels))
+    if key not in keys and len(keys) != 1:
+        raise click.ClickException(f"{path} has no column {key}. Name the right one with: --field label COLUMN")
+    key = key if key in keys else keys[0]
+    return sorted({str(case.labels[key]) for case in cases if key in case.labels})
 
 
 def _print(results: Mapping[str, Evaluation]) -> None:

@@ -1,6 +1,5 @@
 """Labelled pictures, and whether an answer matches its label."""
 
-import json
 import os
 import re
 import unicodedata
@@ -11,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..answer.numbers_dates import DATE, read_dates, read_number
-from ..errors import RequestError, first_line
-from ..text_files import read_text
+from ..text_inputs import documents
+from .label_table import read_label_table
 
 NUMBER_TOLERANCE = Decimal("0.005")
 _BOOLEANS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
@@ -24,30 +23,39 @@ class Case:
     labels: Mapping[str, Any]
 
 
-def read_cases(path: Path) -> list[Case]:
-    """Read one JSON object per line. Its `file` is relative to the label file."""
-    try:
-        lines = read_text(path).split("\n")
-    except (OSError, ValueError) as error:
-        raise RequestError(f"Cannot read {path}: {first_line(error)}") from None
-    cases = []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line, parse_constant=_refuse_constant)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
-            raise RequestError(f"Line {number} of {path} is not JSON ({cause}). Write one object per line.") from None
-        if not isinstance(row, dict) or not isinstance(name := row.pop("file", None), str):
-            raise RequestError(f'Line {number} of {path} should look like {{"file": "a.jpg", "label": "cat"}}.')
-        found = next(filter(os.path.isfile, (path.parent / name, path.parent / name.replace("\\", "/"))), None)
-        if found is None:
-            raise RequestError(f"Line {number} of {path} names {name}, which is not in {path.parent.absolute()}.")
-        cases.append(Case(found, row))
-    if not cases:
-        raise RequestError(f"{path} has no labels. Write one JSON object per picture.")
+def read_cases(path: Path, schema: Mapping[str, Any] | None = None, renames: Mapping[str, str] = {}) -> list[Case]:
+    """Read a table, or records in JSON or YAML. Each names a `file`, relative to the label file.
+
+    A table's cells are typed by `schema`. `renames` maps a field to its column, where their names differ.
+    """
+    with documents.reading(f"the labels {path}"):
+        cases = [_case(path.parent, place, record) for place, record in _records(path, schema or {}, renames)]
+        if not cases:
+            raise ValueError("It lists no pictures. Write one row for each.")
     return cases
+
+
+def _records(path: Path, schema: Mapping[str, Any], renames: Mapping[str, str]) -> list[tuple[str, Any]]:
+    """Return each record with its place in the file, such as "Line 3"."""
+    text, suffix = documents.read_document(path), path.suffix.lower()
+    if suffix in documents.YAML_SUFFIXES:
+        values = [(1, documents.parse_yaml(text))]
+    elif (as_json := documents.from_first_json(text)) or suffix in documents.JSON_SUFFIXES:
+        values = documents.parse_json(as_json or text)
+    else:
+        values = read_label_table(text, schema, renames)
+    if len(values) == 1 and isinstance(listed := values[0][1], list):
+        return [(f"Item {number}", record) for number, record in enumerate(listed, 1)]
+    return [(f"Line {line}", record) for line, record in values]
+
+
+def _case(folder: Path, place: str, record: Any) -> Case:
+    if not isinstance(record, dict) or not isinstance(name := record.pop("file", None), str):
+        raise ValueError(f'{place} should look like {{"file": "a.jpg", "label": "cat"}}.')
+    found = next(filter(os.path.isfile, (folder / name, folder / name.replace("\\", "/"))), None)
+    if found is None:
+        raise ValueError(f"{place} names {name or 'no file'}, which is not in {folder.absolute()}.")
+    return Case(found, record)
 
 
 def flattened(value: Any, prefix: str = "") -> dict[str, Any]:
@@ -95,7 +103,3 @@ def _normalised(text: str) -> str:
     """Drop case, spacing and punctuation, but keep the signs that tell 4.50 from 45.0, or A+ from A-."""
     text = unicodedata.normalize("NFKC", text).casefold()
     return re.sub(r"(?<!\d)[.,:/]|[.,:/](?!\d)|(?<=\w)-(?=\w)| - |[\s_;!?&'\"()]", "", text) or text
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a number")

@@ -10,9 +10,11 @@ from ..errors import UnsupportedGrammar, warn
 from ..grammar import JsonSchema
 from .bounds import count_range, number_shape, string_shape
 from .branches import ANNOTATIONS, OMIT, TYPES, Branches, Subschema, keyword_values
+from .lengths import shortest_answer
+from .patterns import search
 from .pruning import prune
 from .shapes import Array, Node, Object, Shape, Values
-from .validation import Validator, json_key, search, validator_for
+from .validation import Validator, json_key, validator_for
 
 MAX_KEY_COMBINATIONS = 64
 MAX_FULL_CHECKS = 200
@@ -52,6 +54,7 @@ class _Reducer:
         for node, subschemas in self._waiting:  # Filling a node adds its children to this list.
             self._fill(node, subschemas)
         prune(root)
+        shortest_answer(root)  # This raises if the schema demands a huge answer.
         for message in self._misspelt.values():
             warn(message)
         return root
@@ -132,7 +135,9 @@ class _Reducer:
         if not prefix:  # "contains" is met by putting the matching items first.
             for subschema in subschemas:
                 for contained in self._keyword_schemas([subschema], "contains"):
-                    prefix += [[*items, contained]] * min(int(subschema.schema.get("minContains", 1)), 100)
+                    count = int(subschema.schema.get("minContains", 1))
+                    prefix += [[*items, contained]] * min(count, 100)
+                    fewest = max(fewest, count)
             fewest = max(fewest, len(prefix))
         if most is not None and most < fewest:
             return None

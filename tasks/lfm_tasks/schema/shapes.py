@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .validation import search
+from .patterns import search
 
 
 @dataclass(eq=False, slots=True)

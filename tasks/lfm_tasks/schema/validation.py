@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -16,6 +15,7 @@ import referencing.jsonschema
 from ..errors import ParseError, UnsupportedGrammar, first_line
 from ..grammar import JsonSchema
 from .formats import fits_format
+from .patterns import search
 
 # These are tried in order for a schema that does not name its draft.
 DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
@@ -171,21 +171,3 @@ def json_key(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(json_key, value))
     return (bool, value) if isinstance(value, bool) else value
-
-
-def search(pattern: str, text: str) -> bool:
-    """Search with Python's `re`, or else with pydantic's engine, which knows Unicode classes such as `\\p{L}`."""
-    try:
-        return re.search(pattern, text) is not None
-    except re.error:
-        return bool(_unicode_pattern(pattern).isinstance_python(text))
-
-
-@lru_cache(maxsize=256)
-def _unicode_pattern(pattern: str) -> Any:
-    from pydantic_core import SchemaError, SchemaValidator, core_schema
-
-    try:
-        return SchemaValidator(core_schema.str_schema(pattern=pattern))
-    except SchemaError:
-        raise UnsupportedGrammar(f"The pattern {pattern!r} is not a valid regular expression.") from None
