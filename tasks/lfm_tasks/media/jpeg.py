@@ -6,7 +6,7 @@ from itertools import product
 
 from ..errors import ImageError
 
-START, END = b"\xff\xd8\xff", b"\xff\xd9"
+END = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # Restart markers are part of a scan's data.
 _SCAN = 0xDA
 _SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC3, 0xC9), (0xC2, 0xCA)

@@ -33,6 +33,6 @@ class PicturePage:
 def read_pages(data: bytes, name: str, max_pages: int) -> list[PicturePage]:
     from . import pixels
 
-    if data.startswith(jpeg.START):
+    if data.startswith(pixels.JPEG_START):
         data = jpeg.with_end_marker(data, name)
     return [PicturePage(data, pixels.measure(data, name))]

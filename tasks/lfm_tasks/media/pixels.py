@@ -10,7 +10,6 @@ from PIL import Image, UnidentifiedImageError
 
 from ..errors import ImageError, first_line
 from ..limits import MAX_PHOTO_PIXELS, MAX_PIXELS
-from . import jpeg
 from .colours import opaque_srgb
 from .large import one_at_a_time
 
@@ -18,6 +17,7 @@ Size = tuple[int, int]
 
 # Pillow opens more formats, but some of them, such as EPS, run external programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM", "ICO", "HEIF")
+JPEG_START = b"\xff\xd8\xff"
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 ORIENTATION_TAG = 0x0112
 TRANSPOSES = {
@@ -105,7 +105,7 @@ def _opened(content: bytes | io.BytesIO, name: str) -> Iterator[Image.Image]:
     with decoding(name):
         formats = _formats_to_try(data)
         try:
-            if is_heif or data.startswith(jpeg.START):
+            if is_heif or data.startswith(JPEG_START):
                 # Image.open refuses more than 179 MP, unless a setting is changed for the whole process.
                 source = Image.OPEN["HEIF" if is_heif else "JPEG"][0](file, "")
             else:
@@ -118,7 +118,7 @@ def _opened(content: bytes | io.BytesIO, name: str) -> Iterator[Image.Image]:
 
 def _formats_to_try(data: bytes) -> list[str]:
     # Loading every decoder takes longer than decoding a small photo.
-    if data.startswith((jpeg.START, b"\x89PNG")):
+    if data.startswith((JPEG_START, b"\x89PNG")):
         Image.preinit()
     else:
         Image.init()
