@@ -258,7 +258,8 @@ def test_pull_says_what_it_cannot_check_and_downloads_nothing_for_it(server, tmp
 
 def test_zeros_in_an_export_without_checksums_are_named(export):
     as_released(export)
-    assert prepare(spec := ModelSpec("shipped", str(export)))[1].format == 2
+    spec = ModelSpec("shipped", str(export))
+    assert prepare(spec)[1].format == 2
     overwrite(export / "decoder.data", 5000, bytes(2**17))
     with pytest.raises(ModelError, match=r"decoder\.data is missing or damaged"):
         prepare(spec)

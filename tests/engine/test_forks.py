@@ -21,6 +21,11 @@ def test_a_child_gives_the_same_answers_whatever_its_parent_was_running(tiny_fol
     assert forks(tiny_folder, "generating", "building_grammars") == ["True"] * 5
 
 
+@pytest.mark.slow
+def test_a_parent_that_forks_during_a_conversions_matrix_products_goes_on(tiny_folder):
+    assert forks(tiny_folder, "converting") == ["True"]
+
+
 def test_a_child_that_cannot_go_on_is_told_so_and_its_parent_goes_on(tiny_folder):
     stream, results, parent, loading, later, importing = forks(tiny_folder, "unfinished_work", "loading", "importing")
     assert "stays in the parent" in stream and "stays in the parent" in results

@@ -7,7 +7,10 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import contextmanager
+
+import numpy as np
 
 import llm_lfm
 from lfm_tasks import TaskError
@@ -125,6 +128,20 @@ def loading():
     with paused(lambda pause: (pause_in(Session, "require", pause), load(cache_mib=2))):
         in_child(lambda: load(cache_mib=2))
     in_child(is_right)
+
+
+def converting():
+    from llm_lfm.engine.convert.quantize import rotated_weight
+
+    weight = np.ones((4096, 1024), np.float32)  # It is large enough for OpenBLAS to use its threads.
+    signal.alarm(HANG_SECONDS)
+    with in_thread(lambda: rotated_weight(weight)):
+        for _ in range(20):
+            if not (pid := os.fork()):
+                os._exit(0)
+            os.waitpid(pid, 0)
+            time.sleep(0.01)
+    print(True, flush=True)
 
 
 def importing():

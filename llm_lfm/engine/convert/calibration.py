@@ -14,6 +14,7 @@ from lfm_tasks.text_files import read_text
 
 from .. import drawings
 from ..arrays import Floats
+from ..graphs import forks
 from ..graphs.cpu_count import usable_cores
 from ..graphs.decoder.base import StepInput
 from ..graphs.decoder.converted import ConvertedDecoder
@@ -108,7 +109,8 @@ def covariances(processor: Processor, folder: Path, prompts: Sequence[PromptPart
                 rows = np.concatenate(pending.pop(name))
                 if name not in sums:
                     sums[name] = np.memmap(scratch / str(len(sums)), np.float32, "w+", shape=(rows.shape[1],) * 2)
-                sums[name] += rows.T @ rows
+                with forks.postponed():
+                    sums[name] += rows.T @ rows
     return sums
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from ..arrays import Floats
+from ..graphs import forks
 from .graph import Graph, Value
 
 # Applies each [outputs, inputs] weight to x [tokens, inputs]. It takes several, so that x is quantised only once.
@@ -53,6 +54,7 @@ def rotated(graph: Graph, x: Value, width: int) -> Value:
     return graph.reshape(x, -1, width + padding)
 
 
+@forks.postponed()
 def rotated_weight(weight: Floats) -> Floats:
     rows = np.pad(weight, ((0, 0), (0, -weight.shape[1] % ROTATION_WIDTH)))
     return (rows.reshape(-1, ROTATION_WIDTH) @ hadamard()).reshape(len(rows), -1)
