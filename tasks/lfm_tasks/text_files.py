@@ -10,8 +10,13 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    """Decode any of `ENCODINGS`, and turn every line end into a line feed. The first call takes about 0.1 s."""
+    """Decode any of `ENCODINGS`, and turn every line end into a line feed."""
+    return data.decode(encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encoding_of(data: bytes) -> str:
+    """Return one of `ENCODINGS`. The first call takes about 0.1 s."""
     import chardet
 
-    encoding = chardet.detect(data, include_encodings=ENCODINGS, max_bytes=len(data) + 1)["encoding"]
-    return data.decode(encoding or "utf-8").replace("\r\n", "\n").replace("\r", "\n")
+    detected = chardet.detect(data, include_encodings=ENCODINGS, max_bytes=len(data) + 1)
+    return (detected["encoding"] or "utf-8").lower()

@@ -1,5 +1,6 @@
 import pytest
 
+from lfm_tasks.outputs import shared_file
 from support import internals, noise
 
 
@@ -21,3 +22,9 @@ def counted(engine, monkeypatch):
         internals(engine).processor.prompts, "build", lambda r: asked.extend(i.digest for i in r.images) or build(r)
     )
     return asked
+
+
+@pytest.fixture(autouse=True)
+def quick_saves(monkeypatch):
+    """The tests' own saves are over when they return, so a run need not wait for them."""
+    monkeypatch.setattr(shared_file, "SAVE_SECONDS", 0)

@@ -4,6 +4,7 @@ import pty
 import resource
 import signal
 import termios
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lfm_tasks import read_results, run_folder
+from lfm_tasks import Result, TextTask, read_results, run_folder
+from lfm_tasks.engine import Traits
+from lfm_tasks.jobs import executors
 from support import noise
 from support.cli import llm, start
 from support.jobs import INLINE, TASK, lines, values
@@ -27,6 +30,12 @@ class Word:
             os._exit(1)
         return result.text.upper()
     parse = str
+"""
+STUCK_TASK = """
+class Stuck(Word):
+    def interpret(self, result, images):
+        import time
+        time.sleep(600)
 """
 
 
@@ -95,6 +104,39 @@ def test_a_full_disk_ends_the_run_with_whole_rows(tiny, engine, many, out, room)
     assert "Free some space" in err
     assert 0 < (kept := len(lines(out)) if out == "o.jsonl" else rows_in(out)) < 150
     assert run_folder({"prompt": TASK}, engine, "photos", out=out, limit=40).answered == 40 - kept
+
+
+@pytest.mark.parametrize("where", ["here", pytest.param("workers", marks=pytest.mark.slow)])
+def test_a_stopped_run_keeps_the_answers_of_an_unfinished_batch(tiny, photos, where):
+    Path("mine.py").write_text(OWN_TASK + STUCK_TASK)
+    more = ("--workers", 1) if where == "workers" else ()
+    with start("lfm", "run", "mine.py:Word,mine.py:Stuck", "photos/0.jpg", "-m", tiny, "--out", "o.csv", *more) as run:
+        wait_for(lambda: rows_in("o.csv") or run.poll() is not None)
+        run.kill()
+    assert [(row["task"], row["error"]) for row in read_results("o.csv")] == [("Word", None)]
+
+
+def test_a_slow_engine_gets_small_batches_and_a_quick_one_large_ones(photos, many, monkeypatch):
+    class Counting:
+        traits, running, most = Traits(concurrency=16, batches=True), 0, 0
+
+        def supports(self, grammar):
+            return False
+
+        def generate(self, request):
+            with lock:
+                self.running += 1
+                self.most = max(self.most, self.running)
+            time.sleep(0.05)
+            with lock:
+                self.running -= 1
+            return Result(text="A cat.")
+
+    lock, quick, slow = threading.Lock(), Counting(), Counting()
+    run_folder(TextTask("Say."), quick, "photos", out="quick.jsonl", limit=40)
+    monkeypatch.setattr(executors, "MAX_ANSWER_SECONDS", 0)
+    run_folder(TextTask("Say."), slow, "photos", out="slow.jsonl", limit=12)
+    assert slow.most <= 2 < quick.most
 
 
 def test_watching_waits_for_a_half_written_file(tiny, photos):

@@ -51,6 +51,6 @@ def test_another_programs_database_and_a_newer_format_are_refused(engine, photos
     sqlite3.connect("theirs.db").execute("create table results (a)").connection.close()
     with pytest.raises(OutputError, match="another program"):
         run_folder(TASK, engine, "photos", out="theirs.db")
-    Path("new.jsonl").write_text('{"format": 2, "job": "x"}\n')
+    Path("new.jsonl").write_text('{"format": 3, "job": "x"}\n')
     with pytest.raises(OutputError, match="newer llm-lfm"):
         run_folder(TASK, engine, "photos", out="new.jsonl")

@@ -36,7 +36,8 @@ def test_only_new_content_costs_inference_and_every_path_gets_one_row(engine, ph
     summary = run_folder(TASK, engine, "photos", out=out)
     assert (summary.answered, summary.copied, summary.replaced, len(counted)) == (1, 3, 1, 1)
     rows = {row["file"]: row for row in read_results(out)}
-    assert len(rows) == 9 and (out != "out.jsonl" or len(lines(out)) == 9)
+    assert "photos/1.png" not in rows and summary.moved == 1
+    assert len(rows) == 8 and (out != "out.jsonl" or len(lines(out)) == 8)
     assert (rows["photos/copy.jpg"]["copy_of"], rows["photos/copy.jpg"]["value"]) == (
         "photos/0.jpg",
         first["photos/0.jpg"]["value"],
@@ -72,7 +73,7 @@ def test_a_file_torn_anywhere_loses_no_whole_row_and_doubles_none(engine, photos
     for cut in cuts:
         Path(out).write_bytes(whole[:cut])
         kept = len(list(read_results(out)))
-        assert kept >= whole[:cut].count(b'"}\n' if out == "out.jsonl" else b'"}"\r\n')
+        assert kept >= whole[:cut].count(b"}\n" if out == "out.jsonl" else b'}"\r\n')
         assert run_folder(task, engine, "photos", out=out, limit=3).answered == 3 - kept
         assert values(read_results(out)) == wanted
         assert Path(out).read_bytes().count(b"sha256") == 3
@@ -91,10 +92,8 @@ def test_a_file_that_is_not_ours_is_left_alone(engine, photos, out, content):
 
 def test_rows_with_old_mac_line_ends_are_not_taken_for_a_torn_row(engine, photos):
     run_folder(TASK, engine, "photos", out="out.jsonl", limit=2)
-    Path("out.jsonl").write_bytes(saved := Path("out.jsonl").read_bytes().replace(b"\n", b"\r"))
-    with pytest.raises(OutputError, match="line ends"):
-        run_folder(TASK, engine, "photos", out="out.jsonl")
-    assert Path("out.jsonl").read_bytes() == saved
+    Path("out.jsonl").write_bytes(Path("out.jsonl").read_bytes().replace(b"\n", b"\r"))
+    assert (run_folder(TASK, engine, "photos", out="out.jsonl").answered, len(lines("out.jsonl"))) == (4, 6)
 
 
 def test_a_second_run_on_one_output_is_refused(engine, photos):
@@ -243,12 +242,12 @@ def test_renumbered_files_cost_no_inference(engine, photos, counted):
 def test_ctrl_c_just_after_compacting_drops_no_other_row(engine, photos, monkeypatch):
     run_folder(TASK, engine, "photos", out="out.jsonl")
     noise(seed=30).save(lines("out.jsonl")[0]["file"])
-    remove = JsonlOutput.remove
+    apply = JsonlOutput.apply
 
     def interrupted(*arguments):
-        remove(*arguments)
+        apply(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(JsonlOutput, "remove", interrupted)
+    monkeypatch.setattr(JsonlOutput, "apply", interrupted)
     assert run_folder(TASK, engine, "photos", out="out.jsonl", watch=True).interrupted
     assert len({row["file"] for row in lines("out.jsonl")}) == len(lines("out.jsonl")) == 6

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from ... import roster
-from .terminal import Pairs, progress_bar
+from .terminal import Pairs, printable, progress_bar
 
 if TYPE_CHECKING:
     from lfm_tasks import Summary
@@ -61,7 +61,7 @@ def run(
     """Run TASK on every picture and PDF page in PATH, which may be files, folders or patterns
 
     TASK is one from `llm lfm tasks`, your own as file.py:Name, or several with commas between them.
-    Exits with 1 as long as the results hold an error row.
+    Exits with 1 as long as the results hold an error row, or a correction that breaks the schema.
     """
     from lfm_tasks import TaskWarning, run_folder
     from lfm_tasks.grammar import as_grammar
@@ -100,7 +100,7 @@ def run(
         summary = run_folder(tasks, engine_loader(model, threads, job["workers"]), paths, **job)
     is_unfinished = summary.interrupted and not job["watch"]
     _print(summary, job["out"], is_unfinished)
-    sys.exit(INTERRUPTED if is_unfinished else bool(summary.errors))
+    sys.exit(INTERRUPTED if is_unfinished else bool(summary.errors or summary.unused_corrections))
 
 
 def _pages(text: str) -> set[int] | None:
@@ -130,7 +130,8 @@ def _listed(file: BinaryIO | None, null_separated: bool) -> Iterable[str]:
 def _print(summary: Summary, out: str | None, is_unfinished: bool) -> None:
     counts = {
         "answered": summary.answered,
-        "copied from a like picture": summary.copied,
+        "copied from a like picture": max(0, summary.copied - summary.moved),
+        "moved with their files": summary.moved,
         "failed": summary.failed,
         "in place of older rows": summary.replaced,
     }
@@ -139,10 +140,15 @@ def _print(summary: Summary, out: str | None, is_unfinished: bool) -> None:
         f"Rows: {rows}. Files: {summary.up_to_date_files:,} already done, "
         f"{summary.skipped_files:,} skipped as not pictures. {summary.seconds:,.1f} s."
     ]
+    if summary.ignored_paths:
+        lines.append(f"Bins, thumbnail caches and snapshots: {summary.ignored_paths:,} skipped. Name one to read it.")
+    if summary.checked or summary.needs_review:
+        lines.append(f"Rows that a person checked: {summary.checked:,}. Rows to review: {summary.needs_review:,}.")
+        lines += [f"  {place!r}: {problem}" for place, problem in summary.first_problems]
     if summary.errors:
         retry = " --retry-failed tries them again, given their task and files." if out else ""
         lines.append(f"Errors in {out or 'the output'}: {summary.errors:,}.{retry}")
         lines += [f"  {file!r}: {error}" for file, error in summary.first_errors]
     if is_unfinished:
         lines.append("Interrupted." + (" Every finished row is kept: run the same command to go on." if out else ""))
-    click.echo("\n".join(lines), err=True)
+    click.echo("\n".join(map(printable, lines)), err=True)

@@ -2,27 +2,26 @@
 
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty
 
 from ..errors import ModelError
 from ..outputs.rows import Answer, failure
 from .executors import Answers, Executor
-from .worker import WorkItem
+from .worker import Key, WorkItem
 
 MAX_BYTES_IN_FLIGHT = 2**30
 MAX_WAITING_DUPLICATES = 1000
 MAX_MODEL_FAILURES = 12  # After this many in a row, the model or its server is at fault, and not the pictures.
 WORKER_DIED = "The worker died on this picture. Check the file, and the free memory."
-Key = tuple[str | None, int | None, str]  # A file's SHA-256, a page number and a job hash identify an answer.
 Receiver = Callable[[Answer], None]
 
 
 @dataclass(frozen=True, slots=True)
 class _Item:
     work: WorkItem
-    keys: list[Key]
     size_bytes: int
 
 
@@ -49,7 +48,7 @@ class Dispatcher:
 
     def add(self, work: WorkItem, source: str, receivers: dict[Key, Receiver], size_bytes: int, remaining: int) -> None:
         self._receivers |= {key: (source, [receiver]) for key, receiver in receivers.items()}
-        self._batch.append(_Item(work, list(receivers), size_bytes))
+        self._batch.append(_Item(work, size_bytes))
         self._bytes += size_bytes
         if len(self._batch) >= self._executor.batch_size(remaining) or self._bytes > MAX_BYTES_IN_FLIGHT:
             self.send()
@@ -62,6 +61,7 @@ class Dispatcher:
         if self._batch:
             future = self._executor.submit([item.work for item in self._batch])
             self._in_flight[future], self._batch = self._batch, []
+            future.add_done_callback(self._executor.events.put)
 
     def finish(self) -> None:
         self.send()
@@ -70,12 +70,18 @@ class Dispatcher:
         self._retry_singly()
 
     def collect(self, seconds: float | None) -> None:
-        for future in wait(self._in_flight, seconds, FIRST_COMPLETED).done if self._in_flight else ():
-            items = self._in_flight.pop(future)
-            if (answers := self._executor.result(future)) is None:
-                self._to_retry += items
+        """Deliver all that has arrived. `seconds` is how long to wait for the first event."""
+        while self._in_flight and self._model_failures < MAX_MODEL_FAILURES:
+            try:
+                event, seconds = self._executor.events.get(timeout=seconds), 0
+            except Empty:
+                break
+            if not isinstance(event, Future):
+                self._deliver_answer(*event)
+            elif (answers := self._executor.result(event)) is None:
+                self._to_retry += self._in_flight.pop(event)
             else:
-                self._deliver(items, answers)
+                self._deliver(self._in_flight.pop(event), answers)
         if self._model_failures >= MAX_MODEL_FAILURES:
             self._model_failures = 0
             raise ModelError(
@@ -85,6 +91,10 @@ class Dispatcher:
 
     def collect_finished(self) -> None:
         """Deliver the answers that are ready, and ignore errors. A run calls this as it ends."""
+        while not self._executor.events.empty():
+            if not isinstance(event := self._executor.events.get(), Future):
+                with suppress(Exception):
+                    self._deliver_answer(*event)
         for future in [future for future in self._in_flight if future.done()]:
             with suppress(Exception, CancelledError):
                 self._deliver(self._in_flight.pop(future), future.result())
@@ -97,13 +107,18 @@ class Dispatcher:
             item = self._to_retry.popleft()
             wait([future := self._executor.submit([item.work])])
             died = failure(WORKER_DIED, self._executor.info.model, self._executor.info.revision)
-            self._deliver([item], self._executor.result(future) or [[died] * len(item.keys)])
+            self._deliver([item], self._executor.result(future) or dict.fromkeys(item.work.tasks, died))
 
     def _deliver(self, items: list[_Item], answers: Answers) -> None:
-        for item, item_answers in zip(items, answers, strict=True):
-            self._bytes -= item.size_bytes
-            for key, answer in zip(item.keys, item_answers, strict=True):
-                self._last_failure = answer["error"] or ""
-                self._model_failures = self._model_failures + 1 if self._last_failure.startswith("ModelError") else 0
-                for receiver in self._receivers.pop(key)[1]:
-                    receiver(answer)
+        self._bytes -= sum(item.size_bytes for item in items)
+        for key, answer in answers.items():
+            self._deliver_answer(key, answer)
+
+    def _deliver_answer(self, key: Key, answer: Answer) -> None:
+        """An answer arrives twice: as soon as it is finished, and with its batch, in case that message was lost."""
+        if key in self._receivers:
+            self._last_failure = answer["error"] or ""
+            self._model_failures = self._model_failures + 1 if self._last_failure.startswith("ModelError") else 0
+            self._executor.pace(answer["seconds"])
+            for receiver in self._receivers.pop(key)[1]:
+                receiver(answer)

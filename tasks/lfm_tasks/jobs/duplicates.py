@@ -7,7 +7,8 @@ from ..image import Image
 from ..outputs.rows import SIMILAR_SUFFIX, answer_of
 from .dispatcher import Dispatcher
 from .resume import ResumePolicy
-from .row_writer import InputPage, RowWriter
+from .row_writer import UNREADABLE_NOW, InputPage, RowWriter
+from .worker import answer_key
 
 GRID = 32  # Frames are compared as grids of this many cells a side.
 # The largest change of a cell, out of 255, in similar frames. Sensor noise is less, and a small new object is more.
@@ -33,7 +34,7 @@ class Duplicates:
         assert source.sha256
         file, index, hashes = page.file, self.resume.index, self.resume.current_hashes(task)
         job = hashes[0] if source is page else hashes[0] + SIMILAR_SUFFIX
-        if copy_of := self.dispatcher.source_of(key := (source.sha256, source.number, hashes[0])):
+        if copy_of := self.dispatcher.source_of(key := answer_key(source.sha256, source.number, hashes[0])):
             self.dispatcher.join(key, self.writer.write_later(page, task, job, copy_of))
             return True
         row = index.find(file.uri, source.sha256, source.number, hashes, old_failures=not self.resume.retry_failed)
@@ -41,8 +42,10 @@ class Duplicates:
             return False
         if (row["uri"], row["page"], row["sha256"]) != (file.uri, page.number, page.sha256):
             self.writer.write(page, task, row["job"] if source is page else job, row["file"], answer_of(row))
-        elif (row["size"], row["mtime_ns"]) != (file.size, file.mtime_ns):  # The file was touched, but not changed.
-            index.add(row | {"size": file.size, "mtime_ns": file.mtime_ns})
+        elif (row["size"], row["mtime_ns"]) != (file.size, file.mtime_ns) or not row["version"]:
+            # The file was touched but not changed, or it has its old content again.
+            stale = None if row["stale"] == UNREADABLE_NOW else row["stale"]
+            index.update(row, {"size": file.size, "mtime_ns": file.mtime_ns, "stale": stale})
         return True
 
     def _similar_frame(self, page: InputPage, image: Image) -> InputPage | None:

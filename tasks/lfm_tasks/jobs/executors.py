@@ -1,37 +1,50 @@
 """Executors run a job's work items in threads, in local processes or on a Dask cluster."""
 
+import json
 import multiprocessing
 import os
+import secrets
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from typing import Protocol
+from contextlib import suppress
+from functools import cached_property, partial
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import Any, Protocol
 
 from ..background import stopping_when
 from ..catalog import FILE_MODULE_PREFIX
 from ..engine import is_engine
 from ..errors import ModelError, RequestError, first_line
 from ..outputs.rows import Answer
-from .worker import JobInfo, JobSpec, Worker, WorkItem, remote_answers, remote_info
+from .worker import JobInfo, JobSpec, Key, Report, Worker, WorkItem, remote_answers, remote_info
 
 CONNECT_SECONDS = 15
 WORKER_SECONDS = 120
-Answers = list[list[Answer]]  # For each work item, the answer to each of its tasks.
+FIRST_AT_ONCE = 2
+MAX_ANSWER_SECONDS = 30  # No more pictures are started together while each takes longer than this.
+Answers = dict[Key, Answer]
+Events = SimpleQueue[tuple[Key, Answer] | Future[Answers]]  # Finished answers, and finished batches.
 
 
 class Executor(Protocol):
     info: JobInfo
+    events: Events
 
     @property
     def slots(self) -> int:
         """How many batches may be in flight at once."""
 
     def batch_size(self, remaining: int) -> int: ...
+
+    def pace(self, seconds: float) -> None:
+        """Take note of how long an answer took."""
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]: ...
 
@@ -41,22 +54,44 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+class _Pace:
+    """How many pictures an engine gets at once. Those of one batch all finish near its end, so a stopped run would have
+    nothing to keep from a large batch of slow pictures. The batch therefore starts small, and grows while it is quick.
+    """
+
+    def __init__(self, info: JobInfo, concurrency: int | None) -> None:
+        self.most = concurrency or info.concurrency
+        self._least = self.at_once = min(FIRST_AT_ONCE, self.most) if info.batches and not concurrency else self.most
+
+    def note(self, seconds: float) -> None:
+        self.at_once = max(self._least, min(self.most, self.at_once + (1 if seconds < MAX_ANSWER_SECONDS else -1)))
+
+
 class ThreadExecutor:
     """Each thread takes one picture, so a row is written as soon as it is ready. The engine does the batching."""
 
     def __init__(self, spec: JobSpec, concurrency: int | None) -> None:
         self._worker = Worker(spec)
         self.info = self._worker.info
-        self.slots = concurrency or self.info.concurrency
+        self.events: Events = SimpleQueue()
+        self._pace = _Pace(self.info, concurrency)
         self._is_closed = threading.Event()
-        self._pool = ThreadPoolExecutor(self.slots, "llm-lfm")
+        self._pool = ThreadPoolExecutor(self._pace.most, "llm-lfm")
+
+    @property
+    def slots(self) -> int:
+        return self._pace.at_once
 
     def batch_size(self, remaining: int) -> int:
         return 1
 
+    def pace(self, seconds: float) -> None:
+        self._pace.note(seconds)
+
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
         at_once = self.info.concurrency if self.info.batches else 1  # A provider's limit counts every request.
-        return self._pool.submit(stopping_when(self._is_closed.is_set).run, self._worker.answers, items, at_once)
+        work = partial(self._worker.answers, items, at_once, lambda key, answer: self.events.put((key, answer)))
+        return self._pool.submit(stopping_when(self._is_closed.is_set).run, work)
 
     def result(self, future: Future[Answers]) -> Answers | None:
         return future.result()
@@ -71,25 +106,35 @@ class _RemoteExecutor:
 
     info: JobInfo
     workers: int
+    _pool: futures.Executor
 
     def __init__(self, spec: JobSpec, concurrency: int | None) -> None:
         self._concurrency = concurrency
         self._pickled_spec = _pickle_for_workers(spec)
+        self.events: Events = SimpleQueue()
 
     @property
     def slots(self) -> int:
         return 2 * self.workers  # Each worker answers one batch while the next is on its way.
 
-    @property
-    def _at_once(self) -> int:
-        return self._concurrency or self.info.concurrency
+    @cached_property
+    def _pace(self) -> _Pace:
+        return _Pace(self.info, self._concurrency)
+
+    def pace(self, seconds: float) -> None:
+        self._pace.note(seconds)
+
+    def _submit(self, items: Sequence[WorkItem], reporter: Callable[[], Report]) -> Future[Answers]:
+        return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._pace.most, items, reporter)
 
     def batch_size(self, remaining: int) -> int:
         """Batches get smaller towards the end, so that the workers finish together."""
-        return max(1, min(self._at_once, remaining // self.slots))
+        return max(1, min(self._pace.at_once, remaining // self.slots))
 
 
 class ProcessExecutor(_RemoteExecutor):
+    _pool: ProcessPoolExecutor
+
     def __init__(self, spec: JobSpec, concurrency: int | None, workers: int) -> None:
         super().__init__(spec, concurrency)
         self.workers = workers
@@ -106,11 +151,11 @@ class ProcessExecutor(_RemoteExecutor):
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
         try:
-            return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._at_once, items)
+            return self._submit(items, _pipe_reporter)
         except BrokenExecutor:
             self.close()
             self._pool = self._new_pool()
-            return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._at_once, items)
+            return self._submit(items, _pipe_reporter)
 
     def result(self, future: Future[Answers]) -> Answers | None:
         return None if isinstance(future.exception(), BrokenExecutor) else future.result()
@@ -119,9 +164,21 @@ class ProcessExecutor(_RemoteExecutor):
         for process in list((self._pool._processes or {}).values()):  # There is no public way before Python 3.14.
             process.terminate()
         self._pool.shutdown(cancel_futures=True)
+        self._sender.close()  # The workers' ends are closed too, so the listener ends after the last answer.
+        self._listener.join(1)
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self.workers, multiprocessing.get_context("spawn"), _exit_with_parent)
+        context = multiprocessing.get_context("spawn")
+        receiver, self._sender = context.Pipe(duplex=False)
+
+        def listen() -> None:
+            with receiver, suppress(EOFError, OSError):
+                while True:
+                    self.events.put(receiver.recv())
+
+        self._listener = threading.Thread(target=listen, name="llm-lfm", daemon=True)
+        self._listener.start()
+        return ProcessPoolExecutor(self.workers, context, _start_worker, (self._sender, context.Lock()))
 
 
 class DaskExecutor(_RemoteExecutor):
@@ -141,7 +198,9 @@ class DaskExecutor(_RemoteExecutor):
         except (OSError, ValueError) as error:
             raise ModelError(f"No Dask scheduler answers at {address} ({first_line(error)}). Start one.") from None
         try:
-            self._pool: futures.Executor = self._client.get_executor(pure=False)
+            self._pool = self._client.get_executor(pure=False)
+            self._topic = f"llm-lfm-{secrets.token_hex(8)}"
+            self._client.subscribe_topic(self._topic, lambda event: self.events.put(tuple(json.loads(event[1]))))
             self._wait_for_a_worker()
             self.info = self._pool.submit(remote_info, self._pickled_spec).result()
         except BaseException:
@@ -152,7 +211,7 @@ class DaskExecutor(_RemoteExecutor):
         try:
             if time.monotonic() > self._counted_at + 5:  # Workers may come and go.
                 self.workers, self._counted_at = max(1, len(self._client.nthreads())), time.monotonic()
-            return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._at_once, items)
+            return self._submit(items, partial(_dask_reporter, self._topic))
         except Exception as error:
             raise self._cluster_lost(error) from error
 
@@ -195,8 +254,28 @@ def _pickle_for_workers(spec: JobSpec) -> bytes:
         raise RequestError(f"The task cannot be sent to workers: {first_line(error)}. Run it without them.") from error
 
 
-def _exit_with_parent() -> None:
+def _dask_reporter(topic: str) -> Report:
+    import distributed
+
+    worker = distributed.get_worker()
+    return lambda key, answer: worker.log_event(topic, json.dumps([key, answer]))
+
+
+_parent_pipe: list[tuple[Connection, Any]] = []  # In a worker process, the pipe for answers and its lock.
+
+
+def _pipe_reporter() -> Report:
+    def report(key: Key, answer: Answer) -> None:
+        sender, lock = _parent_pipe[0]
+        with lock:
+            sender.send((key, answer))
+
+    return report
+
+
+def _start_worker(sender: Connection, lock: Any) -> None:
     """Leave Ctrl-C to the parent process, and exit when the parent does, even if it was killed."""
+    _parent_pipe.append((sender, lock))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import ModelError, RequestError, first_line
 from ..options import OPTIONS, refuse_unknown
 from ..outputs.base import output_errors
+from ..outputs.field_schemas import json_schema_of
 from ..outputs.index import ResultIndex
 from ..outputs.results import output_for
 from ..outputs.rows import Row
@@ -66,13 +67,14 @@ def run_folder(
         raise RequestError("The rows would go nowhere. Give out, or on_row.")
     require_found(source for source in sources if not (watch and glob.has_magic(source)))
     spec = JobSpec.of(_tasks_by_name(tasks), engine, options)
+    schemas = {name: json_schema_of(task.schema) for name, task in spec.tasks.items() if is_task(task)}
     started = time.monotonic()
     output = None if out is None else output_for(out)
     finder = InputFinder(recursive=recursive)
     listed = list(listed) if watch else listed  # Watching reads the list more than once.
     summary = Summary()
     try:
-        with output_errors(output.path if output else "the results"), ResultIndex(output) as index:
+        with output_errors(output.path if output else "the results"), ResultIndex(output, schemas) as index:
             try:
                 executor = _executor(spec, concurrency, workers, cluster)
             except OSError as error:
@@ -89,7 +91,8 @@ def run_folder(
                 dispatcher.collect_finished()
                 executor.close()
                 dispatcher.collect_finished()  # Hosted requests cannot be stopped, so `close` waited for them.
-            scanner.count_errors()
+            index.refresh()
+            scanner.count_rows()
     except KeyboardInterrupt:
         summary.interrupted = True
     summary.seconds = time.monotonic() - started

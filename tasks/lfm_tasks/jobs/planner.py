@@ -14,7 +14,7 @@ from .duplicates import Duplicates
 from .inputs import InputFile
 from .resume import ResumePolicy
 from .row_writer import InputPage, RowWriter
-from .worker import JobInfo, WorkItem
+from .worker import JobInfo, WorkItem, answer_key
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class FilePlanner:
 
     def plan(self, file: InputFile, *, may_be_incomplete: bool) -> bool:
         """Returns False, and writes nothing, if the file cannot be opened and `may_be_incomplete` is set."""
+        if self.resume.is_up_to_date(file):  # Its rows have just moved here.
+            self.writer.add_pending(file)
+            self.writer.finish_pending(file)
+            return True
         sha256 = None
         try:
             if file.problem:
@@ -54,23 +58,16 @@ class FilePlanner:
     def _queue(self, page: InputPage, image: Image, *, size_bytes: int, pages_left: int) -> None:
         if tasks := self.duplicates.reuse_answers(page, image):
             jobs, summary = self.info.job_hashes, self.writer.summary
-            receivers = {
-                (page.sha256, page.number, jobs[task]): self.writer.write_later(page, task, jobs[task], None)
-                for task in tasks
-            }
+            work = WorkItem(image, {answer_key(page.sha256, page.number, jobs[task]): task for task in tasks})
+            receivers = {key: self.writer.write_later(page, task, jobs[task], None) for key, task in work.tasks.items()}
             remaining = summary.total_files - summary.done_files + pages_left
-            self.dispatcher.add(WorkItem(image, tuple(tasks)), page.file.name, receivers, size_bytes, remaining)
+            self.dispatcher.add(work, page.file.name, receivers, size_bytes, remaining)
 
     def _write_error(self, page: InputPage, error: ImageError) -> None:
         self.writer.add_pending(file := page.file)
-        if page.sha256:
-            self.resume.delete_outdated(file, {0}, page.sha256)
-        # A file whose bytes cannot be read keeps its answers, because its drive may only be unplugged for a moment.
-        kept = {row.task for row in self.resume.index.states(file.uri) if not row.failed and not page.sha256}
         answer = failure(f"ImageError: {error}", self.info.model, self.info.revision)
+        if page.sha256:
+            self.resume.delete_errors(file, keeping=page.sha256)
         for task, job in self.info.job_hashes.items():
-            if task not in kept:
-                self.writer.write(page, task, job, None, answer)
-        if kept & self.info.job_hashes.keys():
-            self.writer.summary.count_error(file.name, f"{error} Its earlier rows are kept.")
+            self.writer.write(page, task, job, None, answer)
         self.writer.finish_pending(file)

@@ -3,9 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from ..outputs.index import ResultIndex, RowState
+from ..outputs.index import ResultIndex
+from ..outputs.row_table import RowState
 from ..outputs.rows import SIMILAR_SUFFIX
 from .inputs import InputFile
+
+GONE = "The file no longer has the picture that this row describes."
 
 
 @dataclass(frozen=True)
@@ -29,22 +32,27 @@ class ResumePolicy:
         rows = self.index.states(file.uri)
         return all(self._is_complete(file, [row for row in rows if row.task == task]) for task in self.job_hashes)
 
-    def delete_errors(self, file: InputFile) -> None:
-        """Delete the old error rows of a path that is now a folder or an unsupported file."""
+    def delete_errors(self, file: InputFile, *, keeping: str = "") -> None:
+        """Delete the error rows of a path that is now a folder or another file than the one with the hash `keeping`."""
         for row in self.index.states(file.uri):
-            if row.failed:
-                self.index.delete(file.uri, row.task, row.page)
+            is_replaced_next = keeping and not row.page and row.task in self.job_hashes
+            if row.failed and row.sha256 != keeping and not is_replaced_next:
+                self.index.delete(file.uri, row.task, row.page, GONE)
 
     def delete_outdated(self, file: InputFile, pages: Collection[int], sha256: str) -> None:
-        """Delete the rows of pages that have changed or gone, and other tasks' errors about the old content."""
+        """Delete the rows of pages that are gone, and errors about old content that this run will not replace."""
         for row in self.index.states(file.uri):
-            has_changed = row.sha256 != sha256
-            if row.task in self.job_hashes:
-                is_outdated = row.page not in pages or (row.page and has_changed)
-            else:
-                is_outdated = row.failed and has_changed
-            if is_outdated:
-                self.index.delete(file.uri, row.task, row.page)
+            if row.task in self.job_hashes and row.page not in pages:
+                # Format 1 has only the first page of a TIFF, without a number.
+                if not row.page and not row.failed and row.sha256 == sha256:
+                    [stored] = self.index.rows("uri = ? and task = ? and page = 0", file.uri, row.task)
+                    self.index.update(stored, {"page": 1, "pages": len(pages)})
+                else:
+                    self.index.delete(file.uri, row.task, row.page, GONE)
+            elif row.sha256 != sha256 and (
+                not self.wants_page(row.page) if row.task in self.job_hashes else row.failed
+            ):
+                self.index.delete(file.uri, row.task, row.page, GONE)
 
     def _is_complete(self, file: InputFile, rows: list[RowState]) -> bool:
         if not all(self._is_current(file, row) for row in rows if self.wants_page(row.page)):
@@ -56,4 +64,5 @@ class ResumePolicy:
     def _is_current(self, file: InputFile, row: RowState) -> bool:
         needs_retry = row.failed and not row.is_new and (self.retry_failed or not row.sha256)
         is_unchanged = (row.size, row.mtime_ns) == (file.size, file.mtime_ns)
-        return is_unchanged and not needs_retry and row.job in self.current_hashes(row.task)
+        may_lack_pages = not row.version and not row.page and file.uri.lower().endswith((".tif", ".tiff"))
+        return is_unchanged and not (needs_retry or may_lack_pages) and row.job in self.current_hashes(row.task)

@@ -3,12 +3,17 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import cast
 
+from ..outputs.corrections import has_unused_correction
 from ..outputs.index import ResultIndex
-from ..outputs.rows import FORMAT, Answer, Row, path_of
+from ..outputs.rows import FORMAT, Answer, Row, defaults, place_of
+from .drives import drive_of
 from .inputs import InputFile
 
 SHOWN_ERRORS = 5
+SHOWN_PROBLEMS = 20
+UNREADABLE_NOW = "The file has changed since this answer, and could not be answered again."
 
 
 @dataclass(slots=True)
@@ -16,7 +21,7 @@ class Summary:
     """The counts of a run."""
 
     answered: int = 0
-    copied: int = 0
+    copied: int = 0  # Rows that took another file's answer, and so needed no model. It includes `moved`.
     failed: int = 0
     replaced: int = 0
     up_to_date_files: int = 0
@@ -28,11 +33,24 @@ class Summary:
     first_errors: list[tuple[str, str]] = field(default_factory=list)
     seconds: float = 0.0
     interrupted: bool = False
+    moved: int = 0
+    ignored_paths: int = 0  # Bins, thumbnail caches and snapshots.
+    # These count all the output's rows. `unused_corrections` are the rows with a correction that breaks the schema.
+    checked: int = 0
+    needs_review: int = 0
+    unused_corrections: int = 0
+    first_problems: list[tuple[str, str]] = field(default_factory=list)
 
     def count_error(self, where: str, error: str) -> None:
         self.errors += 1
         if self.errors <= SHOWN_ERRORS:
             self.first_errors.append((where, error))
+
+    def count_problem(self, row: Row) -> None:
+        self.needs_review += 1
+        self.unused_corrections += has_unused_correction(row)
+        if self.needs_review <= SHOWN_PROBLEMS:
+            self.first_problems.append((place_of(row), f"{' '.join(row['problems'])} ({row['task']})"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +74,7 @@ class RowWriter:
 
     def write(self, page: InputPage, task: str, job: str, copy_of: str | None, answer: Answer) -> None:
         file, summary = page.file, self.summary
-        row = Row(
+        keys = dict(
             format=FORMAT,
             file=file.name,
             page=page.number,
@@ -72,15 +90,33 @@ class RowWriter:
             sha256=page.sha256,
             job=job,
         )
+        row = cast(Row, keys | defaults(answer["value"], answer["error"]) | {"drive": drive_of(file.uri)})
         if copy_of:
             row["seconds"], row["usage"] = 0.0, {}
-        summary.replaced += self.index.add(row)
-        summary.failed += bool(row["error"])
-        summary.copied += not row["error"] and bool(copy_of)
-        summary.answered += not row["error"] and not copy_of
-        for uri in self.index.same_file_elsewhere(row):  # If the whole folder has moved, delete the old location's row.
-            if not path_of(uri).exists():
-                self.index.delete(uri, task, page.number or 0)
+        if not (answer["error"] and self._keep_answers(page, task, answer["error"])):
+            row, has_replaced = self.index.add(row)
+            summary.replaced += has_replaced
+        summary.failed += bool(answer["error"])
+        summary.copied += not answer["error"] and bool(copy_of)
+        summary.answered += not answer["error"] and not copy_of
+        if self.on_row:
+            self.on_row(row)
+
+    def _keep_answers(self, page: InputPage, task: str, error: str) -> bool:
+        """An error never replaces an answer. Returns whether the page, or a file that cannot be opened, has one."""
+        file, is_unopened = page.file, page.size == (None, None)
+        where = "uri = ? and task = ? and not failed and (page = ? or ?)"
+        kept = list(self.index.rows(where, file.uri, task, page.number or 0, is_unopened))
+        for row in kept:
+            if page.sha256 not in (None, row["sha256"]) and not row["stale"]:
+                self.index.update(row, {"stale": UNREADABLE_NOW})
+        if kept:
+            self.summary.count_error(file.name, f"{error} Its earlier answer is kept. ({task})")
+        return bool(kept)
+
+    def count_moved(self, row: Row) -> None:
+        self.summary.moved += 1
+        self.summary.copied += not row["model_error"]
         if self.on_row:
             self.on_row(row)
 

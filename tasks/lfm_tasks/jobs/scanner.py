@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..outputs.rows import path_of
 from .inputs import InputFile
+from .moves import Moves
 from .planner import FilePlanner
 
 POLL_SECONDS = 0.5
@@ -26,12 +27,15 @@ class FolderScanner:
         self._scratch.executescript("""
             create table seen (uri primary key, size, mtime_ns, since, is_handled) without rowid;
             create table todo (kind, path, uri, size, mtime_ns, problem, since);
+            create index todo_by_size on todo (size);
         """)
+        self._moves = Moves(self._resume.index, self.planner.writer)
 
     def once(self) -> None:
         self._scan(settle_seconds=0)
         self._plan_files(incomplete_seconds=0)
         self.planner.dispatcher.finish()
+        self._moves.delete_twins()
 
     def watch(self) -> None:
         while True:
@@ -40,15 +44,20 @@ class FolderScanner:
             pause = max(POLL_SECONDS, 3 * (time.monotonic() - started))  # A large folder must not keep a core busy.
             is_complete &= self._plan_files(INCOMPLETE_SECONDS)
             self.planner.dispatcher.finish()
-            self._resume.index.compact()
+            self._resume.index.save()
             if is_complete:
                 return
             time.sleep(pause)
 
-    def count_errors(self) -> None:
-        for row in self._resume.index.failures():
+    def count_rows(self) -> None:
+        """Count the output's errors and corrections, those of earlier runs included."""
+        for row in self._resume.index.rows("reviewed or needs_review"):
+            self._summary.checked += row["checked"]
+            if row["needs_review"]:
+                self._summary.count_problem(row)
+        for row in self._resume.index.rows("failed"):
             was_seen = self._scratch.execute("select 1 from seen where uri = ?", [row["uri"]]).fetchone()
-            if was_seen or os.path.lexists(path_of(row["uri"])):
+            if row["error"] and (was_seen or os.path.lexists(path_of(row["uri"]))):
                 page = f", page {row['page']}" if row["page"] else ""
                 self._summary.count_error(row["file"], f"{row['error']} ({row['task']}{page})")
 
@@ -56,12 +65,13 @@ class FolderScanner:
         """List the files that need work. Returns True if the limit is reached and all those files stopped changing."""
         summary, now, is_settled = self._summary, time.monotonic(), True
         self._scratch.execute("delete from todo")
-        summary.skipped_files = 0
+        summary.skipped_files = summary.ignored_paths = 0
         counted: set[str] = set()
         for file in self.list_files():
-            if file.kind in ("folder", "other"):
+            if file.kind in ("folder", "other", "ignored"):
                 self._resume.delete_errors(file)
                 summary.skipped_files += file.kind == "other"
+                summary.ignored_paths += file.kind == "ignored"
                 continue
             counted |= {file.uri} if self.limit else set()  # Paths may overlap, so count each file once.
             if self._resume.is_up_to_date(file):
@@ -82,18 +92,22 @@ class FolderScanner:
     def _plan_files(self, incomplete_seconds: float) -> bool:
         """Plan the listed files. Returns False if any of them was incomplete, and so was left for a later scan."""
         self.planner.writer.report_progress()
+        self._moves.follow(file for file, _ in self._todo())
         is_complete = True
+        for file, since in self._todo():
+            if not self.planner.plan(file, may_be_incomplete=time.monotonic() - since < incomplete_seconds):
+                self._set_handled(file, False)
+                self._summary.total_files -= 1
+                is_complete = False
+            self.planner.dispatcher.collect(0)
+        return is_complete
+
+    def _todo(self) -> Iterator[tuple[InputFile, float]]:
         last = 0
         while batch := self._scratch.execute("select rowid, * from todo where rowid > ? limit 256", [last]).fetchall():
             last = batch[-1][0]
             for _, kind, path, *values, since in batch:
-                file = InputFile(kind, os.fsdecode(path), *values)
-                if not self.planner.plan(file, may_be_incomplete=time.monotonic() - since < incomplete_seconds):
-                    self._set_handled(file, False)
-                    self._summary.total_files -= 1
-                    is_complete = False
-                self.planner.dispatcher.collect(0)
-        return is_complete
+                yield InputFile(kind, os.fsdecode(path), *values), since
 
     def _seen_state(self, file: InputFile, now: float) -> tuple[float, bool]:
         """Return when this run first saw the file at its present size and time, and whether it has been handled."""

@@ -21,6 +21,8 @@ from ..values import plain
 from .job_hash import job_hash, source_code
 
 EngineOrLoader = Engine | Callable[[], Engine]
+Key = str  # It names a file's content, a page and a job hash, which together decide an answer.
+Report = Callable[[Key, Answer], None]  # It is called as soon as an answer is finished, on any thread.
 KEPT_LABELS = 10  # A row keeps this many labels of each scored field's distribution.
 
 
@@ -38,7 +40,7 @@ class JobInfo:
 @dataclass(frozen=True, slots=True)
 class WorkItem:
     image: Image
-    tasks: tuple[str, ...]
+    tasks: Mapping[Key, str]  # The name of each task, by the key of its answer.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,14 +76,17 @@ class Worker:
             hashes[name] = job_hash(name, prepared, spec.code[name])
         self.info = JobInfo(can.name, can.revision, hashes, can.concurrency, can.batches)
 
-    def answers(self, items: Sequence[WorkItem], at_once: int) -> list[list[Answer]]:
+    def answers(self, items: Sequence[WorkItem], at_once: int, report: Report) -> dict[Key, Answer]:
         """A picture's tasks start together, so the picture is encoded once for all of them."""
-        pairs = [(self._tasks[name], item.image) for item in items for name in item.tasks]
-        answers = iter(list(map_in_threads(self._answer, pairs, min(len(pairs), at_once))))
-        return [[next(answers) for _ in item.tasks] for item in items]
+        work = {key: (self._tasks[name], item.image) for item in items for key, name in item.tasks.items()}
 
-    def _answer(self, pair: tuple[PreparedTask[Any], Image]) -> Answer:
-        prepared, image = pair
+        def answer(key: Key) -> tuple[Key, Answer]:
+            report(key, found := self._answer(*work[key]))
+            return key, found
+
+        return dict(map_in_threads(answer, work, min(len(work), at_once)))
+
+    def _answer(self, prepared: PreparedTask[Any], image: Image) -> Answer:
         started = time.perf_counter()
         try:
             outcome = answer_task(prepared, prepared.request([image]))
@@ -108,17 +113,23 @@ class Worker:
         )
 
 
+def answer_key(sha256: str | None, page: int | None, job: str) -> Key:
+    return f"{sha256} {page} {job}"
+
+
 def remote_info(pickled_spec: bytes) -> JobInfo:
     return _worker(pickled_spec).info
 
 
-def remote_answers(pickled_spec: bytes, info: JobInfo, at_once: int, items: Sequence[WorkItem]) -> list[list[Answer]]:
+def remote_answers(
+    pickled_spec: bytes, info: JobInfo, at_once: int, items: Sequence[WorkItem], reporter: Callable[[], Report]
+) -> dict[Key, Answer]:
     if (worker := _worker(pickled_spec)).info.job_hashes != info.job_hashes:
         raise ModelError(
             f"The workers differ in their model or task: one has revision {info.revision}, and another "
             f"{worker.info.revision}. Give them all the same files and the same version of llm-lfm."
         )
-    return worker.answers(items, at_once)
+    return worker.answers(items, at_once, reporter())
 
 
 _loading_lock = threading.Lock()

@@ -6,36 +6,63 @@ import os
 import shutil
 import sqlite3
 import sys
-import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ..errors import OutputError
 from .rows import Row
 
-SYNC_SECONDS = 1  # A power cut may lose this many seconds of rows. A killed process loses none.
+IS_SHORT = "\0short"  # In the `edits` of a line that ends early, this key names the cell that may have been cut off.
+
+
+class Record(NamedTuple):
+    """A line of an output, or a row of its table. `row` is None if a person added it, or its JSON was damaged."""
+
+    number: int
+    row: Row | None
+    edits: dict[str, Any]  # By column, the cells that differ from what was written. An emptied cell is None.
+
+
+# What to do with a record: write a row in its place, remove it, or make it the user's own by emptying its JSON.
+Change = Row | Literal["remove", "release"]
+
+
+class ChangedElsewhere(Exception):
+    """Another program has written to the output since it was read. Nothing was written; read it again."""
 
 
 class Output(Protocol):
-    """A file of rows. Each row has a number, and later rows have higher numbers."""
+    """A file of records. Their numbers hold from `read` until `apply`, or until another program changes the file."""
 
     path: Path
 
-    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
-        """Yield each row with its number and its JSON. Raises `OutputError` for a file that is not ours."""
+    def read(self) -> Iterator[Record]:
+        """Raises `OutputError` for a file that is not ours."""
 
     def open(self) -> None:
-        """Get ready to add rows, and drop a partly written last row. Call `read` first."""
+        """Get ready to write, and create the file if need be. Call `read` first."""
 
-    def add(self, row: Row, replacing: Iterable[int]) -> int:
-        """Return the new row's number. A format may remove the `replacing` rows now, or leave them for `remove`."""
+    def write(self, row: Row, replacing: int | None) -> int:
+        """Store the row so that it survives a kill, and return its number. That is `replacing` if it took its place."""
 
-    def remove(self, is_dropped: Callable[[int], bool]) -> None: ...
+    def apply(self, change_of: Callable[[int], Change | None]) -> None:
+        """Make all the changes, or none."""
+
+    def has_changed(self) -> bool: ...
 
     def close(self) -> None: ...
+
+    def column_names(self, fields: Iterable[str]) -> dict[str, str]:
+        """Return the column of each field that has one."""
+
+    def parse(self, cell: Any, schema: Mapping[str, Any]) -> Any:
+        """Return the value that a person meant by a cell, or raise `ValueError`."""
+
+    def is_same(self, cell: Any, value: Any) -> bool:
+        """Whether the cell holds the value, perhaps as another program formatted it."""
 
 
 def not_ours(path: Path, why: str) -> OutputError:
@@ -109,34 +136,3 @@ def _has_macos_attributes(path: Path) -> bool:
         size = ctypes.CDLL(None).listxattr(os.fsencode(path), names, ctypes.c_size_t(len(names)), 0)
         return bool(set(names.raw[: max(size, 0)].split(b"\0")) - {b"", b"com.apple.provenance"})
     return False
-
-
-class Appender:
-    """Appends whole records to a file. Anything after `length`, where its last whole record ends, is cut off."""
-
-    def __init__(self, path: Path, length: int) -> None:
-        self._file = path.open("a+b", buffering=0)
-        if self._file.seek(0, os.SEEK_END) > length:
-            self._file.truncate(length)
-        self._length, self._synced = length, time.monotonic()
-        self._file.seek(max(0, length - 1))
-        if length and self._file.read(1) != b"\n":
-            self.append(b"\n")
-
-    def append(self, record: bytes) -> None:
-        try:
-            written = 0
-            while written < len(record):
-                written += self._file.write(record[written:]) or 0
-        except BaseException:
-            self._file.truncate(self._length)
-            raise
-        self._length += len(record)
-        if time.monotonic() > self._synced + SYNC_SECONDS:
-            os.fsync(self._file.fileno())
-            self._synced = time.monotonic()
-
-    def close(self) -> None:
-        if not self._file.closed:
-            with self._file:
-                os.fsync(self._file.fileno())

@@ -1,7 +1,6 @@
 """Read a cell of a table as a person types it: a number, a date, yes or no, a list or text."""
 
 import datetime
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -36,14 +35,14 @@ def parse_cell(text: str, schema: Mapping[str, Any], *, decimal_comma: bool, day
         return parse_date(bare, day_first=True if day_first is None and decimal_comma else day_first).isoformat()
     if "boolean" in kinds and (truth := parse_boolean(bare)) is not None:
         return truth
-    if kinds & {"number", "integer"}:
+    if kinds & {"number", "integer"} and not ("string" in kinds and re.match(r"0\d", bare)):
         with suppress(*([ValueError] if "string" in kinds else [])):
             number = parse_number(bare, decimal_comma=decimal_comma)
             return int(number) if number == number.to_integral_value() else float(number)
     if kinds & {"array", "object"} and bare[0] in "[{":
         return _parse_json(bare)
     if "array" in kinds:
-        item = next((option["items"] for option in options if isinstance(option.get("items"), dict)), {})
+        item: Any = next((option["items"] for option in options if isinstance(option.get("items"), dict)), {})
         item = {"anyOf": list(alternatives(item, schema))}
         parts = re.split(r"[;\n]" if re.search(r"[;\n]", bare) and ", " not in bare else r"[,;\n]", bare)
         return [parse_cell(part.strip(), item, decimal_comma=decimal_comma) for part in parts if part.strip()]

@@ -1,60 +1,99 @@
 """Rows as lines of JSON."""
 
-import codecs
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from ..errors import OutputError
 from . import rows
-from .base import Appender, not_ours, replace_file
+from .base import Change, Record, not_ours
 from .rows import Row
+from .shared_file import SharedFile
 
-ROW_START = b'{"format": %d, "file": ' % rows.FORMAT
-MAX_LINE_BYTES = 2**26
+ROW_START = '{"format": '
+_ROW_END = re.compile(r'("checksum": \d+|"job": "\w+~?")}\s*$')  # In formats 2 and 1.
+_KEYS = Row.__required_keys__ | Row.__optional_keys__
 
 
 class JsonlOutput:
-    """A row's number is that of its line."""
+    """A record's number is that of its line. A person edits `value`, and their own columns are keys of their own."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lines = self._length = 0
-        self._appender: Appender | None = None
+        self._file = SharedFile(path)
+        self._count = 0
+        self._can_append = False
 
-    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
-        self._lines = self._length = found = 0
-        for number, line in enumerate(self._raw_lines(), 1):
-            if row := rows.loads(line):
-                found += 1
-                yield number, row, line
-            elif line.removeprefix(codecs.BOM_UTF8).strip():
-                if b"}\r{" in line:  # This line may hold many rows, so it must not be dropped as a partial row.
-                    raise OutputError(f"Line {number} of {self.path} has old Mac line ends. Save it with Unix ones.")
-                if not line.endswith(b"\n") and (found or ROW_START.startswith(line[: len(ROW_START)])):
-                    return  # The last row was only partly written.
-                if not found:
-                    raise not_ours(self.path, f"line {number} is not a row")
+    def read(self) -> Iterator[Record]:
+        self._file.accept()
+        self._count, last, has_rows = 0, "", False
+        for number, last in enumerate(self._file.lines(), 1):
+            if row := rows.loads(last):
+                has_rows = True
+                yield _record(number, row)
+            elif _is_half_written(last):
+                break
+            elif last.strip() and not has_rows:
+                raise not_ours(self.path, f"line {number} is not a row")
+            elif last.strip():
                 raise OutputError(f"Line {number} of {self.path} is not a result row. Mend or delete that line.")
-            self._lines, self._length = number, self._length + len(line)
+            self._count = number
+        self._can_append = self._file.encoding.startswith("utf-8") and last.endswith("\n")
 
     def open(self) -> None:
-        self._appender = Appender(self.path, self._length)
+        if not self._can_append:
+            self.apply(lambda number: None)
 
-    def add(self, row: Row, replacing: Iterable[int]) -> int:
-        assert self._appender
-        self._appender.append(rows.dumps(row).encode() + b"\n")
-        self._lines += 1
-        return self._lines
+    def write(self, row: Row, replacing: int | None) -> int:
+        self._file.append(_line(row))
+        self._count += 1
+        return self._count
 
-    def remove(self, is_dropped: Callable[[int], bool]) -> None:
-        self.close()
-        replace_file(self.path, (line for number, line in enumerate(self._raw_lines(), 1) if not is_dropped(number)))
+    def apply(self, change_of: Callable[[int], Change | None]) -> None:
+        def lines() -> Iterator[str]:
+            for number, line in zip(range(1, self._count + 1), self._file.lines(), strict=False):
+                if isinstance(change := change_of(number), dict):
+                    yield _line(change)
+                elif change != "remove":
+                    yield line.rstrip("\r\n") + "\n"
+
+        self._file.replace(lines(), "utf-8")
+
+    def has_changed(self) -> bool:
+        return self._file.has_changed()
 
     def close(self) -> None:
-        if self._appender:
-            self._appender.close()
+        self._file.sync()
 
-    def _raw_lines(self) -> Iterator[bytes]:
-        if self.path.exists():
-            with self.path.open("rb") as file:
-                yield from iter(lambda: file.readline(MAX_LINE_BYTES), b"")
+    def column_names(self, fields: Iterable[str]) -> dict[str, str]:
+        return {}
+
+    def parse(self, cell: Any, schema: Mapping[str, Any]) -> Any:
+        return cell
+
+    def is_same(self, cell: Any, value: Any) -> bool:
+        return bool(cell == value)
+
+
+def _line(row: Row) -> str:
+    line = {**row, "value": rows.shown_value(row), **row["columns"]}
+    line["checksum"] = line.pop("checksum")  # It comes last, to show that the line is whole.
+    return rows.dumps(line) + "\n"
+
+
+def _record(number: int, row: Row) -> Record:
+    if row["error"] not in (None, row["model_error"]):  # A program has marked the row as failed.
+        row["model_value"], row["model_error"] = None, row["error"]
+    line: Mapping[str, Any] = row
+    written = {"value": rows.shown_value(row), **row["columns"]}
+    edits = {key: line.get(key) for key in written.keys() | (line.keys() - _KEYS) if line.get(key) != written.get(key)}
+    if bool(row["checked"]) != bool(row["corrections"]):
+        edits[rows.STATUS] = bool(row["checked"])
+    return Record(number, row, edits)
+
+
+def _is_half_written(line: str) -> bool:
+    """A row that a person broke while editing it still has its end, and must be mended rather than dropped."""
+    start = line.rstrip("\0")[: len(ROW_START)]  # After a power cut, a file may end in zeros.
+    return ROW_START.startswith(start) and not line.endswith(("\n", "\r")) and not _ROW_END.search(line[-60:])

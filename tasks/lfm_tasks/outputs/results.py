@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from ..errors import OutputError
+from ..errors import OutputError, warn
 from .base import Output, output_errors
 from .index import ResultIndex
 from .jsonl import JsonlOutput
-from .rows import Row
+from .rows import Row, place_of
 from .spreadsheet import CsvOutput
+
+SHOWN_PROBLEMS = 20
 
 
 def output_for(path: str | os.PathLike[str]) -> Output:
@@ -29,9 +32,11 @@ def output_for(path: str | os.PathLike[str]) -> Output:
 
 
 def read_results(path: str | os.PathLike[str]) -> Iterator[Row]:
-    """The rows of a results file, in any of its formats. A run may be writing to it meanwhile."""
+    """The rows of a results file, with the corrections that people made in it. A run may be writing to it meanwhile."""
     output = output_for(path)
     if not output.path.exists():
         raise OutputError(f"{path} does not exist. Make it with: llm lfm run TASK PATH --out {path}")
     with output_errors(output.path, "read"), ResultIndex(output, writable=False) as index:
+        for row in islice(index.rows("needs_review"), SHOWN_PROBLEMS):
+            warn(f"{path}: the {row['task']} row of {place_of(row)!r} needs review. {' '.join(row['problems'])}")
         yield from index.rows()

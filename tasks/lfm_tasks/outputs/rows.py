@@ -2,16 +2,21 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 from urllib.parse import unquote_to_bytes
 
 from ..errors import OutputError
 
-FORMAT = 1
+FORMAT = 2
 SIMILAR_SUFFIX = "~"  # It is added to the job hash of a row that was copied from a similar frame.
 MAX_FIELD_COLUMNS = 200
+WHOLE_ROW = "llm_lfm_row"  # The column that holds the row as JSON.
+STATUS = "llm_lfm_status"  # The column that says whether the row was checked, or why it needs review.
+WHOLE_VALUE = ""  # The name of the one field of a value that is not an object.
+_TYPES = {"file": str, "uri": str, "task": str, "corrections": dict, "columns": dict, "problems": list, "version": int}
 
 
 class Answer(TypedDict):
@@ -29,7 +34,17 @@ class Answer(TypedDict):
     revision: str
 
 
-class Row(Answer):
+class Review(TypedDict):
+    """The part of a row that comes from a person."""
+
+    corrections: dict[str, Any]  # By field. They are kept even if they break the schema.
+    columns: dict[str, Any]  # By column, each cell that a person typed, as they typed it.
+    checked_content: str | None  # The SHA-256 of the file that they were looking at.
+
+
+class Row(Answer, Review):
+    """`value` and `error` are the model's, with the valid corrections applied."""
+
     format: int
     file: str
     page: int | None
@@ -43,6 +58,25 @@ class Row(Answer):
     mtime_ns: int | None
     sha256: str | None
     job: str
+    model_value: Any
+    model_error: str | None
+    checked: bool
+    needs_review: bool
+    problems: list[str]
+    stale: str | None  # Why the row may not describe its file any more.
+    drive: str | None  # The mount point of the file's drive.
+    version: int  # It grows whenever the row is written, so the newest copy is known in any order.
+    checksum: int | None  # Of `model_value`. It shows when a search and replace has changed the stored row itself.
+    schema: NotRequired[dict[str, Any]]  # One stored row of each task has it, so that readers can check corrections.
+
+
+def defaults(value: Any, error: str | None) -> dict[str, Any]:
+    """The keys that format 2 added, for a row that no person has changed."""
+    return {
+        "model_value": value, "model_error": error, "checked": False, "needs_review": False, "problems": [],
+        "corrections": {}, "columns": {}, "checked_content": None, "stale": None, "drive": None, "version": 0,
+        "checksum": None,
+    }  # fmt: skip
 
 
 def failure(error: str, model: str, revision: str) -> Answer:
@@ -53,7 +87,49 @@ def failure(error: str, model: str, revision: str) -> Answer:
 
 
 def answer_of(row: Row) -> Answer:
-    return cast(Answer, {key: row[key] for key in Answer.__annotations__})  # type: ignore[literal-required]
+    """Return the model's own answer."""
+    answer = {key: row[key] for key in Answer.__annotations__}  # type: ignore[literal-required]
+    return cast(Answer, answer | {"value": row["model_value"], "error": row["model_error"]})
+
+
+def review_of(row: Row) -> Review:
+    return Review(corrections=row["corrections"], columns=row["columns"], checked_content=row["checked_content"])
+
+
+def changed(row: Row, **keys: Any) -> Row:
+    return cast(Row, {**row, **keys})
+
+
+def is_reviewed(row: Row) -> bool:
+    """Whether the row holds anything that a person typed."""
+    return bool(row["corrections"] or row["columns"])
+
+
+def place_of(row: Row) -> str:
+    """Name the row for a message."""
+    return f"{row['file']}, page {row['page']}" if row["page"] else row["file"]
+
+
+def status(row: Row) -> str | None:
+    """Return the text of the `STATUS` column."""
+    word = ("checked" if row["value"] == row["model_value"] else "corrected") if row["checked"] else None
+    return " ".join(row["problems"]) or row["columns"].get(STATUS, word)
+
+
+def checksum(value: Any) -> int:
+    """Tools such as jq reorder keys and turn 12.0 into 12, so neither changes the result."""
+    return zlib.crc32(json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True).encode())
+
+
+def was_rewritten(row: Row) -> bool:
+    """Whether someone has changed the model's value inside the stored row."""
+    return None not in (row["checksum"], row["model_value"]) and row["checksum"] != checksum(row["model_value"])
+
+
+def without_defaults(row: Row) -> dict[str, Any]:
+    """Leave out what `loads` fills in, to keep the `WHOLE_ROW` cell short."""
+    usual = defaults(row["value"], row["error"])
+    return {key: item for key, item in row.items() if key not in usual or item != usual[key]}
 
 
 def dumps(row: Mapping[str, Any]) -> str:
@@ -72,7 +148,11 @@ def loads(text: str | bytes) -> Row | None:
         return None
     if row["format"] > FORMAT:
         raise OutputError(f"These results have format {row['format']}, from a newer llm-lfm. Upgrade it to use them.")
-    is_whole = row.keys() >= Row.__required_keys__ and type(row["file"]) is type(row["uri"]) is type(row["task"]) is str
+    usual = defaults(row.get("value"), row.get("error"))
+    if row["format"] == 1:  # A key that the user added may have one of the names that format 2 took.
+        row |= {f"own_{key}": row.pop(key) for key in (*usual, "schema") if key in row} | {"format": FORMAT}
+    row |= {key: item for key, item in usual.items() if key not in row}
+    is_whole = row.keys() >= Row.__required_keys__ and all(type(row[key]) is kind for key, kind in _TYPES.items())
     return cast(Row, row) if is_whole else None
 
 
@@ -93,6 +173,24 @@ def fields(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from fields(item, f"{prefix}{key}.")
         else:
             yield prefix + key, item
+
+
+def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:
+    """Return a copy of the value with these fields set. A value that is not an object has no fields to set."""
+    value = changes.get(WHOLE_VALUE, value)
+    for field, item in changes.items():
+        if field != WHOLE_VALUE and isinstance(value, dict | None):
+            members = value or {}
+            # A key may have dots of its own, so the keys that exist are tried first.
+            key = next((key for key in members if f"{field}.".startswith(f"{key}.")), field.partition(".")[0])
+            rest = {field[len(key) + 1 :]: item}
+            value = members | {key: with_fields(members.get(key), rest)}
+    return value
+
+
+def shown_value(row: Row) -> Any:
+    """The value that the output's cells show. Unlike `value`, it has the corrections that break the schema too."""
+    return with_fields(row["model_value"], row["corrections"])
 
 
 def words(value: Any) -> str:

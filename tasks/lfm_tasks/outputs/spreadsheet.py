@@ -1,143 +1,182 @@
 """Rows as CSV for Excel. The last column holds the whole row as JSON, which a spreadsheet does not reformat."""
 
-import codecs
 import csv
 import io
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from ..errors import OutputError
-from . import rows
-from .base import Appender, not_ours, replace_file
-from .rows import Row
+from . import csv_cells, rows
+from .base import IS_SHORT, Change, Record, not_ours
+from .cells import parse_cell
+from .csv_cells import LEADING, TRAILING
+from .reformatting import Conventions
+from .rows import WHOLE_ROW, Row
+from .shared_file import MAX_LINE_CHARACTERS, SharedFile
 
-LEADING = ("file", "page", "task")
-WHOLE_ROW = "llm_lfm_row"
-TRAILING = ("value", "error", "confidence", "model", "seconds", "format", WHOLE_ROW)
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-# If Excel expects semicolons, it splits cells at semicolons and line breaks, even inside quotes.
-_INNER_FORMULA = re.compile(r'(?<=[;\r\n])(?=[ "]*[=+@]|[ "]*-[^ ])')
-_NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
+MAX_TITLE_LINES = 50
+Cells = dict[str, str]  # By column. A repeated or empty name is made unique by a NUL and a number.
 
 
 class CsvOutput:
-    """A row's number is its position below the header. Columns and edits that the user made are kept."""
+    """A record's number is its position below the header. Titles, columns and rows that the user added are kept."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._file = SharedFile(path)
+        self._title: list[str] = []  # The lines above the header.
         self._header: list[str] = []
         self._delimiter = ","
-        self._count = self._length = self._read_bytes = 0
-        self._at_line_end = True
-        self._appender: Appender | None = None
+        self._conventions = Conventions()
+        self._count = 0
+        self._ends_cleanly = True
 
-    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
-        records = self._records()
-        self._header = next(records, [])
-        self._count, self._length = 0, self._read_bytes
-        size, column = (self.path.stat().st_size, self._header.index(WHOLE_ROW)) if self._header else (0, 0)
-        for number, cells in enumerate(records, 1):
-            is_last = self._read_bytes >= size
-            if len(cells) > column and (row := rows.loads(cells[column])):
-                if is_last and self._ends_inside_quotes():
-                    return
-                yield number, row, cells[column]
-            elif is_last and any(cells) and (not self._at_line_end or self._ends_inside_quotes()):
-                return  # The last row was only partly written.
-            self._count, self._length = number, self._read_bytes
+    def read(self) -> Iterator[Record]:
+        self._file.accept()
+        self._find_header()
+        self._count, self._conventions = 0, Conventions(decimal_comma=self._delimiter == ";")
+        for cells in self._records():
+            self._count += 1
+            row = csv_cells.stored_row(cells)
+            written = csv_cells.visible_cells(row) if row else {}
+            edits = {}
+            for column, cell in cells.items():
+                if cell != written.get(column, "") and csv_cells.is_editable(column):
+                    edits[column] = cell or None
+                if column in written and (column in edits or len(cell) == len("2024-12-31")):
+                    self._conventions.learn(cell, written[column])
+            if row:
+                self._conventions.learn_from_seconds(cells.get("seconds", ""), str(row["seconds"]))
+            if not row and WHOLE_ROW not in cells:
+                edits[IS_SHORT] = next(reversed(cells), None)
+            yield Record(self._count, row, edits)
 
     def open(self) -> None:
         if not self._header:
             self._rewrite([*LEADING, *TRAILING])
-        self._appender = Appender(self.path, self._length)
 
-    def add(self, row: Row, replacing: Iterable[int]) -> int:
-        cells: dict[str, Any] = {
-            _escape_formulas(f"value.{name}" if name in (*LEADING, *TRAILING) else name): value
-            for name, value in rows.fields(row["value"])
-        }
-        room = max(0, rows.MAX_FIELD_COLUMNS - len(self._header))
-        if new_names := [name for name in cells if name not in self._header][:room]:
-            column = self._header.index("value" if "value" in self._header else WHOLE_ROW)
-            self._rewrite([*self._header[:column], *new_names, *self._header[column:]])
-            self.open()
-        cells |= {name: row.get(name) for name in (*LEADING, *TRAILING)}
-        cells |= {"confidence": rows.confidence(row), WHOLE_ROW: rows.dumps(row).replace(";", "\\u003b")}
-        assert self._appender
-        self._appender.append(self._line([_escape_formulas(_cell_text(cells.get(name))) for name in self._header]))
+    def write(self, row: Row, replacing: int | None) -> int:
+        cells = csv_cells.all_cells(row)
+        header = self._header_with(cells, self._header)
+        if header != self._header or not self._ends_cleanly or not self._file.encoding.startswith("utf-8"):
+            self._rewrite(header)
+        self._file.append(self._line([cells.get(name, "") for name in self._header]))
         self._count += 1
         return self._count
 
-    def remove(self, is_dropped: Callable[[int], bool]) -> None:
-        self._rewrite(self._header, is_dropped)
+    def apply(self, change_of: Callable[[int], Change | None]) -> None:
+        header = self._header
+        for change in map(change_of, range(1, self._count + 1)):
+            if isinstance(change, dict):
+                header = self._header_with(csv_cells.all_cells(change), header)
+        self._rewrite(header, change_of)
+
+    def has_changed(self) -> bool:
+        return self._file.has_changed()
 
     def close(self) -> None:
-        if self._appender:
-            self._appender.close()
+        self._file.sync()
 
-    def _rewrite(self, header: list[str], is_dropped: Callable[[int], bool] = lambda number: False) -> None:
-        self.close()
-        records = self._records()
-        old = next(records, [])
-        start = next((n for n, (a, b) in enumerate(zip(old, header, strict=False)) if a != b), len(old))
-        gap = [""] * (len(header) - len(old))
-        kept = (cells[:start] + gap + cells[start:] for n, cells in enumerate(records, 1) if not is_dropped(n))
+    def column_names(self, fields: Iterable[str]) -> dict[str, str]:
+        return {field: csv_cells.column_name(field) for field in fields}
+
+    def parse(self, cell: Any, schema: Mapping[str, Any]) -> Any:
+        text, conventions = csv_cells.unescape_formulas(cell or ""), self._conventions
+        return parse_cell(text, schema, decimal_comma=conventions.decimal_comma, day_first=conventions.day_first)
+
+    def is_same(self, cell: Any, value: Any) -> bool:
+        texts = (csv_cells.unescape_formulas(text) for text in (cell or "", csv_cells.cell_text(value)))
+        return self._conventions.is_reformatted(*texts)
+
+    def _header_with(self, cells: Cells, header: list[str]) -> list[str]:
+        """Return the header with the columns that these cells need. Fields go before `value`."""
+        if not (new := [name for name in cells if name not in header]):
+            return header
+        new = [name for name in new if name not in (*LEADING, *TRAILING) or name == rows.STATUS]  # Others were deleted.
+        last = [name for name in new if name.startswith(WHOLE_ROW) or "\0" in name]
+        fields = [name for name in new if name not in last][: max(0, rows.MAX_FIELD_COLUMNS - len(header))]
+        position = header.index("value" if "value" in header else WHOLE_ROW)
+        return [*header[:position], *fields, *header[position:], *last]
+
+    def _rewrite(self, header: list[str], change_of: Callable[[int], Change | None] = lambda number: None) -> None:
+        def lines() -> Iterator[str]:
+            yield from self._title
+            yield self._line([name.partition("\0")[0] for name in header])
+            for number, cells in enumerate(self._records(), 1):
+                if (change := change_of(number)) != "remove":
+                    cells = _changed(cells, change, header) if change or header != self._header else cells
+                    yield self._line([cells.pop(name, "") for name in header] + [*cells.values()])
+
         # Without the byte order mark, Excel reads the file in the local code page.
-        replace_file(self.path, chain([codecs.BOM_UTF8], map(self._line, chain([header], kept))))
-        self._header, self._length = header, self.path.stat().st_size
+        self._file.replace(lines(), "utf-8-sig")
+        self._header, self._ends_cleanly = header, True
 
-    def _line(self, cells: Sequence[str]) -> bytes:
+    def _line(self, cells: Sequence[str]) -> str:
         csv.writer(text := io.StringIO(), delimiter=self._delimiter).writerow(cells)
-        return text.getvalue().encode(errors="backslashreplace")
+        return text.getvalue()
 
-    def _records(self) -> Iterator[list[str]]:
-        self._read_bytes = 0
-        if not self.path.exists() or not self.path.stat().st_size:
+    def _find_header(self) -> None:
+        self._title, self._header = [], []
+        for line in islice(self._file.lines(), MAX_TITLE_LINES):
+            if found := re.search(rf'(?:^|([,;\t|]) ?)"?{WHOLE_ROW}"?(?:([,;\t|])|\s*$)', line):
+                self._delimiter = found[1] or found[2] or ","
+                self._header = _unique([name.strip() for name in next(csv.reader([line], delimiter=self._delimiter))])
+                return
+            self._title.append(line)
+        if "".join(self._title).strip():
+            raise not_ours(self.path, f"it has no column {WHOLE_ROW}")
+        self._title = []
+
+    def _records(self) -> Iterator[Cells]:
+        if not self._header:
             return
-        csv.field_size_limit(max(csv.field_size_limit(), 2**26))
-        with self.path.open("rb") as file:
-            line = file.readline(2**20).decode("utf-8-sig", "replace")
-            fitting = (char for char in ",;\t" if WHOLE_ROW in (name.strip('"\r\n') for name in line.split(char)))
-            if (delimiter := next(fitting, None)) is None:
-                raise not_ours(self.path, f"its first line has no column {WHOLE_ROW}")
-            self._delimiter = delimiter
-            file.seek(0)
-            try:
-                yield from csv.reader(map(self._decoded, file), delimiter=self._delimiter)
-            except csv.Error as error:
-                message = f"{self.path} is no longer valid CSV ({error}). Save it again as CSV UTF-8."
-                raise OutputError(message) from None
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+        # A line that is added after the last one becomes a record of its own only if the last one was whole.
+        end_mark, line_end = "\0end", ["\n"]
 
-    def _decoded(self, line: bytes) -> str:
-        encoding = "utf-8" if self._read_bytes else "utf-8-sig"
-        self._read_bytes += len(line)
-        self._at_line_end = line.endswith(b"\n")
+        def lines() -> Iterator[str]:
+            for number, line in enumerate(self._file.lines()):
+                line_end[0] = line[-1]
+                if number > len(self._title):
+                    yield line
+
         try:
-            return line.decode(encoding)
-        except UnicodeDecodeError:
-            if self._at_line_end:
-                raise OutputError(f"{self.path} was saved in a local code page. Save it as CSV UTF-8.") from None
-            return line.decode(encoding, "replace")
-
-    def _ends_inside_quotes(self) -> bool:
-        with self.path.open("rb") as file:
-            file.seek(self._length)
-            return file.read().count(b'"') % 2 == 1
-
-
-def _cell_text(value: Any) -> str:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return ", ".join(value)
-    if isinstance(value, str):
-        return value
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
+            for cells in csv.reader(chain(lines(), [end_mark]), delimiter=self._delimiter):
+                if cells and cells[-1].endswith(end_mark):
+                    self._ends_cleanly = cells == [end_mark] and line_end == ["\n"]
+                    if cells == [end_mark]:
+                        return
+                    cells[-1] = cells[-1].removesuffix(end_mark)
+                extra = len(cells) - len(self._header)
+                names = _unique([*self._header, *[""] * extra]) if extra > 0 else self._header
+                yield dict(zip(names, cells, strict=False))
+        except csv.Error as error:
+            raise OutputError(f"{self.path} is no longer valid CSV ({error}). Save it again as CSV.") from None
 
 
-def _escape_formulas(text: str) -> str:
-    """Put an apostrophe before what looks like a formula, so that a spreadsheet shows it and does not run it."""
-    text = _INNER_FORMULA.sub("'", text.replace("\0", "\ufffd"))
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+def _changed(cells: Cells, change: Change | None, header: list[str]) -> Cells:
+    row = csv_cells.stored_row(cells)
+    old = csv_cells.all_cells(row) if row else {}
+    cells = {name: old[name] for name in header if name in old} | cells  # An empty new cell would read as an edit.
+    if change == "release":
+        return cells | {name: "" for name in header if name.startswith(WHOLE_ROW) or name == rows.STATUS}
+    if isinstance(change, dict):
+        # A cell whose value stays the same keeps the form that the spreadsheet gave it.
+        new = csv_cells.all_cells(change)
+        is_rewritten = (name for name in header if not row or name.startswith(WHOLE_ROW) or name == rows.STATUS)
+        names = {*is_rewritten, *(name for name in header if new.get(name, "") != old.get(name, ""))}
+        return cells | {name: new.get(name, "") for name in names}
+    return cells
+
+
+def _unique(names: Iterable[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    unique = []
+    for name in (name.partition("\0")[0] for name in names):
+        seen[name] += 1
+        unique.append(name if name and seen[name] == 1 else f"{name}\0{seen[name]}")
+    return unique

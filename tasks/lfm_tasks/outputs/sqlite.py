@@ -2,105 +2,264 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import sqlite_utils
 
 from . import rows
-from .base import not_ours
-from .rows import Row
+from .base import Change, ChangedElsewhere, Record, not_ours
+from .cells import parse_cell
+from .rows import STATUS, WHOLE_ROW, Row
 
 APPLICATION_ID = int.from_bytes(b"LFM1")
 TABLE = "results"
 COLUMNS: dict[str, Any] = {
     "id": int, "file": str, "page": int, "task": str, "value": str, "error": str, "text": str, "confidence": float,
-    "model": str, "revision": str, "seconds": float, "sha256": str, "format": int, "llm_lfm_row": str,
+    "model": str, "revision": str, "seconds": float, "sha256": str, "format": int, STATUS: str, WHOLE_ROW: str,
 }  # fmt: skip
+# These columns only repeat what the stored row says.
+_REPEATED = ("error", "model", "revision", "seconds", "sha256", "format")
+_NOT_EDITABLE = {"id", "text", "confidence", WHOLE_ROW, *_REPEATED}
+# The first trigger replaces the stock one, which fires on every column, and would then index a change twice.
+# The second lets the search find a person's edit at once.
+_TRIGGERS = f"""
+drop trigger if exists {TABLE}_au;
+create trigger {TABLE}_au after update of file, text on {TABLE} begin
+  insert into {TABLE}_fts ({TABLE}_fts, rowid, file, text) values ('delete', old.id, old.file, old.text);
+  insert into {TABLE}_fts (rowid, file, text) values (new.id, new.file, new.text);
+end;
+drop trigger if exists {TABLE}_corrected;
+create trigger {TABLE}_corrected after update of {{columns}} on {TABLE} when new.{WHOLE_ROW} is old.{WHOLE_ROW} begin
+  update {TABLE} set text = iif(new.value is not old.value, new.value, coalesce(nullif(trim({{words}}), ''), value))
+  where id = new.id;
+end;
+"""
 
 
 class SqliteOutput:
-    """A row's number is its id."""
+    """A record's number is its id. A row is replaced in place, so its id and the user's own columns stay."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
-        self._columns: set[str] = set()
+        self._types: dict[str, str] = {}  # By column, in lower case.
+        self._field_columns: set[str] = set()
+        self._triggers = ""
+        self._stamp: tuple[int, int] | None = None
 
-    def read(self) -> Iterator[tuple[int, Row, str | bytes]]:
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as file:
-            if file.read(16) not in (b"", b"SQLite format 3\0"):
-                raise not_ours(self.path, "it is not a SQLite database")
-        with closing(sqlite3.connect(self.path)) as connection:
-            tables = [name for (name,) in connection.execute("select name from sqlite_master")]
+    def read(self) -> Iterator[Record]:
+        if self._connection and self._stamp and self._inode() != self._stamp[0]:
+            # Another file has taken its place. Our log must be emptied, or SQLite would apply it to that file.
+            self._connection.execute("pragma wal_checkpoint(truncate)")
+            self._connection.close()
+            self._connection = self._stamp = None
+        if self.path.exists():
+            connection = self._connect()
+            try:
+                tables = [name for (name,) in connection.execute("select name from sqlite_master")]
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                    raise not_ours(self.path, "it is not a SQLite database") from None
+                raise
             if tables and connection.execute("pragma application_id").fetchone()[0] != APPLICATION_ID:
                 raise not_ours(self.path, "another program made it")
-            query = f"select id, llm_lfm_row from {TABLE} order by id"
-            for number, text in connection.execute(query) if TABLE in tables else ():
-                if row := rows.loads(text or ""):
-                    yield number, row, text
+            self._stamp = self._current_stamp()
+            if TABLE in tables:
+                self._types = self._column_types()
+                names = ", ".join(map(_quoted, self._types))
+                for values in connection.execute(f"select {names} from {TABLE} order by id"):
+                    yield self._record(dict(zip(self._types, values, strict=True)))
 
     def open(self) -> None:
-        self._connection = sqlite3.connect(self.path, timeout=60)
-        database = sqlite_utils.Database(self._connection, execute_plugins=False)
-        if not (table := database.table(TABLE)).exists():
-            database.execute(f"pragma application_id = {APPLICATION_ID}")
+        connection = self._connect()
+        if not (table := self._table()).exists():
+            connection.execute(f"pragma application_id = {APPLICATION_ID}")
             table.create(COLUMNS, pk="id")
-        table.enable_fts(["file", "text"], create_triggers=True, tokenize="porter unicode61", replace=True)
-        self._columns = {name.lower() for name in table.columns_dict}
-        self._connection.commit()
-        database.execute("pragma journal_mode = wal")  # This lets others read the file during the run.
-        database.execute("pragma synchronous = normal")
+            self._stamp = self._current_stamp()
+        self._types, self._triggers = self._column_types(), ""
+        self._prepare({STATUS: ""})
+        if connection.execute("pragma journal_mode").fetchone() != ("wal",):
+            is_current = not self.has_changed()
+            connection.execute("pragma journal_mode = wal")  # This lets others use the file during the run.
+            self._stamp = self._current_stamp() if is_current else self._stamp
+        connection.execute("pragma synchronous = normal")
 
-    def add(self, row: Row, replacing: Iterable[int]) -> int:
-        assert self._connection
-        cells: dict[str, Any] = {}
-        for field, value in rows.fields(row["value"]):
-            name = _column(field)
-            while name in cells:  # Two fields may give one column name, as Total and total do.
-                name += "_"
-            cells[name] = _cell(value)
-        # A null cannot give a new column its type.
-        cells = {name: value for name, value in cells.items() if value is not None}
-        for name in [name for name in cells if name not in self._columns]:
-            if len(self._columns) >= rows.MAX_FIELD_COLUMNS:
-                del cells[name]
-                continue
-            table = sqlite_utils.Database(self._connection, execute_plugins=False).table(TABLE)
-            table.add_column(name, type(cells[name]))
-            self._columns.add(name)
-        cells |= {name: _cell(row.get(name)) for name in COLUMNS if name in row}
-        cells["text"] = _cell(rows.words(row["value"]))
-        cells |= {"confidence": rows.confidence(row), "llm_lfm_row": rows.dumps(row)}
-        names = ", ".join(f'"{name}"' for name in cells)
-        insert = f"insert into {TABLE} ({names}) values ({', '.join('?' * len(cells))})"
-        with self._connection as connection:
-            number = connection.execute(insert, [*cells.values()]).lastrowid
-            connection.executemany(f"delete from {TABLE} where id = ?", ([old] for old in replacing))
-        assert number
-        return number
+    def write(self, row: Row, replacing: int | None) -> int:
+        self._prepare(self._field_cells(row))
+        with self._transaction():
+            return self._store(row, replacing)
 
-    def remove(self, is_dropped: Callable[[int], bool]) -> None:
-        assert self._connection
-        with self._connection as connection:
-            connection.create_function("is_dropped", 1, is_dropped)
-            connection.execute(f"delete from {TABLE} where is_dropped(id)")
+    def apply(self, change_of: Callable[[int], Change | None]) -> None:
+        numbers = [number for (number,) in self._connect().execute(f"select id from {TABLE}") if change_of(number)]
+        for change in map(change_of, numbers):
+            if isinstance(change, dict):
+                self._prepare(self._field_cells(change))
+        with self._transaction() as connection:
+            for number in numbers:
+                if isinstance(change := change_of(number), dict):
+                    self._store(change, number)
+                elif change == "release":
+                    self._update(number, {WHOLE_ROW: None, STATUS: None})
+                else:
+                    connection.execute(f"delete from {TABLE} where id = ?", [number])
+
+    def has_changed(self) -> bool:
+        return self._current_stamp() != self._stamp
 
     def close(self) -> None:
         if connection := self._connection:
             self._connection = None
             with closing(connection), suppress(sqlite3.OperationalError):  # A reader may still hold it.
-                connection.execute("pragma busy_timeout = 0")
-                connection.execute("pragma journal_mode = delete")  # Leave a single file that can be copied.
+                if self._triggers:  # It was opened for writing.
+                    connection.execute("pragma busy_timeout = 0")
+                    connection.execute("pragma journal_mode = delete")  # Leave a single file that can be copied.
+
+    def column_names(self, fields: Iterable[str]) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for field in fields:
+            name = re.sub(r"\W+", "_", field).lower()[:100] or "_"
+            name = f"value_{name}" if name in (*COLUMNS, "rowid", "oid", "_rowid_", "rank") else name
+            while name in names.values():  # Two fields may give one column name, as Total and total do.
+                name += "_"
+            names[field] = name
+        return names
+
+    def parse(self, cell: Any, schema: Mapping[str, Any]) -> Any:
+        return None if cell is None else parse_cell(str(cell), schema, decimal_comma=False)
+
+    def is_same(self, cell: Any, value: Any) -> bool:
+        """A column's type may have turned a number into text, or text into a number."""
+        if isinstance(cell, str) != isinstance(written := _cell(value), str):
+            with suppress(TypeError, ValueError):
+                return f"{float(cell):.15g}" == f"{float(written):.15g}"
+        return bool(cell == written)
+
+    def _record(self, cells: dict[str, Any]) -> Record:
+        row = rows.loads(cells.get(WHOLE_ROW) or "")
+        written = {}
+        if row:
+            self._field_columns.update(fields := self._field_cells(row))
+            written = fields | _other_cells(row)
+        edits = {
+            name: cell
+            for name, cell in cells.items()
+            if cell != written.get(name) and name not in _NOT_EDITABLE and not isinstance(cell, bytes)
+        }
+        return Record(cells["id"], row, edits)
+
+    def _field_cells(self, row: Row) -> dict[str, Any]:
+        values = dict(rows.fields(rows.shown_value(row)))
+        return {name: _cell(values[field]) for field, name in self.column_names(values).items()}
+
+    def _store(self, row: Row, number: int | None) -> int:
+        cells = {name: cell for name, cell in self._field_cells(row).items() if name in self._types}
+        cells |= {name: _cell(row.get(name)) for name in _REPEATED} | {"confidence": rows.confidence(row)}
+        cells |= {"text": _cell(rows.words(row["value"])), WHOLE_ROW: rows.dumps(rows.without_defaults(row))}
+        cells |= _other_cells(row)
+        own = {name: cells.pop(name) for name in row["columns"] if name not in (*COLUMNS, *self._field_columns)}
+        if number is None:
+            insert = f"insert into {TABLE} ({', '.join(map(_quoted, cells))}) values ({', '.join('?' * len(cells))})"
+            number = self._connect().execute(insert, [*cells.values()]).lastrowid
+        else:
+            [text] = self._connect().execute(f"select {WHOLE_ROW} from {TABLE} where id = ?", [number]).fetchone()
+            old = rows.loads(text or "")
+            self._update(number, dict.fromkeys(self._field_cells(old) if old else ()) | cells)
+        assert number is not None
+        self._update(number, own, "or ignore")  # A copy must not fail on a column that the user made unique.
+        return number
+
+    def _update(self, number: int, cells: Mapping[str, Any], on_conflict: str = "") -> None:
+        if cells := {name: cell for name, cell in cells.items() if name in self._types}:
+            names = ", ".join(f"{_quoted(name)} = ?" for name in cells)
+            self._connect().execute(f"update {on_conflict} {TABLE} set {names} where id = ?", [*cells.values(), number])
+
+    def _prepare(self, cells: Mapping[str, Any]) -> None:
+        """Give each cell a column that stores it unchanged."""
+        for name, cell in cells.items():
+            if cell is None:  # A null cannot give a new column its type.
+                continue
+            if name not in self._types and (len(self._types) < rows.MAX_FIELD_COLUMNS or name == STATUS):
+                self._add_column(name, type(cell))
+            elif _would_convert(cell, self._types.get(name, "BLOB")):
+                self._allow_any_type(name)
+        new = (cells.keys() & self._types.keys()) - self._field_columns - {STATUS}
+        if new or not self._triggers:
+            self._field_columns |= new
+            self._create_triggers()
+
+    def _add_column(self, name: str, kind: type) -> None:
+        with self._transaction() as connection:
+            declared = {str: "TEXT", float: "FLOAT"}.get(kind, "INTEGER")
+            connection.execute(f"alter table {TABLE} add column {_quoted(name)} {declared}")
+            self._types[name] = declared
+            if name in self._field_columns:  # The user dropped it. Left empty, its cells would read as edits.
+                for number, text in connection.execute(f"select id, {WHOLE_ROW} from {TABLE}").fetchall():
+                    if row := rows.loads(text or ""):
+                        self._update(number, {name: self._field_cells(row).get(name)})
+        self._triggers = ""
+
+    def _allow_any_type(self, name: str) -> None:
+        """BLOB is the one type that converts nothing. Changing a type rebuilds the table without its triggers."""
+        connection = self._connect()
+        query = "select name, sql from sqlite_master where type = 'trigger' and tbl_name = ?"
+        triggers = dict(connection.execute(query, [TABLE]))
+        self._table().transform(types={name: bytes})
+        for missing in triggers.keys() - dict(connection.execute(query, [TABLE])).keys():
+            connection.execute(triggers[missing])
+        self._types[name] = "BLOB"
+
+    def _create_triggers(self) -> None:
+        self._table().enable_fts(["file", "text"], create_triggers=True, tokenize="porter unicode61", replace=True)
+        columns = [_quoted(name) for name in self._types if name in self._field_columns]
+        words = " || ' ' || ".join(f"coalesce({name}, '')" for name in columns) or "''"
+        self._triggers = _TRIGGERS.format(columns=", ".join(["value", *columns]), words=words)
+        self._connect().executescript(f"begin immediate; {self._triggers} commit;")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with (connection := self._connect()):
+            connection.execute("begin immediate")
+            if self.has_changed():
+                raise ChangedElsewhere
+            yield connection
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._connection:
+            self._connection = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+        return self._connection
+
+    def _table(self) -> Any:
+        return sqlite_utils.Database(self._connect(), execute_plugins=False).table(TABLE)
+
+    def _column_types(self) -> dict[str, str]:
+        found = self._connect().execute(f"select name, type from pragma_table_info('{TABLE}')")
+        return {name.lower(): declared.upper() for name, declared in found}
+
+    def _current_stamp(self) -> tuple[int, int]:
+        """SQLite changes `data_version` whenever another connection commits."""
+        return self._inode(), self._connect().execute("pragma data_version").fetchone()[0]
+
+    def _inode(self) -> int:
+        return self.path.stat().st_ino if self.path.exists() else -1
 
 
-def _column(field: str) -> str:
-    name = re.sub(r"\W+", "_", field).lower()[:100] or "_"
-    return f"value_{name}" if name in (*COLUMNS, "rowid", "oid", "_rowid_", "rank") else name
+def _other_cells(row: Row) -> dict[str, Any]:
+    values = {"file": row["file"], "page": row["page"], "task": row["task"], "value": rows.shown_value(row)}
+    return {name: _cell(value) for name, value in (values | row["columns"] | {STATUS: rows.status(row)}).items()}
+
+
+def _would_convert(cell: Any, declared: str) -> bool:
+    """Whether SQLite would change the cell to fit a column of this type, as it turns the text 007 into 7."""
+    if declared in ("BLOB", ""):
+        return False
+    return isinstance(cell, str) != (declared == "TEXT")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _cell(value: Any) -> Any:

@@ -1,0 +1,144 @@
+"""Turn a person's edits into a row's corrections, and work out the row's value from them."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from . import csv_cells, rows
+from .base import IS_SHORT, Output
+from .cells import parse_boolean
+from .field_schemas import FieldSchemas
+from .rows import STATUS, WHOLE_VALUE, Row
+
+NAMING_COLUMNS = ("file", "page", "task")
+PICTURE_CHANGED = "The picture has changed since this row was corrected."
+OWN_ROW = "This row was typed by hand or damaged. The cells that differ from the model's answer were kept."
+
+
+@dataclass(frozen=True)
+class Corrector:
+    output: Output
+    schemas_of: Callable[[Row], FieldSchemas]
+
+    def with_edits(self, row: Row, edits: Mapping[str, Any], *, written: Row | None = None) -> Row:
+        """Return the row with these edited cells taken in. `written` is the row that the cells were written for."""
+        written = written or row
+        schemas, shown = self._schemas(row), rows.shown_value(written)
+        fields = {column: field for field, column in self._columns(schemas, shown).items()}
+        values = {WHOLE_VALUE: shown, **dict(rows.fields(shown))}
+        corrections, columns, was_checked = dict(row["corrections"]), dict(row["columns"]), False
+        # A field's own cell overrides the `value` cell, so that one comes first.
+        for column, cell in sorted(edits.items(), key=lambda edit: edit[0] != "value"):
+            if column in (*NAMING_COLUMNS, STATUS):
+                continue
+            if (field := fields.get(column)) is None:
+                columns = {**columns, column: cell} if cell is not None else _without(columns, column)
+            elif self.output.is_same(cell, values.get(field)):
+                if column in written["columns"] and field not in corrections:  # An unreadable cell was put back.
+                    columns.pop(column, None)
+            elif (changed := self._changed_fields(field, cell, shown)) is not None:
+                corrections, was_checked = corrections | changed, True
+                columns = _without(columns, column, *(name for name in fields if fields[name] in changed))
+            else:
+                corrections.pop(field, None)  # `settled` reads the cell.
+                columns[column], was_checked = cell, True
+        row = self.settled(row | {"corrections": corrections, "columns": columns})
+        if STATUS in edits and not self.output.is_same(edits[STATUS], rows.status(written)):
+            row, was_checked = _with_status(row, edits[STATUS]), True
+        return self.settled(row | {"checked_content": row["sha256"]}) if was_checked else row
+
+    def with_own_row(self, row: Row, cells: Mapping[str, Any]) -> Row:
+        """Take in a record that names the row's file and task, but holds no stored row."""
+        edits, last = _without(cells, STATUS, IS_SHORT), cells.get(IS_SHORT, "")
+        whole = csv_cells.visible_cells(row).get(last, "").encode(errors="surrogateescape")
+        if whole.startswith(edits.get(last, "").encode(errors="surrogateescape")):
+            edits.pop(last, None)
+        row = self.with_edits(row, edits)
+        return self.settled(row | {"stale": OWN_ROW}) if row["corrections"] else row
+
+    def settled(self, row: Row) -> Row:
+        """Return the row with `value`, `error`, `checked` and its problems worked out from what the person typed."""
+        corrections, valid, problems = dict(row["corrections"]), {}, {}
+        value = row["model_value"]
+        if rows.is_reviewed(row):
+            schemas = self._schemas(row)
+            for field, column in self._columns(schemas, value).items():
+                if column in row["columns"] and field not in corrections:
+                    try:
+                        parsed = self.output.parse(row["columns"][column], schemas.of(field))
+                        corrections[field] = schemas.like_the_models(field, parsed)
+                    except ValueError as error:
+                        problems[field] = str(error)
+            own = {WHOLE_VALUE: value, **dict(rows.fields(value))}
+            for field, item in corrections.items():
+                if field and not isinstance(value, dict | None):
+                    problems[field] = "the task's value has no fields"
+                elif (field not in own or item != own[field]) and (problem := schemas.problem(field, item)):
+                    problems[field] = problem
+                else:
+                    valid[field] = item
+            if value is None and valid.keys() - {WHOLE_VALUE}:  # The fields that nobody filled in are null.
+                value = rows.with_fields(None, dict.fromkeys(sorted(schemas.names(None), key=lambda name: "." in name)))
+        sentences = [f"The correction of {field or 'value'} is not used: {why}." for field, why in problems.items()]
+        sentences += [PICTURE_CHANGED] if corrections and row["checked_content"] not in (None, row["sha256"]) else []
+        sentences += [row["stale"]] if row["stale"] else []
+        return rows.changed(
+            row,
+            value=rows.with_fields(value, valid),
+            error=None if valid else row["model_error"],
+            corrections=corrections,
+            checked=bool(corrections),
+            needs_review=bool(sentences),
+            problems=sentences,
+        )
+
+    def _changed_fields(self, field: str, cell: Any, shown: Any) -> dict[str, Any] | None:
+        """If the cell is a whole object, return the fields in which it differs. The other fields stay the model's."""
+        if field == WHOLE_VALUE and isinstance(shown, dict | None):
+            with suppress(ValueError):
+                if isinstance(typed := self.output.parse(cell, {"type": "object"}), dict):
+                    old, new = dict(rows.fields(shown)), dict(rows.fields(typed))
+                    # A field that was taken out becomes null, unless an object or a null has taken its place.
+                    gone = (name for name in old if not any(_is_within(name, other) for other in new))
+                    changed = {name: item for name, item in new.items() if name not in old or item != old[name]}
+                    return dict.fromkeys(gone) | changed
+        return None
+
+    def _schemas(self, row: Row) -> FieldSchemas:
+        schemas = self.schemas_of(row)
+        schemas.learn(row["model_value"])
+        return schemas
+
+    def _columns(self, schemas: FieldSchemas, value: Any) -> dict[str, str]:
+        return self.output.column_names(schemas.names(value)) | {WHOLE_VALUE: "value"}
+
+
+def has_unused_correction(row: Row) -> bool:
+    return any(problem not in (PICTURE_CHANGED, row["stale"]) for problem in row["problems"])
+
+
+def with_all_checked(row: Row) -> Row:
+    """Make every field the person's own, so that no later answer changes it."""
+    value = row["model_value"]
+    fields = dict(rows.fields(value)) if isinstance(value, dict | None) else {WHOLE_VALUE: value}
+    return rows.changed(row, corrections=fields | row["corrections"], checked_content=row["sha256"])
+
+
+def _with_status(row: Row, cell: Any) -> Row:
+    """Typing in the status cell vouches for the whole row. Emptying it gives back the fields that were not changed."""
+    row = row | {"stale": None}
+    if cell and parse_boolean(str(cell)) is not False:
+        typed = {STATUS: cell} if isinstance(cell, str) else {}
+        return rows.changed(with_all_checked(row), columns=row["columns"] | typed)
+    own = {WHOLE_VALUE: row["model_value"], **dict(rows.fields(row["model_value"]))}
+    changed = {field: item for field, item in row["corrections"].items() if field not in own or item != own[field]}
+    return rows.changed(row, corrections=changed, columns=_without(row["columns"], STATUS))
+
+
+def _is_within(name: str, other: str) -> bool:
+    return f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}.")
+
+
+def _without(cells: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: cell for name, cell in cells.items() if name not in names}

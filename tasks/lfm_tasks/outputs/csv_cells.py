@@ -1,0 +1,75 @@
+"""The cells of a row in a CSV file."""
+
+import json
+import re
+from collections.abc import Mapping
+from itertools import count, takewhile
+from typing import Any
+
+from . import rows
+from .reformatting import MAX_CELL_CHARACTERS
+from .rows import STATUS, WHOLE_ROW, Row
+
+LEADING = ("file", "page", "task")
+TRAILING = ("value", "error", STATUS, "confidence", "model", "seconds", "format", WHOLE_ROW)
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+# If Excel expects semicolons, it splits cells at semicolons and line breaks, even inside quotes.
+_INNER_FORMULA = r'(?=[ "]*[=+@]|[ "]*-[^ ])'
+_NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
+
+
+def column_name(field: str) -> str:
+    return escape_formulas(f"value.{field}" if field in (*LEADING, *TRAILING) else field)
+
+
+def visible_cells(row: Row) -> dict[str, str]:
+    """Return the cells that name the row, and those that a person may edit."""
+    shown = rows.shown_value(row)
+    values = {column_name(field): value for field, value in rows.fields(shown)}
+    values |= {"file": row["file"], "page": row["page"], "task": row["task"], "value": shown}
+    cells = {name: escape_formulas(cell_text(value)) for name, value in values.items()}
+    cells |= {name: cell or "" for name, cell in row["columns"].items()}
+    return cells | {STATUS: escape_formulas(cell_text(rows.status(row)))}
+
+
+def all_cells(row: Row) -> dict[str, str]:
+    values = {name: row.get(name) for name in ("error", "model", "seconds", "format")}
+    values["confidence"] = rows.confidence(row)
+    cells = visible_cells(row) | {name: escape_formulas(cell_text(value)) for name, value in values.items()}
+    # ASCII survives a save in any code page.
+    text = json.dumps(rows.without_defaults(row)).replace(";", "\\u003b")
+    # A long row goes on in more columns. The marks keep a spreadsheet from trimming or computing a part.
+    parts = [text[start : start + MAX_CELL_CHARACTERS] for start in range(0, len(text), MAX_CELL_CHARACTERS)]
+    return cells | {_part_name(n): part for n, part in enumerate("~\0~".join(parts).split("\0"), 1)}
+
+
+def stored_row(cells: Mapping[str, str]) -> Row | None:
+    parts = takewhile(bool, (cells.get(_part_name(number), "") for number in count(1)))
+    return rows.loads("\0".join(parts).replace("~\0~", ""))
+
+
+def is_editable(column: str) -> bool:
+    """The other columns only repeat what the stored row says."""
+    return column not in ("error", "confidence", "model", "seconds", "format") and not column.startswith(WHOLE_ROW)
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = ", ".join(value)
+    text = value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\ufffd")
+
+
+def escape_formulas(text: str) -> str:
+    """Put an apostrophe before what looks like a formula, so that a spreadsheet shows it and does not run it."""
+    text = re.sub(rf"(?<=[;\r\n]){_INNER_FORMULA}", "'", text) if re.search(r"[;\r\n]", text) else text
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def unescape_formulas(text: str) -> str:
+    text = re.sub(rf"(?<=[;\r\n])'{_INNER_FORMULA}", "", text)
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
+def _part_name(number: int) -> str:
+    return WHOLE_ROW if number == 1 else f"{WHOLE_ROW}_{number}"
