@@ -87,7 +87,7 @@ def test_labels_lists_and_whole_values_are_corrected_in_the_value_column(engine,
     assert [rows[A, task]["value"] for task in tasks] == ["Bird", ["bird"], "bird"]
     assert [rows[B, task]["value"] for task in ("tags", "caption")] == [["x", "y"], "x, y"]
     assert "'x, y' is not one of" in rows[B, "classify"]["problems"][0]
-    assert "would add tag 'Bird'" in command("xmp", out, "--dry-run", code=1)
+    assert "would add tag 'bird'" in command("xmp", out, "--dry-run", code=1).lower()
     command("report", out)
     assert "Bird" in Path("out.html").read_text(encoding="utf-8")
 

@@ -65,8 +65,8 @@ class Books:
             assert found and all(typed.items() <= cells.items() for cells in found)
 
     def edit(self):
-        rows = [row for row in read_results(self.out) if not row["error"]]
-        sha256, name = self.chance.choice(rows)["sha256"], self.chance.choice(["total", "company", "note"])
+        rows, name = list(read_results(self.out)), self.chance.choice(["total", "company", "note"])
+        sha256 = self.chance.choice(rows)["sha256"]
         cell = f"{next(self.numbers)}.25" if name == "total" else f'Café "{next(self.numbers)}",\n日本'
         edit(self.out, [row["file"] for row in rows if row["sha256"] == sha256], **{name: cell})
         self.typed.setdefault(sha256, {})[name] = cell

@@ -9,7 +9,7 @@ import numpy as np
 
 from lfm_tasks import Image, ImageError, Message, ModelError, Request, Sampling, open_pages
 from lfm_tasks.errors import first_line
-from lfm_tasks.media.readers import ENDINGS
+from lfm_tasks.media.readers import ENDINGS, RAW_ENDINGS
 from lfm_tasks.text_files import read_text
 
 from .. import drawings
@@ -72,7 +72,7 @@ def _read_prompts(source: Path, has_vision: bool) -> Iterator[PromptParts]:
     questions = cycle(PICTURE_QUESTIONS)
     for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
         try:
-            if path.suffix.lower() in ENDINGS and has_vision and not path.name.startswith("."):
+            if path.suffix.lower() in ENDINGS - RAW_ENDINGS and has_vision and not path.name.startswith("."):
                 yield [open_pages(path)[0], next(questions)]
             elif path.suffix.lower() in (".txt", ".jsonl") and not path.name.startswith("._"):
                 for line in filter(str.strip, read_text(path).split("\n")):

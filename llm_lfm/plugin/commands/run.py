@@ -34,7 +34,7 @@ _COUNT = click.IntRange(1, 1024)
 @click.option("--files-from", type=click.File("rb"), help="A file that lists paths, or - for stdin")
 @click.option("-0", "--null", "null_separated", is_flag=True, help="The list has NUL between its paths")
 @click.option("-r", "--recursive/--no-recursive", default=True, show_default=True, help="Look in subfolders too")
-@click.option("--pages", default="all", show_default=True, help="Of each PDF, such as 1 or 1-3,7")
+@click.option("--pages", default="all", show_default=True, help="Of each PDF or TIFF, such as 1 or 1-3,7")
 @click.option("--limit", type=click.IntRange(1), help="Use only this many files")
 @click.option("--retry-failed", is_flag=True, help="Also redo the rows that hold an error")
 @click.option("--watch", is_flag=True, help="Keep looking for new files, until Ctrl-C")
@@ -58,7 +58,7 @@ def run(
     threads: int | None,
     **job: Any,
 ) -> None:
-    """Run TASK on every picture and PDF page in PATH, which may be files, folders or patterns
+    """Run TASK on every picture and every page of a PDF or TIFF in PATH, which may be files, folders or patterns
 
     TASK is one from `llm lfm tasks`, your own as file.py:Name, or several with commas between them.
     Exits with 1 as long as the results hold an error row, or a correction that breaks the schema.

@@ -40,8 +40,8 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
         number = numbers.setdefault(row["sha256"], {}).setdefault(row["page"], count)
         count = max(count, number + 1)
         entry = {name: row.get(name) for name in _SHOWN} | {"picture": number, "confidence": confidence(row)}
-        if (model_value := row.get("model_value", row["value"])) != row["value"]:
-            entry["model_value"] = model_value
+        if row["model_value"] != row["value"]:
+            entry["model_value"] = row["model_value"]
         shown.append(entry)
     side = SIDE_PIXELS // 2 if count > MANY_PICTURES else SIDE_PIXELS
 

@@ -25,7 +25,6 @@ from .packet import InvalidXmp, Packet, xml_text
 
 TAG_FIELDS, DESCRIPTION_FIELDS = ("tags", "keywords"), ("description", "caption")
 CHANGED = "the picture has changed since its row was made"
-NEEDS_REVIEW = "the picture has changed since its row was corrected, so check that row"
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +97,8 @@ def _pictures(rows: Iterable[Row]) -> dict[Path, _Picture]:
         else:
             present.add(row["sha256"])
             picture = pictures[path]
-            if row.get("needs_review"):
-                picture.problem = NEEDS_REVIEW
+            if row["needs_review"]:
+                picture.problem = f"its {row['task']} row needs review, so check that row"
             elif _is_unchanged(path, row):
                 picture.answers.append(answer)
                 picture.problem = "" if picture.problem == CHANGED else picture.problem
@@ -115,9 +114,9 @@ def _pictures(rows: Iterable[Row]) -> dict[Path, _Picture]:
 
 def _answer(row: Row) -> _Answer | None:
     """Return None for a row of a kind that has neither tags nor a description, such as a receipt."""
-    is_checked = bool(row.get("checked"))
+    is_checked = row["checked"]
     found = _tags_and_description(row["task"], row["value"])
-    original = _tags_and_description(row["task"], row.get("model_value")) if is_checked else found
+    original = _tags_and_description(row["task"], row["model_value"]) if is_checked else found
     if found is None and original is None:
         return None
     tags, description = found or ([], "")
