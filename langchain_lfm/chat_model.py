@@ -109,7 +109,7 @@ class ChatLFM(FullBatches, _WithOptions):
         with langchain_errors(loading=True):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
             engines.check_grammar(form.grammar if form else None)
-            revision = prepare(spec)[1].revision
+            revision = prepare(spec, verify=False)[1].revision
         return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}{override_revision(spec)}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:

@@ -33,12 +33,11 @@ class ProcessLock:
         self._locks[os.getpid()].release()
 
 
-class cached_property(functools.cached_property[T]):
+def cached_property(method: Callable[[Any], T]) -> functools.cached_property[T]:
     """In Python 3.11, the standard one has a lock that all instances share, and that a fork can leave held."""
-
-    def __init__(self, func: Callable[[Any], T]) -> None:
-        super().__init__(func)
-        self.lock = ProcessLock()
+    descriptor = functools.cached_property(method)
+    vars(descriptor)["lock"] = ProcessLock()
+    return descriptor
 
 
 def require_process(pid: int) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
+from .background import cached_property
 from .errors import ImageError, warn
 from .limits import MAX_IMAGES, MAX_JOB_PAGES, check_count
 from .media.files import read_source

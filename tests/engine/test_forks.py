@@ -18,7 +18,7 @@ def forks(model, *cases):
 
 
 def test_a_child_gives_the_same_answers_whatever_its_parent_was_running(tiny_folder):
-    assert forks(tiny_folder, "generating", "building_grammars") == ["True"] * 5
+    assert forks(tiny_folder, "generating", "building_grammars", "holding_locks") == ["True"] * 8
 
 
 @pytest.mark.slow

@@ -193,7 +193,7 @@ def test_a_cut_call_and_a_bad_tool_are_errors(engine):
     with pytest.raises(Truncated, match="max_tokens is 5"):
         engine.generate(ask("Go.", tools=[WEATHER], tool_choice="any", max_tokens=5))
     with pytest.raises(UnsupportedGrammar, match="The tool f: pattern"):
-        engine.generate(ask("Go.", tools=[Tool("f", "", record(a={"type": "string", "pattern": "(?!a)b"}))]))
+        engine.generate(ask("Go.", tools=[Tool("f", "", record(a={"type": "string", "pattern": "(?!a"}))]))
     with pytest.raises(RequestError, match="Two tools"):
         build_request([Message("user", ["Go."])], tools=[NOTHING, NOTHING])
 

@@ -89,7 +89,8 @@ def test_the_report_in_a_browser_with_ten_thousand_rows(engine, photos):
     rows = [row | {"probabilities": {}} for row in read_results("few.jsonl")]
     for number in range(9994):
         own = {
-            **dict.fromkeys(("value", "model_value"), {"pet": "cat" if number % 4 else "dog"}),
+            "value": (value := {"pet": "cat" if number % 4 else "dog"}),
+            "model_value": value,
             "checksum": None,
             "probabilities": {"pet": 1 - number / 20_000},
             "task": str(number % 2),

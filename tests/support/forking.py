@@ -9,11 +9,12 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
 import llm_lfm
-from lfm_tasks import TaskError
+from lfm_tasks import TaskError, classify
 from lfm_tasks.background import map_in_threads
 from support import ask, picture
 
@@ -119,6 +120,25 @@ def building_grammars():
 
     other = load(cache_mib=1)
     with paused(lambda pause: (pause_in(matcher, "LLTokenizer", pause), answer(other))):
+        in_child(is_right)
+
+
+def holding_locks():
+    from lfm_tasks.answer import label_scoring
+    from lfm_tasks.media.picture import PicturePage
+    from llm_lfm.engine.prompt.tokenizer import Tokenizer
+
+    def label():
+        return classify(engine, picture(seed=1), labels=["cat", "dog"]).value in ("cat", "dog")
+
+    with paused(lambda pause: (pause_in(label_scoring, "Request", pause), label())):
+        in_child(label)
+    with paused(lambda pause: (pause_in(PicturePage, "digest", pause), picture(seed=2).digest)):
+        in_child(is_right)
+    tokenizer = Tokenizer(Path(MODEL))
+    with paused(
+        lambda pause: (pause_in(Tokenizer._names, "func", pause), tokenizer.token_bytes(tokenizer.encode("a")[0]))
+    ):
         in_child(is_right)
 
 

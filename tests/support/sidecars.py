@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from lfm_tasks.outputs.rows import defaults
 from lfm_tasks.outputs.xmp import write_sidecars
 
 needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
@@ -18,7 +19,7 @@ def row(picture, value, task="tags", **more):
     path = Path(picture).absolute()
     status = path.stat()
     file = {"uri": path.as_uri(), "size": status.st_size, "mtime_ns": status.st_mtime_ns, "sha256": "", "page": None}
-    return file | {"task": task, "value": value, "error": None} | more
+    return file | {"task": task, "value": value, "error": None} | defaults(value, None) | more
 
 
 def write(*rows, naming="full", results="out.csv"):

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
+from lfm_tasks.background import cached_property
 from lfm_tasks.errors import ModelError, first_line
 
 from ..config_files import config_errors, parse_json, read_file

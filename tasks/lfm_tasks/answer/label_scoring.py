@@ -1,7 +1,6 @@
 """Score each label of a closed set, and correct for the labels that the model favours whatever the picture."""
 
 import math
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from ..background import ProcessLock
 from ..engine import Score
 from ..image import Image
 from ..messages import Message
@@ -21,7 +21,7 @@ MAX_CACHED_PRIORS = 256
 DECIDED_BY_TEXT = 0.99
 
 _priors: weakref.WeakKeyDictionary[Any, OrderedDict[Any, list[float]]] = weakref.WeakKeyDictionary()
-_priors_lock = threading.Lock()
+_priors_lock = ProcessLock()
 
 
 def label_probabilities(

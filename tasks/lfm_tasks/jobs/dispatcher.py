@@ -119,6 +119,6 @@ class Dispatcher:
         if key in self._receivers:
             self._last_failure = answer["error"] or ""
             self._model_failures = self._model_failures + 1 if self._last_failure.startswith("ModelError") else 0
-            self._executor.pace(answer["seconds"])
+            self._executor.pace.note(answer["seconds"])
             for receiver in self._receivers.pop(key)[1]:
                 receiver(answer)

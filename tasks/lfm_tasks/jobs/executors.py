@@ -1,62 +1,27 @@
-"""Executors run a job's work items in threads, in local processes or on a Dask cluster."""
+"""An executor runs a job's work items. The one here uses threads of this process."""
 
-import json
-import multiprocessing
-import os
-import secrets
-import signal
-import sys
 import threading
-import time
-import warnings
-from collections.abc import Callable, Sequence
-from concurrent import futures
-from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property, partial
-from multiprocessing.connection import Connection
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Protocol
 
 from ..background import stopping_when
-from ..catalog import FILE_MODULE_PREFIX
-from ..engine import is_engine
-from ..errors import ModelError, RequestError, first_line
 from ..outputs.rows import Answer
-from .worker import JobInfo, JobSpec, Key, Report, Worker, WorkItem, remote_answers, remote_info
+from .worker import JobInfo, JobSpec, Key, Worker, WorkItem
 
-CONNECT_SECONDS = 15
-WORKER_SECONDS = 120
 FIRST_AT_ONCE = 2
 MAX_ANSWER_SECONDS = 30  # No more pictures are started together while each takes longer than this.
 Answers = dict[Key, Answer]
 Events = SimpleQueue[tuple[Key, Answer] | Future[Answers]]  # Finished answers, and finished batches.
 
 
-class Executor(Protocol):
-    info: JobInfo
-    events: Events
+class Pace:
+    """How many pictures an engine gets at once.
 
-    @property
-    def slots(self) -> int:
-        """How many batches may be in flight at once."""
-
-    def batch_size(self, remaining: int) -> int: ...
-
-    def pace(self, seconds: float) -> None:
-        """Take note of how long an answer took."""
-
-    def submit(self, items: Sequence[WorkItem]) -> Future[Answers]: ...
-
-    def result(self, future: Future[Answers]) -> Answers | None:
-        """Return a finished batch's answers, or None if its worker died."""
-
-    def close(self) -> None: ...
-
-
-class _Pace:
-    """How many pictures an engine gets at once. Those of one batch all finish near its end, so a stopped run would have
-    nothing to keep from a large batch of slow pictures. The batch therefore starts small, and grows while it is quick.
+    The answers of a batch all finish near its end, so a stopped run would have nothing to keep from a large batch of
+    slow pictures. The batch therefore starts small, and grows while its answers are quick.
     """
 
     def __init__(self, info: JobInfo, concurrency: int | None) -> None:
@@ -67,6 +32,25 @@ class _Pace:
         self.at_once = max(self._least, min(self.most, self.at_once + (1 if seconds < MAX_ANSWER_SECONDS else -1)))
 
 
+class Executor(Protocol):
+    info: JobInfo
+    events: Events
+    pace: Pace
+
+    @property
+    def slots(self) -> int:
+        """How many batches may be in flight at once."""
+
+    def batch_size(self, remaining: int) -> int: ...
+
+    def submit(self, items: Sequence[WorkItem]) -> Future[Answers]: ...
+
+    def result(self, future: Future[Answers]) -> Answers | None:
+        """Return a finished batch's answers, or None if its worker died."""
+
+    def close(self) -> None: ...
+
+
 class ThreadExecutor:
     """Each thread takes one picture, so a row is written as soon as it is ready. The engine does the batching."""
 
@@ -74,19 +58,16 @@ class ThreadExecutor:
         self._worker = Worker(spec)
         self.info = self._worker.info
         self.events: Events = SimpleQueue()
-        self._pace = _Pace(self.info, concurrency)
+        self.pace = Pace(self.info, concurrency)
         self._is_closed = threading.Event()
-        self._pool = ThreadPoolExecutor(self._pace.most, "llm-lfm")
+        self._pool = ThreadPoolExecutor(self.pace.most, "llm-lfm")
 
     @property
     def slots(self) -> int:
-        return self._pace.at_once
+        return self.pace.at_once
 
     def batch_size(self, remaining: int) -> int:
         return 1
-
-    def pace(self, seconds: float) -> None:
-        self._pace.note(seconds)
 
     def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
         at_once = self.info.concurrency if self.info.batches else 1  # A provider's limit counts every request.
@@ -99,188 +80,3 @@ class ThreadExecutor:
     def close(self) -> None:
         self._is_closed.set()
         self._pool.shutdown(cancel_futures=True)
-
-
-class _RemoteExecutor:
-    """Each worker gets a batch of pictures at a time, and answers them together."""
-
-    info: JobInfo
-    workers: int
-    _pool: futures.Executor
-
-    def __init__(self, spec: JobSpec, concurrency: int | None) -> None:
-        self._concurrency = concurrency
-        self._pickled_spec = _pickle_for_workers(spec)
-        self.events: Events = SimpleQueue()
-
-    @property
-    def slots(self) -> int:
-        return 2 * self.workers  # Each worker answers one batch while the next is on its way.
-
-    @cached_property
-    def _pace(self) -> _Pace:
-        return _Pace(self.info, self._concurrency)
-
-    def pace(self, seconds: float) -> None:
-        self._pace.note(seconds)
-
-    def _submit(self, items: Sequence[WorkItem], reporter: Callable[[], Report]) -> Future[Answers]:
-        return self._pool.submit(remote_answers, self._pickled_spec, self.info, self._pace.most, items, reporter)
-
-    def batch_size(self, remaining: int) -> int:
-        """Batches get smaller towards the end, so that the workers finish together."""
-        return max(1, min(self._pace.at_once, remaining // self.slots))
-
-
-class ProcessExecutor(_RemoteExecutor):
-    _pool: ProcessPoolExecutor
-
-    def __init__(self, spec: JobSpec, concurrency: int | None, workers: int) -> None:
-        super().__init__(spec, concurrency)
-        self.workers = workers
-        self._pool = self._new_pool()
-        try:
-            self.info = self._pool.submit(remote_info, self._pickled_spec).result()
-        except BaseException as error:
-            self.close()
-            if isinstance(error, BrokenExecutor):
-                raise ModelError(
-                    'A worker died while starting. Check the free memory; a script needs if __name__ == "__main__".'
-                ) from error
-            raise
-
-    def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
-        try:
-            return self._submit(items, _pipe_reporter)
-        except BrokenExecutor:
-            self.close()
-            self._pool = self._new_pool()
-            return self._submit(items, _pipe_reporter)
-
-    def result(self, future: Future[Answers]) -> Answers | None:
-        return None if isinstance(future.exception(), BrokenExecutor) else future.result()
-
-    def close(self) -> None:
-        for process in list((self._pool._processes or {}).values()):  # There is no public way before Python 3.14.
-            process.terminate()
-        self._pool.shutdown(cancel_futures=True)
-        self._sender.close()  # The workers' ends are closed too, so the listener ends after the last answer.
-        self._listener.join(1)
-
-    def _new_pool(self) -> ProcessPoolExecutor:
-        context = multiprocessing.get_context("spawn")
-        receiver, self._sender = context.Pipe(duplex=False)
-
-        def listen() -> None:
-            with receiver, suppress(EOFError, OSError):
-                while True:
-                    self.events.put(receiver.recv())
-
-        self._listener = threading.Thread(target=listen, name="llm-lfm", daemon=True)
-        self._listener.start()
-        return ProcessPoolExecutor(self.workers, context, _start_worker, (self._sender, context.Lock()))
-
-
-class DaskExecutor(_RemoteExecutor):
-    """Pictures travel inside the Dask tasks, so the scheduler can give a dead worker's batch to another worker."""
-
-    def __init__(self, spec: JobSpec, concurrency: int | None, address: str) -> None:
-        super().__init__(spec, concurrency)
-        try:
-            import distributed
-        except ImportError:
-            raise RequestError("A cluster needs an extra: pip install 'llm-lfm[dask]'") from None
-        warnings.filterwarnings("ignore", "Sending large graph")
-        self._address, self._counted_at = address, 0.0
-        self._killed_worker_error = distributed.KilledWorker
-        try:
-            self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise ModelError(f"No Dask scheduler answers at {address} ({first_line(error)}). Start one.") from None
-        try:
-            self._pool = self._client.get_executor(pure=False)
-            self._topic = f"llm-lfm-{secrets.token_hex(8)}"
-            self._client.subscribe_topic(self._topic, lambda event: self.events.put(tuple(json.loads(event[1]))))
-            self._wait_for_a_worker()
-            self.info = self._pool.submit(remote_info, self._pickled_spec).result()
-        except BaseException:
-            self._client.close()
-            raise
-
-    def submit(self, items: Sequence[WorkItem]) -> Future[Answers]:
-        try:
-            if time.monotonic() > self._counted_at + 5:  # Workers may come and go.
-                self.workers, self._counted_at = max(1, len(self._client.nthreads())), time.monotonic()
-            return self._submit(items, partial(_dask_reporter, self._topic))
-        except Exception as error:
-            raise self._cluster_lost(error) from error
-
-    def result(self, future: Future[Answers]) -> Answers | None:
-        try:
-            return future.result()
-        except self._killed_worker_error:
-            return None
-        except (CancelledError, OSError) as error:
-            raise self._cluster_lost(error) from error
-
-    def close(self) -> None:
-        self._client.close()
-
-    def _wait_for_a_worker(self) -> None:
-        deadline = time.monotonic() + WORKER_SECONDS
-        while not (workers := len(self._client.nthreads())):
-            if time.monotonic() > deadline:
-                raise ModelError(f"The cluster has no worker. Start some with: dask worker {self._address}")
-            time.sleep(0.2)
-        self.workers = workers
-
-    def _cluster_lost(self, error: BaseException) -> ModelError:
-        return ModelError(
-            f"The cluster at {self._address} is gone ({first_line(error)}). Run the command again to resume."
-        )
-
-
-def _pickle_for_workers(spec: JobSpec) -> bytes:
-    import cloudpickle
-
-    if is_engine(spec.engine):
-        raise RequestError('Each worker loads its own engine. Pass a way to, as partial(llm_lfm.load, "lfm-vl").')
-    for name, module in list(sys.modules.items()):
-        if name.startswith(FILE_MODULE_PREFIX):  # Workers cannot import a user's task file.
-            cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(spec))
-    except Exception as error:
-        raise RequestError(f"The task cannot be sent to workers: {first_line(error)}. Run it without them.") from error
-
-
-def _dask_reporter(topic: str) -> Report:
-    import distributed
-
-    worker = distributed.get_worker()
-    return lambda key, answer: worker.log_event(topic, json.dumps([key, answer]))
-
-
-_parent_pipe: list[tuple[Connection, Any]] = []  # In a worker process, the pipe for answers and its lock.
-
-
-def _pipe_reporter() -> Report:
-    def report(key: Key, answer: Answer) -> None:
-        sender, lock = _parent_pipe[0]
-        with lock:
-            sender.send((key, answer))
-
-    return report
-
-
-def _start_worker(sender: Connection, lock: Any) -> None:
-    """Leave Ctrl-C to the parent process, and exit when the parent does, even if it was killed."""
-    _parent_pipe.append((sender, lock))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

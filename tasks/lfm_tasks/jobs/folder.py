@@ -17,9 +17,10 @@ from ..prepared_task import is_task, task_name
 from ..task import Task
 from .dispatcher import Dispatcher
 from .duplicates import Duplicates
-from .executors import DaskExecutor, Executor, ProcessExecutor, ThreadExecutor
+from .executors import Executor, ThreadExecutor
 from .inputs import InputFinder, require_found
 from .planner import FilePlanner
+from .remote_executors import DaskExecutor, ProcessExecutor
 from .resume import ResumePolicy
 from .row_writer import RowWriter, Summary
 from .scanner import FolderScanner

@@ -2,14 +2,13 @@
 
 import json
 import pickle
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, Self
 
-from ..background import Abandoned, map_in_threads
+from ..background import Abandoned, ProcessLock, map_in_threads
 from ..engine import Engine, capabilities, is_engine
 from ..errors import ModelError, RequestError, TaskError, UnsupportedGrammar, first_line
 from ..image import Image
@@ -132,7 +131,7 @@ def remote_answers(
     return worker.answers(items, at_once, reporter())
 
 
-_loading_lock = threading.Lock()
+_loading_lock = ProcessLock()
 
 
 def _worker(pickled_spec: bytes) -> Worker:
