@@ -24,6 +24,7 @@ class Record(NamedTuple):
     number: int
     row: Row | None
     edits: dict[str, Any]  # By column, the cells that differ from what was written. An emptied cell is None.
+    text: str = ""  # The stored JSON, if `row` was parsed from it unchanged. It saves writing the row out again.
 
 
 # What to do with a record: write a row in its place, remove it, or make it the user's own by emptying its JSON.

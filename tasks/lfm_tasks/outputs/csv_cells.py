@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from itertools import count, takewhile
+from functools import lru_cache
 from typing import Any
 
 from . import rows
@@ -15,9 +15,11 @@ TRAILING = ("value", "error", STATUS, "confidence", "model", "seconds", "format"
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 # If Excel expects semicolons, it splits cells at semicolons and line breaks, even inside quotes.
 _INNER_FORMULA = r'(?=[ "]*[=+@]|[ "]*-[^ ])'
+_JSON = json.JSONEncoder(ensure_ascii=False)
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
+@lru_cache(maxsize=1024)
 def column_name(field: str) -> str:
     return escape_formulas(f"value.{field}" if field in (*LEADING, *TRAILING) else field)
 
@@ -43,9 +45,12 @@ def all_cells(row: Row) -> dict[str, str]:
     return cells | {_part_name(n): part for n, part in enumerate("~\0~".join(parts).split("\0"), 1)}
 
 
-def stored_row(cells: Mapping[str, str]) -> Row | None:
-    parts = takewhile(bool, (cells.get(_part_name(number), "") for number in count(1)))
-    return rows.loads("\0".join(parts).replace("~\0~", ""))
+def stored_json(cells: Mapping[str, str]) -> str:
+    text, number = cells.get(WHOLE_ROW, ""), 1
+    while text.endswith("~"):
+        number += 1
+        text = text[:-1] + cells.get(_part_name(number), "")[1:]
+    return text
 
 
 def is_editable(column: str) -> bool:
@@ -56,13 +61,13 @@ def is_editable(column: str) -> bool:
 def cell_text(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = ", ".join(value)
-    text = value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else "" if value is None else _JSON.encode(value)
     return text.encode(errors="backslashreplace").decode().replace("\0", "\ufffd")
 
 
 def escape_formulas(text: str) -> str:
     """Put an apostrophe before what looks like a formula, so that a spreadsheet shows it and does not run it."""
-    text = re.sub(rf"(?<=[;\r\n]){_INNER_FORMULA}", "'", text) if re.search(r"[;\r\n]", text) else text
+    text = re.sub(rf"(?<=[;\r\n]){_INNER_FORMULA}", "'", text) if ";" in text or "\n" in text or "\r" in text else text
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 

@@ -218,7 +218,8 @@ class ResultIndex:
             delete from rows where number in (select number from moving);
         """)
         for number, text, keys in self.scratch.execute("select * from moving"):
-            row: Row = json.loads(text)
+            row = rows.loads(text)
+            assert row
             self.scratch.execute("delete from written where uri = ? and sha256 = ?", [row["uri"], row["sha256"]])
             row |= json.loads(keys) | {"stale": None}
             self.delete(row["uri"], row["task"], row["page"], REPLACED)

@@ -31,7 +31,7 @@ class JsonlOutput:
         for number, last in enumerate(self._file.lines(), 1):
             if row := rows.loads(last):
                 has_rows = True
-                yield _record(number, row)
+                yield _record(number, row, last)
             elif _is_half_written(last):
                 break
             elif last.strip() and not has_rows:
@@ -82,15 +82,15 @@ def _line(row: Row) -> str:
     return rows.dumps(line) + "\n"
 
 
-def _record(number: int, row: Row) -> Record:
+def _record(number: int, row: Row, text: str) -> Record:
     if row["error"] not in (None, row["model_error"]):  # A program has marked the row as failed.
-        row["model_value"], row["model_error"] = None, row["error"]
+        row["model_value"], row["model_error"], text = None, row["error"], ""
     line: Mapping[str, Any] = row
     written = {"value": rows.shown_value(row), **row["columns"]}
     edits = {key: line.get(key) for key in written.keys() | (line.keys() - _KEYS) if line.get(key) != written.get(key)}
     if bool(row["checked"]) != bool(row["corrections"]):
         edits[rows.STATUS] = bool(row["checked"])
-    return Record(number, row, edits)
+    return Record(number, row, edits, text)
 
 
 def _is_half_written(line: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .base import Change, Record
-from .rows import Row, is_reviewed, was_rewritten
+from .rows import Row, is_reviewed, loads, was_rewritten
 
 # `rows` has the output's rows by their numbers, and `own_rows` the records that hold no row of ours.
 # `changes` has what must still be done to the output's records.
@@ -50,9 +50,9 @@ class RowTable:
 
     def fill(self, records: Iterable[Record]) -> None:
         def values() -> Iterator[Sequence[Any]]:
-            for number, row, cells in records:
+            for number, row, cells, text in records:
                 if row:
-                    yield _values(number, row, cells, is_new=False)
+                    yield _values(number, row, cells, text or json.dumps(row), is_new=False)
                 elif cells.get("file") and cells.get("task"):
                     name = (*name_in(cells), json.dumps(cells))
                     self.database.execute("insert into own_rows values (?, ?, ?, ?, ?)", (number, *name))
@@ -66,10 +66,10 @@ class RowTable:
 
     def records(self, where: str, *values: object) -> Iterator[Record]:
         for number, text, edits in self.database.execute(f"select number, json, edits from rows where {where}", values):
-            yield Record(number, json.loads(text), json.loads(edits) if edits else {})
+            yield Record(number, _parsed(text), json.loads(edits) if edits else {})
 
     def rows(self, where: str, *values: object) -> Iterator[Row]:
-        return (json.loads(text) for (text,) in self.database.execute(f"select json from rows where {where}", values))
+        return (_parsed(text) for (text,) in self.database.execute(f"select json from rows where {where}", values))
 
     def first(self, where: str, *values: object) -> Row | None:
         return next(self.rows(f"{where} limit 1", *values), None)
@@ -77,7 +77,7 @@ class RowTable:
     def at(self, uri: str, task: str, page: int | None) -> tuple[int, Row] | tuple[None, None]:
         query = "select number, json from rows where uri = ? and task = ? and page = ?"
         found = self.database.execute(query, [uri, task, page or 0]).fetchone()
-        return (found[0], json.loads(found[1])) if found else (None, None)
+        return (found[0], _parsed(found[1])) if found else (None, None)
 
     def own_row(self, row: Row) -> tuple[int, dict[str, Any]] | None:
         """Find a record without a row of ours that names the same file, page and task."""
@@ -86,7 +86,7 @@ class RowTable:
         return found and (found[0], json.loads(found[1]))
 
     def put(self, number: int, row: Row, *, is_new: bool) -> None:
-        self.database.execute(_INSERT, _values(number, row, {}, is_new=is_new))
+        self.database.execute(_INSERT, _values(number, row, {}, json.dumps(row), is_new=is_new))
         self.database.execute("delete from own_rows where number = ?", [number])
 
     def plan(self, number: int, change: Change) -> None:
@@ -108,15 +108,21 @@ def name_in(cells: Any) -> tuple[str, str, str]:
     return _text(cells.get("file")).removeprefix("'"), _text(cells.get("page")), _text(cells.get("task"))
 
 
+def _parsed(text: bytes) -> Row:
+    row = loads(text)
+    assert row
+    return row
+
+
 def _text(cell: Any) -> str:
     return str(cell or "").encode(errors="backslashreplace").decode()
 
 
-def _values(number: int, row: Row, edits: dict[str, Any], *, is_new: bool) -> tuple[object, ...]:
+def _values(number: int, row: Row, edits: dict[str, Any], text: str, *, is_new: bool) -> tuple[object, ...]:
     return (
         *(number, row["uri"], row["task"], row["page"] or 0, row["job"], row["size"], row["mtime_ns"], row["sha256"]),
         *(row["pages"], row["model_error"] is not None, is_new, row["version"], row["file"], row["drive"]),
         *(row["checked_content"], is_reviewed(row), bool(row["needs_review"]), "schema" in row),
         json.dumps(edits) if edits or was_rewritten(row) else None,
-        json.dumps(row),
+        text.encode(errors="surrogatepass"),
     )

@@ -16,6 +16,7 @@ MAX_FIELD_COLUMNS = 200
 WHOLE_ROW = "llm_lfm_row"  # The column that holds the row as JSON.
 STATUS = "llm_lfm_status"  # The column that says whether the row was checked, or why it needs review.
 WHOLE_VALUE = ""  # The name of the one field of a value that is not an object.
+_SORTED, _AS_FLOATS = json.JSONEncoder(sort_keys=True), json.JSONDecoder(parse_int=float)
 _TYPES = {"file": str, "uri": str, "task": str, "corrections": dict, "columns": dict, "problems": list, "version": int}
 
 
@@ -118,7 +119,7 @@ def status(row: Row) -> str | None:
 
 def checksum(value: Any) -> int:
     """Tools such as jq reorder keys and turn 12.0 into 12, so neither changes the result."""
-    return zlib.crc32(json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True).encode())
+    return zlib.crc32(_SORTED.encode(_AS_FLOATS.decode(json.dumps(value))).encode())
 
 
 def was_rewritten(row: Row) -> bool:
@@ -151,7 +152,7 @@ def loads(text: str | bytes) -> Row | None:
     usual = defaults(row.get("value"), row.get("error"))
     if row["format"] == 1:  # A key that the user added may have one of the names that format 2 took.
         row |= {f"own_{key}": row.pop(key) for key in (*usual, "schema") if key in row} | {"format": FORMAT}
-    row |= {key: item for key, item in usual.items() if key not in row}
+    row |= usual | row  # This keeps the order of the keys.
     is_whole = row.keys() >= Row.__required_keys__ and all(type(row[key]) is kind for key, kind in _TYPES.items())
     return cast(Row, row) if is_whole else None
 

@@ -41,7 +41,7 @@ class CsvOutput:
         self._count, self._conventions = 0, Conventions(decimal_comma=self._delimiter == ";")
         for cells in self._records():
             self._count += 1
-            row = csv_cells.stored_row(cells)
+            row = rows.loads(text := csv_cells.stored_json(cells))
             written = csv_cells.visible_cells(row) if row else {}
             edits = {}
             for column, cell in cells.items():
@@ -53,7 +53,7 @@ class CsvOutput:
                 self._conventions.learn_from_seconds(cells.get("seconds", ""), str(row["seconds"]))
             if not row and WHOLE_ROW not in cells:
                 edits[IS_SHORT] = next(reversed(cells), None)
-            yield Record(self._count, row, edits)
+            yield Record(self._count, row, edits, text)
 
     def open(self) -> None:
         if not self._header:
@@ -159,7 +159,7 @@ class CsvOutput:
 
 
 def _changed(cells: Cells, change: Change | None, header: list[str]) -> Cells:
-    row = csv_cells.stored_row(cells)
+    row = rows.loads(csv_cells.stored_json(cells))
     old = csv_cells.all_cells(row) if row else {}
     cells = {name: old[name] for name in header if name in old} | cells  # An empty new cell would read as an edit.
     if change == "release":

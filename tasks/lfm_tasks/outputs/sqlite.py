@@ -148,7 +148,7 @@ class SqliteOutput:
             for name, cell in cells.items()
             if cell != written.get(name) and name not in _NOT_EDITABLE and not isinstance(cell, bytes)
         }
-        return Record(cells["id"], row, edits)
+        return Record(cells["id"], row, edits, cells.get(WHOLE_ROW) or "")
 
     def _field_cells(self, row: Row) -> dict[str, Any]:
         values = dict(rows.fields(rows.shown_value(row)))
