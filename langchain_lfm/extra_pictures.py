@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from lfm_tasks import Image, RequestError
+from lfm_tasks.media.readers import ENDINGS
 
 # Ollama, OpenRouter and others put a message's pictures under these keys.
 PICTURE_KEYS = ("images", "image", "image_url", "image_urls")
@@ -22,9 +23,11 @@ _OTHER_KEYS = (
     "annotations",
     "citations",
 )
+# A file's name under these keys says where a text came from, as in a retrieved passage.
+_SOURCE_KEYS = ("source", "sources", "title", "name", "filename", "file_name", "annotations", "citations")
 _MEDIA_KEY = re.compile(r"(image|img|picture|photo|screenshot|attachment|(?<![a-z])file|video|pdf)s?$", re.I)
 _ENCODED = re.compile(r"data:(image/|application/pdf)|(/9j/|iVBORw0K|R0lGOD|UklGR|JVBER|SUkqA|TU0AK)[\w+/=\s]{24}")
-_FILE_NAME = re.compile(r"\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|pdf)(\?\S*)?$", re.I)
+_FILE_NAME = re.compile(rf"({'|'.join(map(re.escape, ENDINGS))})(\?\S*)?$", re.I)
 # This is how Python prints a Pillow image, the bytes of a picture, or an image block.
 _PRINTED = re.compile(
     r"""^\[?(<PIL\.|b['"](\\x89PNG|\\xff\\xd8|GIF8|RIFF|%PDF)|\{['"]type['"]: ['"]image(_url)?['"].*base64)"""
@@ -41,7 +44,7 @@ def extra_blocks(message: BaseMessage, *, has_pictures: bool) -> list[str | dict
             "A tool returned a picture, which LangChain turned into text. Return [image_block(picture)]."
         )
     holders = [message.additional_kwargs, message.model_extra or {}, *_block_keys(message.content)]
-    members = [(key, value) for holder in holders for key, value in holder.items() if value is not None]
+    members = [(key, value) for holder in holders for key, value in holder.items() if not _is_empty(value)]
     blocks: list[str | dict[Any, Any]] = [
         {"type": "image", **item} if isinstance(item, Mapping) else {"type": "image", "image": item}
         for key, value in members
@@ -57,6 +60,10 @@ def extra_blocks(message: BaseMessage, *, has_pictures: bool) -> list[str | dict
     return blocks
 
 
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str | int) and not value)  # An array of pixels has no truth value.
+
+
 def _block_keys(content: Any) -> Iterator[Mapping[str, Any]]:
     """Yield the keys of each block that are not read as its content."""
     for block in content if isinstance(content, list) else [content]:
@@ -70,6 +77,7 @@ def _block_keys(content: Any) -> Iterator[Mapping[str, Any]]:
 
 
 def _holds_picture(key: object, value: Any, names_count: bool) -> bool:
+    names_count = names_count and key not in _SOURCE_KEYS
     if isinstance(value, Mapping | list | tuple):
         members = value.items() if isinstance(value, Mapping) else ((key, item) for item in value)
         return any(_holds_picture(name, item, names_count) for name, item in members)

@@ -1,6 +1,7 @@
 """Tools with which a text-only model can list the pictures in one folder and ask questions about them."""
 
 import os
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -33,14 +34,21 @@ class PictureTools:
             return f"Error: {error}"
 
     def pictures(self, containing: str) -> str:
-        from lfm_tasks.media.readers import ENDINGS
-
-        paths = (Path(home, name) for home, _, names in os.walk(self._folder) for name in sorted(names))
-        names = (path.relative_to(self._folder).as_posix() for path in paths if path.suffix.lower() in ENDINGS)
+        names = (path.relative_to(self._folder).as_posix() for path in self._picture_paths())
         matches = (name for name in names if containing.lower() in name.lower() and self._find_file(name))
         found = list(islice(matches, MAX_LISTED + 1))
         more = ["(There are more. Narrow the list with `containing`.)"] if len(found) > MAX_LISTED else []
         return "\n".join([*found[:MAX_LISTED], *more]) or "(No pictures.)"
+
+    def _picture_paths(self) -> Iterator[Path]:
+        """Unlike a job, this follows no link to a folder, because that could lead outside."""
+        from lfm_tasks.jobs.ignored import is_ignored_file, is_ignored_folder
+        from lfm_tasks.media.readers import ENDINGS
+
+        for home, folders, names in os.walk(self._folder):
+            folders[:] = sorted(name for name in folders if not is_ignored_folder(Path(home).name, name))
+            paths = (Path(home, name) for name in sorted(names) if not (name.startswith("._") or is_ignored_file(name)))
+            yield from (path for path in paths if path.suffix.lower() in ENDINGS)
 
     def _find_file(self, path: str) -> Path | None:
         try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -35,7 +36,7 @@ def load_task(name: str, parameters: Mapping[str, Any]) -> Task[Any]:
     return _TemplateTask(_template(name), parameters)
 
 
-def _template(name: str) -> llm.Template:
+def _template(name: str, what: str = "task") -> llm.Template:
     """Files are read here, because llm reads only one encoding, and fails with a traceback on some mistakes."""
     from llm.cli import LoadTemplateError, load_template, template_dir
 
@@ -44,7 +45,7 @@ def _template(name: str) -> llm.Template:
         if path and not path.is_dir():
             try:
                 with documents.reading(f"the task {path}"):
-                    return _parse_template(name, documents.read_document(path))
+                    return _parse_template(name, documents.read_document(path, whole=True))
             except RequestError as error:
                 raise (
                     error if path.suffix.lower() in documents.SUFFIXES else RequestError(f"{error} {advice}")
@@ -55,11 +56,14 @@ def _template(name: str) -> llm.Template:
         return load_template(name)  # This also takes URLs, and the names of other plugins' templates.
     except Exception as error:
         cause = "" if isinstance(error, LoadTemplateError) and ":" not in name else f" ({first_line(error, 80)})"
-        raise RequestError(f"Unknown task {name!r}{cause}. {advice}") from None
+        advice = advice if what == "task" else "List them with: llm templates"
+        raise RequestError(f"Unknown {what} {name!r}{cause}. {advice}") from None
 
 
 def _parse_template(name: str, text: str) -> llm.Template:
-    found = None
+    found, block = None, documents.unfenced(text)
+    if re.search(r'\b(prompt|system|schema_object)"?:', block):  # Any other code block is part of a prompt.
+        text = block
     if text.lstrip().startswith("{"):
         with suppress(ValueError):  # JSON may be indented with tabs, which YAML forbids.
             found = json.loads(text)
@@ -109,7 +113,7 @@ def inline_task(prompt: str | None, schema: str | None) -> Task[Any]:
     if schema is None:
         return TextTask(prompt or "")
     if schema.startswith("t:") and " " not in schema:  # This is how llm names the schema of a template.
-        if not (found := _template(schema[2:]).schema_object):
+        if not (found := _template(schema[2:], "template").schema_object):
             raise RequestError(f"The template {schema[2:]} has no schema.")
         return JsonTask(prompt or "", found)
     return JsonTask(prompt or "", read_schema(schema, llm.schema_dsl))

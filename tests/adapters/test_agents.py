@@ -123,6 +123,14 @@ def test_create_agent(smolvlm, tools, form):
     assert isinstance(state["structured_response"], Verdict) if form else "sunny" in state["messages"][-1].text.lower()
 
 
+def test_the_list_of_pictures_leaves_out_bins_and_caches(shapes):
+    for name in ("#recycle/a.png", "trip/@eaDir/a.png/b.jpg", ".trashed-1-a.png", "._circle.png", "#recycled/a.png"):
+        Path("shapes", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("shapes", name).touch()
+    assert Look("shapes").list_pictures().split() == ["circle.png", "triangle.png", "#recycled/a.png"]
+    assert Look("shapes/#recycle").list_pictures() == "a.png"
+
+
 def test_looking_is_confined_to_the_folder(smolvlm, shapes):
     Path("shapes/link.jpg").symlink_to("../query.jpg")
     look, listing = look_tools("shapes", "smolvlm")

@@ -170,6 +170,17 @@ def test_a_pattern_that_no_mask_enforces_is_checked_afterwards(write, pattern, w
         assert write({"type": "string", "pattern": pattern}, saying(*wishes), budget=40).text != wishes[0]
 
 
+def test_a_posix_class_is_checked_as_the_mask_reads_it():
+    task = JsonTask("", {"type": "string", "pattern": "^[[:alpha:]]{2}$"})
+    assert task.parse('"xy"') == "xy"
+    with pytest.raises(ParseError, match="does not match"):
+        task.parse('"a]]"')
+
+
+def test_pythons_own_anchors_are_enforced_by_the_mask(write):
+    assert write({"type": "string", "pattern": r"\Aab\Z"}, saying('"xyz"')).text == '"ab"'
+
+
 def test_a_key_is_checked_against_its_real_pattern(write):
     schema = {"propertyNames": {"pattern": "^(?!id$)[a-z]+$"}, "additionalProperties": {"type": "integer"}}
     assert write(schema, saying('{"id": 1}', '{"idea": 1}')).text == '{"idea": 1}'

@@ -219,6 +219,10 @@ def test_a_raw_file_names_the_missing_extra(data, monkeypatch):
         open_pages(data)
 
 
+def test_a_tiff_that_kept_the_tags_of_its_dng_is_an_ordinary_picture():
+    assert Image.open(saved(marked((60, 40)), "TIFF", tiffinfo={50706: b"\1\4\0\0"})).to_pil().size == (60, 40)
+
+
 def test_a_damaged_raw_file_is_an_error():
     with pytest.raises(ImageError, match="RAW file that cannot be read"):
         open_pages(b"FUJIFILMCCD-RAW " + bytes(500))

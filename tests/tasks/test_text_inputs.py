@@ -80,8 +80,34 @@ def test_a_users_labels_stay_as_they_are(saved):
     assert labels("n/a,node.js") == labels('["n/a", "node.js"]') == labels("[n/a, node.js]") == ["n/a", "node.js"]
     assert labels("[blank],cat") == ["[blank]", "cat"]
     assert labels(saved("a.yaml", "- no\n- 007\n- 1.50\n- null\n")) == ["no", "007", "1.50", "null"]
-    for lines in (["bottle", "label", "price tag"], ["Smith, John", "Doe, Jane"], ['12" vinyl', "7", '"Heroes" LP']):
-        assert labels(saved("a.txt", "\n".join(lines))) == lines
+    for single in ("AC/DC", "n/a", "24/7", "St.Louis"):
+        assert labels(single) == [single]
+    assert labels(saved("a.csv", "name,address,phone")) == ["name", "address", "phone"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["bottle", "label", "price tag"],
+        ["Smith, John", "Doe, Jane"],
+        ['12" vinyl', "7", '"Heroes" LP'],
+        ["price tags", "shelves", "carts"],
+        ["Shipping labels", "Invoices", "Receipts"],
+        ["street sign", "price tag", "label", "poster"],
+        ["name", "address", "phone"],
+        ["golden retriever", "", "cat", "dog"],
+        ["Animals|cat", "Animals|dog", "Places|beach"],
+        ["Animals", "\tcat", "\t\tkitten", "Places", "\tbeach"],
+    ],
+)
+def test_each_line_of_a_plain_list_is_a_label(saved, lines):
+    assert labels(saved("a.txt", "\n".join(lines))) == [line.strip() for line in lines if line]
+
+
+def test_the_headings_of_a_lists_sections_are_left_out(saved):
+    with pytest.warns(TaskWarning, match="'# Pets' and '## Places'"):
+        assert labels(saved("a.md", "# Pets\n- cat\n- golden retriever\n\n## Places\n- café\n")) == LABELS
 
 
 @pytest.mark.parametrize(
@@ -92,6 +118,7 @@ def test_a_users_labels_stay_as_they_are(saved):
         ("a.txt", " \n", "is empty"),
         ("a.json", "[]", "is empty"),
         ("a.csv", "label,notes\n", "is empty"),
+        ("a.csv", "name\n", "is empty"),
         ("a.json", '["cat",\n "dog"', "Line 2 is not valid JSON"),
         ("a.json", '{"a": ["cat"], "b": ["dog"]}', "no plain list"),
         ("a.yaml", "- cat\nb: [", "Line 2 is not valid YAML"),
@@ -131,8 +158,22 @@ def test_a_schemas_text_stays_as_it_is(saved):
         "date/time str": ["date/time"],
         "a.b, c/d": ["a.b", "c/d"],
         "name: as in a.json": ["name"],
+        "weight[kg] float": ["weight[kg]"],
+        "total\tfloat\ndate": ["total", "date"],
+        '{"required": ["a"]}': ["a"],
     }.items():
         assert inline_task("", text).schema.schema["required"] == names
+
+
+def test_a_yaml_keyword_that_takes_no_text_is_read_as_llm_reads_it(saved):
+    text = "prompt: a\nschema_object: {uniqueItems: yes, maxItems: 1_000, items: {enum: [yes, 1_000]}}"
+    schema = {"uniqueItems": True, "maxItems": 1000, "items": {"enum": ["yes", "1_000"]}}
+    assert load_task(str(saved("a.yaml", text)), {}).schema == schema
+
+
+def test_a_code_block_inside_a_plain_prompt_is_part_of_it(saved):
+    prompt = load_task(str(saved("a.txt", "Answer like this\n```\ntwo cats\n```\n")), {}).prompt
+    assert prompt == "Answer like this ``` two cats ```"
 
 
 @pytest.mark.parametrize(
@@ -224,6 +265,11 @@ def test_evaluation_labels_are_the_same_however_they_were_saved(saved, name, tex
     files = [saved("a.jpg", ""), saved("b.jpg", "")]
     cases = read_cases(saved(name, text, "cp1252", "\r\n"), Receipt().schema)
     assert [(case.path, case.labels) for case in cases] == list(zip(files, BILLS, strict=True))
+
+
+def test_a_column_of_raw_files_needs_no_known_heading(saved):
+    photo = saved("a.NEF", "")
+    assert [case.path for case in read_cases(saved("a.csv", "shot,label\na.NEF,cat"))] == [photo]
 
 
 def test_a_column_gets_the_type_of_the_field_that_it_is_paired_with(saved):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..media.readers import ENDINGS
 from ..outputs.cells import alternatives, date_readings, parse_cell, types_of
 from ..text_inputs.tables import SUM_HEADING, Row, heading_key, read_table
 
 _FILE_HEADINGS = ("file", "filename", "path", "filepath", "datei", "dateiname", "fichier", "archivo")
-_FILE_NAME = re.compile(r"\.(jpe?g|png|webp|gif|tiff?|bmp|avif|hei[cf]|pdf)$", re.IGNORECASE)
 
 
 def read_label_table(text: str, schema: Mapping[str, Any], renames: Mapping[str, str]) -> list[tuple[int, Any]]:
@@ -47,7 +47,7 @@ def _header(rows: Sequence[Row]) -> tuple[Row, int]:
         keys = list(map(heading_key, row.cells))
         if named := [keys.index(heading) for heading in _FILE_HEADINGS if heading in keys]:
             return row, named[0]
-        files = [index for index, cell in enumerate(row.cells) if _FILE_NAME.search(cell)]
+        files = [index for index, cell in enumerate(row.cells) if cell.lower().endswith(tuple(ENDINGS))]
         if files and sum(map(bool, row.cells)) > 1:
             if number and sum(map(bool, rows[number - 1].cells)) > 1:
                 return rows[number - 1], files[0]

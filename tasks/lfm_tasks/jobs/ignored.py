@@ -14,7 +14,7 @@ from pathlib import Path
 _FOLDERS = {
     "Synology": "@eaDir|#recycle|#snapshot|@sharesnap|@tmp|.SynologyWorkingDirectory",
     "QNAP": ".@*|@__thumb|@Recycle|@Recently-Snapshot|@Transcode|.streams|.qsync",
-    "Other NAS boxes": "#recycle?*|@recycle?*|Recycle Bin|@thumbnail|.wdmc|.wdphotos|trashbox|.webaxs*",
+    "Other NAS boxes": "[#@]recycle[!a-z]*|[#@]recyclebin|Recycle Bin|@thumbnail|.wdmc|.wdphotos|trashbox|.webaxs*",
     "Samba and Netatalk": ".recycle*|.AppleDouble|.AppleDB|.AppleDesktop|Network Trash Folder",
     "Snapshots": ".snapshot|.snapshots|~snapshot|.zfs|.snap|Backups.backupdb|.MobileBackups",
     "Windows": "$RECYCLE.BIN|RECYCLER|System Volume Information|FOUND.[0-9][0-9][0-9]",

@@ -67,7 +67,9 @@ def read_pages(data: bytes, name: str, max_pages: int) -> Sequence[Page]:
         previous: Tags = {}
         for offset, tags in _directories(data):
             first = tags if first is None else first
-            if DNG_VERSION in tags or tags.get(PHOTOMETRIC) in SENSOR_DATA:
+            # A TIFF that was developed from a DNG may still have its tags.
+            is_dng = DNG_VERSION in tags and (SUBDIRECTORIES in tags or not _is_full_picture(tags))
+            if is_dng or tags.get(PHOTOMETRIC) in SENSOR_DATA:
                 return raw.read_pages(data, name, max_pages)
             # A directory that was cut off still counts as a page, so that its loss gives an error.
             if (not tags and offsets) or (_is_full_picture(tags) and not _is_smaller_copy(tags, previous)):

@@ -9,6 +9,8 @@ from importlib import import_module
 from ..errors import UnsupportedGrammar
 
 _ANY_TEXT = r"(?:[\s\S]*)"
+_POSIX_CLASS = re.compile(r"\[:\^?[a-z]{4,6}:\]")  # Python would read [[:alpha:]] as a set of six characters.
+_SPELLINGS = {"[^]": r"[\s\S]", r"\A": "^", r"\Z": "$"}  # The mask knows only the second of each pair.
 _TOKEN = re.compile(
     r"""(?P<reference> \\[1-9][0-9]? | \\k<\w+> | \(\?P=\w+\) )
     | (?P<boundary> \\[bB] )
@@ -27,8 +29,9 @@ def search(pattern: str, text: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _searcher(pattern: str) -> Callable[[str], object]:
-    with suppress(re.error, OverflowError):
-        return re.compile(pattern).search
+    if not _POSIX_CLASS.search(pattern):
+        with suppress(re.error, OverflowError):
+            return re.compile(pattern).search
     import regress
     from pydantic_core import SchemaError, SchemaValidator, core_schema
 
@@ -61,14 +64,14 @@ def loosened(pattern: str) -> str:
         elif kind == "reference":
             written.append(captured.get(name, _ANY_TEXT))
         elif kind != "boundary":
-            written.append(r"[\s\S]" if text == "[^]" else text)
+            written.append(_SPELLINGS.get(text, text))
     return "".join(written)
 
 
 def shortest_match(pattern: str) -> int:
     """The fewest characters that a match can have, or 0 if that is not known."""
     try:
-        in_python = re.sub(r"\\[pPux]\{[^}]*\}", "a", loosened(pattern))
+        in_python = re.sub(r"\\[pPux]\{[^}]*\}", "a", _POSIX_CLASS.sub("a", loosened(pattern)))
         return int(import_module("re._parser").parse(in_python).getwidth()[0])
     except OverflowError:  # The pattern has a repeat count of 2**32 or more.
         return 2**32

@@ -17,10 +17,18 @@ YAML_SUFFIXES = (".yaml", ".yml")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (*YAML_SUFFIXES, *JSON_SUFFIXES, ".txt", ".csv", ".tsv", ".md", ".py", ".xlsx", ".xls", ".ods")
 _FENCED = re.compile(r"^(```+|~~~+)[^`\n]*\n(.*?)^\1[ \t]*$", re.MULTILINE | re.DOTALL)
+# These keywords of a schema take no text, so `no` and `1_000` keep their usual meaning in YAML.
+_NEVER_TEXT = re.compile(r"(additional|unevaluated|unique|min|max)(Properties|Items|Length)|(m|exclusiveM)(in|ax)imum")
 
 
 class _Loader(yaml.SafeLoader):
     """Keeps `no`, `on`, `007` and dates as text. PyYAML's own rules would change a user's labels."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        for key, value in node.value:
+            if _NEVER_TEXT.fullmatch(str(key.value)) and isinstance(value, yaml.ScalarNode) and not value.style:
+                value.tag = getattr(yaml.compose(value.value, yaml.SafeLoader), "tag", value.tag)
+        return super().construct_mapping(node, deep)
 
 
 _Loader.yaml_implicit_resolvers = {}
@@ -53,15 +61,17 @@ def existing_path(text: str) -> Path | None:
 
 
 def looks_like_path(text: str) -> bool:
-    """Whether this is more likely a file's path than values. Among several values, `AC/DC` and `node.js` are fine."""
+    """Whether this is more likely a file's path than values. Among several values, `yes/no` and `node.js` are fine."""
     text = text.strip()
     if text.lower().endswith(SUFFIXES) or re.match(r"(~|\.{0,2}|[A-Za-z]:)[/\\]\S", text):
         return True
-    return not re.search("[,;\n]", text) and bool(re.search(r"[/\\]|\w\.[A-Za-z]\w{0,7}$", text))
+    if re.search("[,;\n]", text) or re.fullmatch(r"(?a)\w\w?([/.]\w\w?)+", text):  # AC/DC, 24/7 and n/a are values.
+        return False
+    return bool(re.search(r"[/\\]|\w\.([a-z]\w{0,7}|[A-Z]{2,4})$", text))
 
 
-def read_document(path: Path) -> str:
-    """Return the file's text, or only that of its Markdown code block. Raises `ValueError` if it has no text."""
+def read_document(path: Path, *, whole: bool = False) -> str:
+    """Return the file's Markdown code block, or else its `whole` text. Raises `ValueError` if it has no text."""
     if path.is_dir():
         raise ValueError("It is a folder. Name a file.")
     try:
@@ -70,7 +80,7 @@ def read_document(path: Path) -> str:
         text = "\0"
     if re.search("[\0-\x08]", text):
         raise ValueError("It is not a text file. Save it as plain text, or as CSV from a spreadsheet.")
-    if not (text := unfenced(text)).strip():
+    if not (text := text if whole else unfenced(text)).strip():
         raise ValueError("The file is empty.")
     return text
 

@@ -1,5 +1,6 @@
 """Read a list parameter, such as a task's labels, from the command line or from a file."""
 
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,25 +18,27 @@ _PLURALS = (
 )
 _HEADINGS = (
     f"label {_PLURALS} tag keyword category class labelname tagname categoryname classname displayname kategorie "
-    "klasse schlagwort stichwort bezeichnung catégorie étiquette classe libellé categoría etiqueta clase "
-    "name names nom nombre value values item items"
+    "klasse schlagwort stichwort bezeichnung catégorie étiquette classe libellé categoría etiqueta clase"
 )
+_COMMON_WORDS = "name names nom nombre value values item items"  # These are headings only above a table's column.
 _NOTE_HEADINGS = re.compile(
     "(note|notiz|comment|kommentar|remark|bemerkung|beschreibung)(s|en|e)?|descrip.ion|count|id"
 )
 _PLURAL = re.compile(rf"\b({_PLURALS.replace(' ', '|')})\b", re.IGNORECASE)
 _BULLET = re.compile(r"([-*+•]|\d+[.)])\s+(?=\S)")
+_SECTION = re.compile("#{1,6} ")
 _NUMBER = re.compile(r"[-+]?[\d.,]*%?")
 
 
 def read_list(text: str, name: str) -> list[str]:
     """`text` is the path of a file, a JSON list, or values with commas between them. `name` is the parameter's."""
-    as_value = f"If it is a value, write it as a JSON list: '[\"{text}\"]'"
+    values = [item.strip() for item in re.split("[,\n]" if "," in text else "[;\n]", text) if item.strip()]
+    as_value = f"If it is not a path, write it as a JSON list: '{json.dumps(values, ensure_ascii=False)}'"
     if path := documents.existing_path(text):
         with documents.reading(f"{name} from {text}"):
             if path.is_dir():
                 raise ValueError(f"It is a folder. Name a file, or the values with commas between them. {as_value}")
-            if items := _file_items(path, [heading_key(name), *_HEADINGS.split()]):
+            if items := _file_items(path, [heading_key(name), *_HEADINGS.split(), *_COMMON_WORDS.split()]):
                 return items
             raise ValueError("The list is empty. Write one item on each line.")
     if (text := text.strip()).startswith("["):
@@ -44,7 +47,7 @@ def read_list(text: str, name: str) -> list[str]:
                 return _document_items(listed, ())
     if documents.looks_like_path(text):
         raise RequestError(f"Cannot read {name} from {text}: There is no such file. {as_value}")
-    return [item.strip() for item in re.split("[,\n]" if "," in text else "[;\n]", text) if item.strip()]
+    return values
 
 
 def _bracketed(text: str) -> Any:
@@ -79,23 +82,30 @@ def _file_items(path: Path, headings: Sequence[str]) -> list[str]:
     if not has_columns:
         lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         rows = [Row(number, [re.sub(r'^"([^"]+)"$', r"\1", line)]) for number, line in lines if line[:4] != "sep="]
+    if suffix not in (".csv", ".tsv") or (len(rows) == 1 and rows[0].cells[1:]):
+        headings = [heading for heading in headings if heading not in _COMMON_WORDS.split()]
     count = _count_headings(rows, headings)
-    skipped, rows = [row.cells[0] for row in rows[:count]], rows[count:]
+    skipped = [*rows[:count], *(row for row in rows[count:] if _SECTION.match(row.cells[0]))]
+    titles, rows = [row.cells[0] for row in skipped], [row for row in rows if row not in skipped]
     if len(rows) == 1:
         line = text.split("\n")[rows[0].line - 1]
         items = list(filter(None, (rows if has_columns else read_table(line).rows)[0].cells))
         has_header = heading_key(items[0]) in headings
     else:
         items, has_header = _only_column(rows)
-    skipped += [items.pop(0)] if has_header else []
-    if skipped and items:  # A heading cannot be told from a label for certain, so the user is told.
-        warn(f"{path}: {' and '.join(map(repr, skipped))} was read as a heading. To keep it, save the list as JSON.")
+    titles += [items.pop(0)] if has_header else []
+    if titles and items:  # A heading cannot be told from a label for certain, so the user is told.
+        warn(f"{path}: {' and '.join(map(repr, titles))} was read as a heading. To keep it, save the list as JSON.")
     return [_BULLET.sub("", item, count=1) for item in items] if all(map(_BULLET.match, items)) else items
 
 
 def _has_columns(text: str, rows: list[Row], delimiter: str) -> bool:
     """Whether a text file is a table. Otherwise a comma, as in "Smith, John", is part of an item."""
-    if not rows or len(rows[0].cells) == 1 or delimiter == "\t":
+    if rows and delimiter == "\t":  # Lightroom indents its keywords with tabs, which are not columns.
+        return any(sum(map(bool, row.cells)) > 1 for row in rows)
+    if rows and delimiter == "|":  # Outside a Markdown table, it separates the levels of a tag.
+        return bool(re.search(r"^ *\||--:? *\|", text, re.MULTILINE))
+    if not rows or len(rows[0].cells) == 1:
         return not rows or delimiter in text
     return delimiter != "," and all(all(row.cells[:2]) for row in rows[1:] or rows)
 
@@ -131,15 +141,23 @@ def _count_headings(rows: list[Row], headings: Sequence[str]) -> int:
     for number, (line, (text, *others)) in enumerate(rows[:-1][:4]):
         if any(others):
             break
-        after, are_phrases = rows[number + 1 :], all(" " in row.cells[0] for row in rows[count:number])
-        if heading_key(text) in headings and are_phrases:
+        after, are_titles = rows[number + 1 :], all(_may_be_title(row.cells[0]) for row in rows[count:number])
+        if heading_key(text) in headings and are_titles:
             return number + 1
-        is_marked = text.startswith(("# ", "## ")) or text.endswith(":") or _PLURAL.search(text)
-        is_above_bullets = not _BULLET.match(text) and all(_BULLET.match(row.cells[0]) for row in after)
-        is_above_only_gap = after[0].line > line + 1 and after[-1].line - after[0].line == len(after) - 1 > 0
-        if (is_marked and number == count) or is_above_bullets or (is_above_only_gap and are_phrases and " " in text):
+        is_above_gap = after[0].line > line + 1
+        # "My labels" is a title above "cat", but "Shipping labels" is a label above "Invoices".
+        stands_out = is_above_gap or (_may_be_title(text) and after[0].cells[0][:1].islower())
+        is_marked = _SECTION.match(text) or text.endswith(":") or (_PLURAL.search(text) and stands_out)
+        is_above_bullets = not _BULLET.match(text) and after[1:] and all(_BULLET.match(row.cells[0]) for row in after)
+        is_above_only_gap = is_above_gap and after[-1].line - after[0].line == len(after) - 1 > 0
+        is_title = is_above_only_gap and are_titles and _may_be_title(text)
+        if (is_marked and number == count) or is_above_bullets or is_title:
             count = number + 1
     return count
+
+
+def _may_be_title(text: str) -> bool:
+    return " " in text and not text[0].islower() and not _BULLET.match(text)
 
 
 def _only_column(rows: list[Row]) -> tuple[list[str], bool]:

@@ -11,7 +11,10 @@ from . import documents
 ShortForm = Callable[[str], dict[str, Any]]
 
 # A schema has at least one of these keywords. Without any, it would allow every answer.
-_KEYWORDS = re.compile(r"type|properties|items|prefixItems|enum|const|\$ref|(all|any|one)Of|pattern|.*Properties")
+_KEYWORDS = re.compile(
+    r"type|properties|required|items|enum|const|\$ref|(all|any|one)Of|not|if|pattern|format|(min|max)imum|"
+    r"[a-z]+(Properties|Items|Length)"
+)
 _WRAPPERS = ("schema_object", "json_schema", "schema", "input_schema", "function", "parameters")
 _YAML_SCHEMA = re.compile(r"^((properties|schema_object|anyOf|oneOf): *|type: *(object|array) *)$", re.MULTILINE)
 
@@ -46,7 +49,7 @@ def _unwrapped(found: Any) -> dict[str, Any]:
     """Return the schema, which may be inside an llm template or a provider's request."""
     if isinstance(found, dict):
         if inner := next((found[key] for key in _WRAPPERS if isinstance(found.get(key), dict)), None):
-            return _unwrapped(inner) if "properties" not in found else found
+            return _unwrapped(inner) if not found.keys() & {"properties", "items"} else found
         if any(_KEYWORDS.fullmatch(str(key)) for key in found):
             return found
     raise ValueError('It is not a JSON Schema. Write one like {"properties": {"total": {"type": "number"}}}.')
@@ -56,8 +59,9 @@ def _fields(text: str, short_form: ShortForm) -> dict[str, Any]:
     lines = [line.strip().rstrip(",") for line in text.split("\n") if line.strip() and not line.startswith("# ")]
     if len(lines) > 1 and lines[0].lower().rstrip(":") in ("field", "fields", "schema"):
         del lines[0]
-    schema = short_form("\n".join(lines)) if not any("\t" in line.partition(":")[0] for line in lines) else {}
-    names = schema.get("properties", ())
+    is_table = any(re.match(r"[^:,]+\t[^:,]*\w\t+\w", line) for line in lines)  # Its third cell would be lost.
+    schema = {} if is_table else short_form("\n".join(lines))
+    names = [re.sub(r"(?<=\w)\[[^][]*\]$", "", name) for name in schema.get("properties", ())]  # As in weight[kg].
     if not names or any(re.search(r'[,;|"`={}\[\]]|^-+$', name) or name.lower().endswith(".json") for name in names):
         raise ValueError("It is neither a JSON Schema nor a list of fields like: company, date, total float")
     return schema
