@@ -9,6 +9,7 @@ import pytest
 import sqlite_utils
 
 from lfm_tasks import JsonTask, OutputError, TaskWarning, read_results, run_folder
+from lfm_tasks.jobs import scanner
 from lfm_tasks.presets import Classify, Receipt
 from support import noise, record
 from support.editing import OUTPUTS, ReceiptReader, by_file, edit, job, save, save_csv, table
@@ -306,3 +307,75 @@ def test_a_file_that_cannot_be_renamed_over_is_written_in_place(photos, monkeypa
     monkeypatch.setattr(Path, "replace", refusing)
     assert job("out.csv", ReceiptReader("b")).replaced == 6
     assert [row["company"] for row in table("out.csv")] == ["Shop b"] * 6 and not list(Path().glob(".*llm-lfm*"))
+
+
+@pytest.mark.parametrize("out", OUTPUTS)
+def test_own_columns_find_their_picture_after_a_scanner_reused_its_name(photos, out):
+    job(out, limit=1)
+    edit(out, A, Übertrag="paid")
+    os.renames(A, "done/rent.jpg")
+    noise(seed=40).save(A)
+    assert job(out, limit=1).needs_review == 1
+    job(out, paths="done")
+    assert [row["Übertrag"] for row in table(out)] == ["paid"] * 2 and not by_file(out)["done/rent.jpg"]["problems"]
+
+
+def test_items_with_commas_stay_whole(engine, photos):
+    run_folder(Giving(["Doe, John", "Roe, Jnae"]), engine, A, out="out.csv")
+    edit("out.csv", A, value=table("out.csv")[0]["value"].replace("Jnae", "Jane"))
+    assert by_file("out.csv")[A]["value"] == ["Doe, John", "Roe, Jane"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"), [(b",12.50,", b",12,50,", "wrong columns"), (b".", b",", "damaged|wrong columns")]
+)
+def test_a_row_that_an_edit_broke_is_named(photos, old, new, message):
+    job("out.csv", ReceiptReader(total=12.5), limit=1)
+    save("out.csv", Path("out.csv").read_bytes().replace(old, new))
+    with pytest.raises(OutputError, match=f"row 1 below the header .*({message})"):
+        job("out.csv")
+
+
+def test_columns_may_be_capitalised_renamed_and_deleted(photos):
+    job("out.csv", limit=1)
+    edit("out.csv", A, note="mine", gone="x", company="Bakery")
+    job("out.csv", limit=1)
+    [cells] = table("out.csv")
+    names = {"note": "remark", "total": "Total", "llm_lfm_row": "LLM_LFM_ROW"}
+    save_csv("out.csv", [{names.get(k, k): cell for k, cell in (cells | {"total": "5"}).items() if k != "gone"}])
+    job("out.csv", ReceiptReader("b"), limit=1)
+    [cells] = table("out.csv")
+    assert (cells["remark"], cells["total"], cells.keys() & {"note", "gone", "Total"}) == ("mine", "5", set())
+
+
+def test_a_jsonl_row_that_a_program_marked_as_failed_is_answered_again(photos):
+    job("out.jsonl", limit=1)
+    edit("out.jsonl", A, error="Wrong.", version=1.0)
+    assert job("out.jsonl", ReceiptReader(company="New"), limit=1, retry_failed=True).answered == 1
+    assert by_file("out.jsonl")[A]["value"]["company"] == "New"
+
+
+def test_a_watched_file_that_gets_its_name_back_takes_its_row_back(photos, monkeypatch):
+    monkeypatch.setattr(scanner, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(scanner, "POLL_SECONDS", 0)
+    steps, looks = [("photos/inner/4.jpg", "photos/inner/r.jpg"), ("photos/inner/r.jpg", "photos/inner/4.jpg")], [0]
+
+    def on_progress(summary):
+        looks[0] += 1
+        if summary.moved == 2 or looks[0] > 300:
+            raise KeyboardInterrupt
+        if summary.answered == 2 and summary.moved == 2 - len(steps):
+            os.rename(*steps.pop(0))  # noqa: PTH104
+
+    job("out.csv", paths="photos/inner", watch=True, on_progress=on_progress)
+    assert sorted(by_file("out.csv")) == ["photos/inner/4.jpg", "photos/inner/5.png"]
+
+
+def test_an_edited_jsonl_row_of_format_1_is_kept_once_it_is_marked_as_checked(photos):
+    job("out.jsonl", limit=1)
+    row = json.loads(Path("out.jsonl").read_bytes())
+    old = {key: row[key] for key in list(row)[: list(row).index("job") + 1]} | {"format": 1}
+    save("out.jsonl", json.dumps(old).encode())
+    edit("out.jsonl", A, company="Mine", checked=True, version="mine")
+    job("out.jsonl", ReceiptReader("b"), limit=1)
+    assert [table("out.jsonl")[0][key] for key in ("company", "own_version")] == ["Mine", "mine"]

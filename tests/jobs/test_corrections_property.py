@@ -34,7 +34,7 @@ class Books:
         self.out, self.chance, self.numbers = out, random.Random(seed), itertools.count(100)
         self.revision, self.month_first = "a", False
         self.typed = {}  # By content, the cells that were typed for it.
-        self.flagged = set()  # The contents whose corrections were made for an earlier picture.
+        self.flagged = set()  # The contents whose cells were typed for an earlier picture.
         self.run()
 
     def files(self):
@@ -70,7 +70,7 @@ class Books:
         cell = f"{next(self.numbers)}.25" if name == "total" else f'Café "{next(self.numbers)}",\n日本'
         edit(self.out, [row["file"] for row in rows if row["sha256"] == sha256], **{name: cell})
         self.typed.setdefault(sha256, {})[name] = cell
-        self.flagged -= {sha256} if name != "note" else set()
+        self.flagged -= {sha256} if name != "note" or len(self.typed[sha256]) == 1 else set()
 
     def sort(self):
         shuffle(self.out, self.chance, in_place=self.chance.random() < 0.5)
@@ -104,7 +104,7 @@ class Books:
         noise(seed=next(self.numbers)).save(path, "PNG")
         if typed := self.typed.get(old):
             self.typed[content(path)] = dict(typed)
-            self.flagged |= {content(path)} if typed.keys() - {"note"} else set()
+            self.flagged.add(content(path))
             if old not in map(content, self.files()):
                 del self.typed[old]
         self.run()

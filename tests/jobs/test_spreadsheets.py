@@ -54,13 +54,21 @@ def test_a_csv_that_libreoffice_opened_and_saved(photos, locale, language, delim
 @pytest.mark.parametrize(
     ("written", "reformatted", "corrected"),
     [
-        ("12.50", ["12.5", "12,50 €", "$12.50", "Dez 50", "01.12.1950"], ["12.51", "1250", "13", "-12.5", "12,05"]),
+        (
+            "12.50",
+            ["12.5", "12,5", "Dez 50", "01.12.1950"],
+            ["12.50 EUR", "12.500", "12.51", "1250", "13", "-12.5", "12,05"],
+        ),
         ("12.05", ["12. Mai", "12.05.2026"], ["12.5", "12", "Mai"]),
         ("1234567890123456789", ["1.23457E+18", "1234567890123450000"], ["1234567890123556789", "1.3E+18"]),
         ("4006381333931", ["4.00638E+12"], ["4006381333932"]),
         ("2024-03-14", ["3/14/2024", "14.03.24", "14-Mar-24", "Thursday, March 14, 2024"], ["3/15/2024", ""]),
         ("04/03/2024", ["4/3/2024", "04.03.2024", "04/03/24"], ["03/04/2024", "04/03/2023"]),
         ("2024-03-14 15:30", ["3/14/2024 3:30 PM", "14.03.2024 15:30:00"], ["3/14/2024 3:30"]),
+        ("00340434161094042557", ["340434161094042000"], ["00340434161094042551", "340434161094042551"]),
+        ("1067", ["1,067"], ["01067", "+1067"]),
+        ("$12.5", ["$12.50"], ["€12.5"]),
+        ("04.03.1924", ["04.03.24"], ["04.03.2024", "1924-04-03"]),
         ("true", ["TRUE", "WAHR"], ["FALSE", ""]),
         ("Café 日本", ["Café ??", "Café 日本 "], ["Cafe 日本", "café 日本", "Café ?x"]),
     ],
@@ -76,3 +84,18 @@ def test_the_order_of_day_and_month_is_learnt_from_the_other_dates(photos, other
     edit("out.csv", "photos/0.jpg", date="4/3/2024", due=other)
     row = by_file("out.csv")["photos/0.jpg"]
     assert (row["value"]["date"], row["checked"]) == (value, value != "2024-03-04")
+
+
+def test_an_amount_in_a_currency_format_is_no_correction(photos):
+    job("out.csv", ReceiptReader(total=1234.5), limit=1)
+    edit("out.csv", "photos/0.jpg", total="$1,234.50")
+    assert not by_file("out.csv")["photos/0.jpg"]["checked"]
+
+
+def test_dates_that_could_be_two_are_reformatted_only_if_all_dates_were(photos):
+    files = ["photos/0.jpg", "photos/1.png"]
+    for out, count in (("all.csv", 2), ("some.csv", 3)):
+        job(out, limit=count)
+        edit(out, files, date="3/4/2024")
+    assert [job("all.csv", limit=limit).needs_review for limit in (3, 4)] == [0, 0]
+    assert job("some.csv").needs_review == 2

@@ -87,6 +87,8 @@ class Moves:
             return None
         for uri in self._earlier_uris(file, sha256):
             self._scratch.execute("delete from departed where uri = ? and sha256 = ?", [uri, sha256])
+            if _state(uri) == "gone":  # A watched file may come back under that name.
+                self._scratch.execute("delete from seen where uri = ?", [uri])
             self._scratch.execute("insert into arrived values (?, ?)", [file.uri, sha256])
             keys = {"file": file.name, "uri": file.uri, "size": file.size, "mtime_ns": file.mtime_ns}
             return uri, sha256, keys | {"drive": drive_of(file.uri)}

@@ -44,7 +44,7 @@ def parse_cell(text: str, schema: Mapping[str, Any], *, decimal_comma: bool, day
     if "array" in kinds:
         item: Any = next((option["items"] for option in options if isinstance(option.get("items"), dict)), {})
         item = {"anyOf": list(alternatives(item, schema))}
-        parts = re.split(r"[;\n]" if re.search(r"[;\n]", bare) and ", " not in bare else r"[,;\n]", bare)
+        parts = re.split(r"[;\n]|(?<!\d),|,(?!\d)" if decimal_comma else r"[,;\n]", bare)
         return [parse_cell(part.strip(), item, decimal_comma=decimal_comma) for part in parts if part.strip()]
     if "string" in kinds or not kinds:
         return text

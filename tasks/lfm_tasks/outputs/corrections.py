@@ -12,7 +12,7 @@ from .field_schemas import FieldSchemas
 from .rows import STATUS, WHOLE_VALUE, Row
 
 NAMING_COLUMNS = ("file", "page", "task")
-PICTURE_CHANGED = "The picture has changed since this row was corrected."
+PICTURE_CHANGED = "The picture has changed since this row was edited."
 OWN_ROW = "This row was typed by hand or damaged. The cells that differ from the model's answer were kept."
 
 
@@ -34,11 +34,13 @@ class Corrector:
                 continue
             if (field := fields.get(column)) is None:
                 columns = {**columns, column: cell} if cell is not None else _without(columns, column)
-            elif self.output.is_same(cell, values.get(field)):
+                was_checked |= not corrections
+            elif self._is_same(cell, values.get(field), field, schemas):
                 if column in written["columns"] and field not in corrections:  # An unreadable cell was put back.
                     columns.pop(column, None)
             elif (changed := self._changed_fields(field, cell, shown)) is not None:
-                corrections, was_checked = corrections | changed, True
+                corrections |= {name: schemas.like_the_models(name, item) for name, item in changed.items()}
+                was_checked = True
                 columns = _without(columns, column, *(name for name in fields if fields[name] in changed))
             else:
                 corrections.pop(field, None)  # `settled` reads the cell.
@@ -51,6 +53,7 @@ class Corrector:
     def with_own_row(self, row: Row, cells: Mapping[str, Any]) -> Row:
         """Take in a record that names the row's file and task, but holds no stored row."""
         edits, last = _without(cells, STATUS, IS_SHORT), cells.get(IS_SHORT, "")
+        # The last cell of a half-written line is the start of our own cell, and so is no edit.
         whole = csv_cells.visible_cells(row).get(last, "").encode(errors="surrogateescape")
         if whole.startswith(edits.get(last, "").encode(errors="surrogateescape")):
             edits.pop(last, None)
@@ -64,7 +67,10 @@ class Corrector:
         if rows.is_reviewed(row):
             schemas = self._schemas(row)
             for field, column in self._columns(schemas, value).items():
-                if column in row["columns"] and field not in corrections:
+                # A cell is read again if its field has another type now.
+                if column in row["columns"] and (
+                    field not in corrections or schemas.problem(field, corrections[field])
+                ):
                     try:
                         parsed = self.output.parse(row["columns"][column], schemas.of(field))
                         corrections[field] = schemas.like_the_models(field, parsed)
@@ -81,7 +87,8 @@ class Corrector:
             if value is None and valid.keys() - {WHOLE_VALUE}:  # The fields that nobody filled in are null.
                 value = rows.with_fields(None, dict.fromkeys(sorted(schemas.names(None), key=lambda name: "." in name)))
         sentences = [f"The correction of {field or 'value'} is not used: {why}." for field, why in problems.items()]
-        sentences += [PICTURE_CHANGED] if corrections and row["checked_content"] not in (None, row["sha256"]) else []
+        is_for_another_picture = rows.is_reviewed(row) and row["checked_content"] not in (None, row["sha256"])
+        sentences += [PICTURE_CHANGED] if is_for_another_picture else []
         sentences += [row["stale"]] if row["stale"] else []
         return rows.changed(
             row,
@@ -92,6 +99,14 @@ class Corrector:
             needs_review=bool(sentences),
             problems=sentences,
         )
+
+    def _is_same(self, cell: Any, value: Any, field: str, schemas: FieldSchemas) -> bool:
+        """An amount that is shown as 12,50 € is the same amount, but such a text is another text."""
+        if self.output.is_same(cell, value):
+            return True
+        with suppress(ValueError):
+            return bool(schemas.like_the_models(field, self.output.parse(cell, schemas.of(field))) == value)
+        return False
 
     def _changed_fields(self, field: str, cell: Any, shown: Any) -> dict[str, Any] | None:
         """If the cell is a whole object, return the fields in which it differs. The other fields stay the model's."""

@@ -16,6 +16,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 # If Excel expects semicolons, it splits cells at semicolons and line breaks, even inside quotes.
 _INNER_FORMULA = r'(?=[ "]*[=+@]|[ "]*-[^ ])'
 _JSON = json.JSONEncoder(ensure_ascii=False)
+_SEPARATOR = re.compile(r"[,;\n]|^[\[{]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
@@ -45,6 +46,12 @@ def all_cells(row: Row) -> dict[str, str]:
     return cells | {_part_name(n): part for n, part in enumerate("~\0~".join(parts).split("\0"), 1)}
 
 
+def own_columns(row: Row) -> set[str]:
+    if not row["columns"]:
+        return set()
+    return row["columns"].keys() - {*TRAILING, *(column_name(field) for field, _ in rows.fields(rows.shown_value(row)))}
+
+
 def stored_json(cells: Mapping[str, str]) -> str:
     text, number = cells.get(WHOLE_ROW, ""), 1
     while text.endswith("~"):
@@ -59,7 +66,8 @@ def is_editable(column: str) -> bool:
 
 
 def cell_text(value: Any) -> str:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+    """A list of texts is joined with commas, unless it could not be split again."""
+    if isinstance(value, list) and all(isinstance(item, str) and not _SEPARATOR.search(item) for item in value):
         value = ", ".join(value)
     text = value if isinstance(value, str) else "" if value is None else _JSON.encode(value)
     return text.encode(errors="backslashreplace").decode().replace("\0", "\ufffd")

@@ -1,6 +1,7 @@
 """An output's current rows. Every change to them goes through here, and keeps what a person typed."""
 
 import json
+import os
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -70,6 +71,7 @@ class ResultIndex:
         """`where` is as for `RowTable`."""
         for row in self._table.rows(f"{where} order by number", *values):
             row.pop("schema", None)
+            row.pop("day_first", None)
             yield row
 
     def index_by_content(self) -> None:
@@ -234,7 +236,7 @@ class ResultIndex:
             number, saved = self._table.at(row["uri"], row["task"], row["page"])
             if saved and all(saved.get(key) == row.get(key) for key in ("job", "sha256", "model_error", "seconds")):
                 self.scratch.execute("update rows set is_new = 1 where number = ?", [number])
-            else:
+            elif saved or os.path.lexists(rows.path_of(row["uri"])):  # A person may delete a file with its row.
                 self._add(row)
 
     def _fields_of(self, row: Row) -> FieldSchemas:

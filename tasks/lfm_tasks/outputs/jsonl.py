@@ -84,6 +84,7 @@ def _line(row: Row) -> str:
 
 def _record(number: int, row: Row, text: str) -> Record:
     if row["error"] not in (None, row["model_error"]):  # A program has marked the row as failed.
+        row["value"] = None if row["value"] == rows.shown_value(row) else row["value"]
         row["model_value"], row["model_error"], text = None, row["error"], ""
     line: Mapping[str, Any] = row
     written = {"value": rows.shown_value(row), **row["columns"]}

@@ -36,10 +36,10 @@ def merged_rows(table: RowTable, corrector: Corrector) -> Iterator[tuple[int, Ro
 
 
 def _without_copies(table: RowTable, records: list[Record]) -> list[Record]:
-    """A person may copy a row to start one of their own. The least changed one is ours, and the others are theirs."""
+    """A person may copy a row to start one of their own. An unchanged one is ours, or else the first one."""
     kept = []
     for _, group in groupby(records, key=_row):
-        original, *copies = sorted(group, key=lambda record: ("file" in record.edits, len(record.edits)))
+        original, *copies = sorted(group, key=lambda record: ("file" in record.edits, bool(record.edits)))
         own = [copy for copy in copies if copy.edits != original.edits]
         for copy in own:
             table.plan(copy.number, "release")
@@ -51,8 +51,9 @@ def _refuse_mixed_up(table: RowTable, record: Record, corrector: Corrector) -> N
     """If the columns were sorted without the stored rows, every value would pass for another picture's correction."""
     row = _row(record)
     if record.edits.keys() & NAMING_COLUMNS and (name := name_in({**row, **record.edits})) != name_in(row):
-        table.database.execute("create index if not exists by_file on rows (file)")
-        if any(name_in(other) == name for other in table.rows("file = ?", name[0])):
+        table.database.execute("create index if not exists by_file on rows (file, page)")
+        page = int(name[1]) if name[1].isdecimal() else 0
+        if any(name_in(other) == name for other in table.rows("file = ? and page = ?", name[0], page)):
             raise OutputError(
                 f"In {corrector.output.path}, the row that shows {name[0]!r} has the {rows.WHOLE_ROW} cell of "
                 f"{rows.place_of(row)!r}. That happens when a sort leaves out some columns. Undo the sort, or keep "

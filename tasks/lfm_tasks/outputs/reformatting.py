@@ -4,6 +4,7 @@ A spreadsheet saves each cell as it shows it. So 12.50 may come back as 12,5, a 
 """
 
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ MAX_CELL_CHARACTERS = 32_000  # Excel cuts a cell at 32,767.
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME = re.compile(r"(?:^|[ T])(\d\d?):(\d\d)(?::(\d\d))?(?: ?([AP])M)?$")
 _LIKE_A_DATE = re.compile(r"\d{1,4}([-/.]\d{1,4}){1,2}")
-_LIKE_A_NUMBER = re.compile(r"[-+($€£]*[\d.,]+([eE][+-]?\d+)?[ %)€]*")
+_LIKE_A_NUMBER = re.compile(r"[-+($€£]*[\d.,' ]+([eE][+-]?\d+)?[ %)€-]*")
+_UNITS = re.compile(r"[^\d.,' ()+eE-]")
 
 
 @dataclass
@@ -26,14 +28,19 @@ class Conventions:
     _has_iso_dates: bool = False
     _has_kept_points: bool = False
     _has_dropped_points: bool = False
-    _day_first_votes: Counter[bool | None] = field(default_factory=Counter)
+    # These count dates by whether their day comes first. In a certain one, a number above 12 shows which is the day.
+    _certain: Counter[bool | None] = field(default_factory=Counter)
+    _unchanged_if: Counter[bool | None] = field(default_factory=Counter)
 
-    def learn(self, cell: str, written: str) -> None:
-        if ISO_DATE.fullmatch(written):
-            self._has_iso_dates |= cell == written
-            readings = {} if cell == written else date_readings(cell)
-            for order, date in readings.items():  # A day past the 12th settles the order, whoever typed it.
-                self._day_first_votes[order] += 1000 if len(readings) == 1 else date.isoformat() == written
+    def learn(self, cell: str, written: str, day_first_then: bool | None) -> None:
+        """`day_first_then` is what `reformatted_order` was when the cell was written."""
+        if cell == written and ISO_DATE.fullmatch(written):
+            self._has_iso_dates |= day_first_then is None
+            self._unchanged_if[day_first_then] += 1
+        elif ISO_DATE.fullmatch(written):
+            readings = date_readings(cell)
+            self._certain.update(list(readings) if len(readings) == 1 else [])
+            self._unchanged_if.update(order for order, date in readings.items() if date.isoformat() == written)
         elif cell != written and re.fullmatch(r"-?\d+(\.\d+)?", written):
             self.decimal_comma |= bool(re.fullmatch(r"-?\d+,(\d\d?|\d{4,})", cell))
 
@@ -44,13 +51,22 @@ class Conventions:
             self._has_dropped_points |= cell == _without_point(written)
 
     @property
+    def reformatted_order(self) -> bool | None:
+        """Whether the day comes first, if a spreadsheet has reformatted the dates.
+
+        It would have reformatted all of them. So among untouched dates, or alone, 03/04/2024 was typed by a person.
+        """
+        lead = self._unchanged_if[True] - self._unchanged_if[False]
+        return lead > 0 if abs(lead) > 1 and not self._has_iso_dates else None
+
+    @property
     def day_first(self) -> bool | None:
-        lead = self._day_first_votes[True] - self._day_first_votes[False] + 1.5 * self.decimal_comma
-        # One such date among untouched ones was typed by a person, and so says nothing about the order.
-        return lead > 0 if abs(lead) >= (1.5 if self._has_iso_dates else 0.5) else None
+        if self._certain[True] != self._certain[False]:
+            return self._certain[True] > self._certain[False]
+        return True if self.decimal_comma else self.reformatted_order
 
     def is_reformatted(self, cell: str, written: str) -> bool:
-        cell, written = " ".join(cell.split()), " ".join(written.split())
+        cell, written = (" ".join(unicodedata.normalize("NFC", text).split()) for text in (cell, written))
         if cell == written or (len(cell) > MAX_CELL_CHARACTERS * 0.5 and _is_cut(cell, written)):
             return True
         if written.lower() in ("true", "false"):
@@ -61,17 +77,22 @@ class Conventions:
         return "?" in cell and re.sub(r"\?+", "?", cell) == re.sub(r"\?+", "?", _in_code_page(written))
 
     def _is_same_number(self, cell: str, written: str) -> bool:
-        if not _LIKE_A_NUMBER.fullmatch(written) or ("%" in cell) != ("%" in written):
+        """A spreadsheet drops zeros, a plus sign and digits. If one of those was added or changed, a person did it."""
+        units = _UNITS.findall(written)
+        if not _LIKE_A_NUMBER.fullmatch(written) or _UNITS.findall(cell) != units or re.match(r"\+|-?0\d", cell):
             return False
         with suppress(ValueError):
             new = parse_number(cell.rstrip("%"), decimal_comma=self.decimal_comma)
             old = parse_number(written.rstrip("%"), decimal_comma=False)
-            # A long number is shown in scientific form, or with ten digits. Only 15 digits are kept at all.
-            digits, exponent = len(new.as_tuple().digits), int(new.as_tuple().exponent)
-            is_shortened = "E" in cell.upper().replace("EUR", "") or (digits >= 9 and exponent < -2)
-            step = Decimal(10) ** exponent * Decimal("0.51") if is_shortened else Decimal(10) ** (old.adjusted() - 14)
+            digits, exponent = len(new.normalize().as_tuple().digits), int(new.as_tuple().exponent)
+            # A long number is shown in scientific form, or with ten digits.
+            if "E" in cell.upper() or (digits >= 9 and int(old.as_tuple().exponent) < exponent < -2):
+                return abs(new - old) < Decimal(10) ** exponent * Decimal("0.51")
+            if exponent < int(old.as_tuple().exponent) and not units:
+                return False
             drops_points = self._has_dropped_points or (self.decimal_comma and not self._has_kept_points)
-            return abs(new - old) < step or (drops_points and cell == _without_point(written))
+            is_same = abs(new - old) < Decimal(10) ** (old.adjusted() - 14) and digits <= 15  # Only 15 digits are kept.
+            return new == old or is_same or (drops_points and cell == _without_point(written))
         return False
 
     def _is_same_moment(self, cell: str, written: str) -> bool:
@@ -90,9 +111,15 @@ class Conventions:
 def _became_a_date(cell: str, written: str) -> bool:
     """A spreadsheet may take 12.05, 1/2 or 4 March 2024 for a date, fill in the rest, and save it in its own way."""
     old, new = _date_parts(written), _date_parts(cell)
-    is_date = bool(date_readings(cell) or (len(new) == 2 and len(cell) <= 9 and named_month(cell)))
+    readings = date_readings(cell).values()
+    is_date = bool(readings or (len(new) == 2 and len(cell) <= 9 and named_month(cell)))
     if not is_date or not (_LIKE_A_DATE.fullmatch(written) or (date_readings(written) and len(written) <= 18)):
         return False
+    if len(old) == len(new) == 3 and (dates := set(date_readings(written).values())):
+        has_century = re.search(r"\d{4}", cell) and re.search(r"\d{4}", written)
+        same = (a == b or (not has_century and str(a)[2:] == str(b)[2:]) for a in dates for b in readings)
+        if not any(same):
+            return False
     # With the same marks between them, numbers in another order are a person's swap of day and month.
     if len(old) == len(new) and re.sub(r"\w", "", cell) == re.sub(r"\w", "", written):
         return old == new

@@ -105,7 +105,8 @@ class RowTable:
 
 def name_in(cells: Any) -> tuple[str, str, str]:
     """The file, page and task of a row, or of a record's cells, as a spreadsheet shows them."""
-    return _text(cells.get("file")).removeprefix("'"), _text(cells.get("page")), _text(cells.get("task"))
+    page = _text(cells.get("page")).removesuffix(".0")
+    return _text(cells.get("file")).removeprefix("'"), page, _text(cells.get("task"))
 
 
 def _parsed(text: bytes) -> Row:
@@ -122,7 +123,7 @@ def _values(number: int, row: Row, edits: dict[str, Any], text: str, *, is_new: 
     return (
         *(number, row["uri"], row["task"], row["page"] or 0, row["job"], row["size"], row["mtime_ns"], row["sha256"]),
         *(row["pages"], row["model_error"] is not None, is_new, row["version"], row["file"], row["drive"]),
-        *(row["checked_content"], is_reviewed(row), bool(row["needs_review"]), "schema" in row),
+        *(row["checked_content"], is_reviewed(row), bool(row["needs_review"]), bool(row.get("schema"))),
         json.dumps(edits) if edits or was_rewritten(row) else None,
         text.encode(errors="surrogatepass"),
     )

@@ -16,7 +16,8 @@ MAX_FIELD_COLUMNS = 200
 WHOLE_ROW = "llm_lfm_row"  # The column that holds the row as JSON.
 STATUS = "llm_lfm_status"  # The column that says whether the row was checked, or why it needs review.
 WHOLE_VALUE = ""  # The name of the one field of a value that is not an object.
-_SORTED, _AS_FLOATS = json.JSONEncoder(sort_keys=True), json.JSONDecoder(parse_int=float)
+_SORTED = json.JSONEncoder(sort_keys=True)
+_AS_FLOATS = json.JSONDecoder(parse_int=float, parse_float=lambda text: round(float(text), 6))
 _TYPES = {"file": str, "uri": str, "task": str, "corrections": dict, "columns": dict, "problems": list, "version": int}
 
 
@@ -68,6 +69,7 @@ class Row(Answer, Review):
     drive: str | None  # The mount point of the file's drive.
     version: int  # It grows whenever the row is written, so the newest copy is known in any order.
     checksum: int | None  # Of `model_value`. It shows when a search and replace has changed the stored row itself.
+    day_first: NotRequired[bool]  # In a CSV, the order that a spreadsheet had given the dates of the earlier rows.
     schema: NotRequired[dict[str, Any]]  # One stored row of each task has it, so that readers can check corrections.
 
 
@@ -118,7 +120,7 @@ def status(row: Row) -> str | None:
 
 
 def checksum(value: Any) -> int:
-    """Tools such as jq reorder keys and turn 12.0 into 12, so neither changes the result."""
+    """Tools such as jq and pandas reorder keys, round, and turn 12.0 into 12. None of that changes the result."""
     return zlib.crc32(_SORTED.encode(_AS_FLOATS.decode(json.dumps(value))).encode())
 
 
@@ -145,13 +147,17 @@ def loads(text: str | bytes) -> Row | None:
         row = json.loads(text)
     except (ValueError, RecursionError):
         return None
-    if not isinstance(row, dict) or type(row.get("format")) is not int or "job" not in row:
+    if not isinstance(row, dict) or type(row.get("format")) not in (int, float) or "job" not in row:
         return None
+    for key in ("format", "page", "pages", "version"):  # pandas writes 2.0 for 2 in a column that has nulls.
+        if type(row.get(key)) is float and row[key].is_integer():
+            row[key] = int(row[key])
     if row["format"] > FORMAT:
         raise OutputError(f"These results have format {row['format']}, from a newer llm-lfm. Upgrade it to use them.")
     usual = defaults(row.get("value"), row.get("error"))
     if row["format"] == 1:  # A key that the user added may have one of the names that format 2 took.
-        row |= {f"own_{key}": row.pop(key) for key in (*usual, "schema") if key in row} | {"format": FORMAT}
+        taken = (key for key in (*usual, "day_first", "schema") if key in row and (key, row[key]) != ("checked", True))
+        row |= {f"own_{key}": row.pop(key) for key in list(taken)} | {"format": FORMAT}
     row |= usual | row  # This keeps the order of the keys.
     is_whole = row.keys() >= Row.__required_keys__ and all(type(row[key]) is kind for key, kind in _TYPES.items())
     return cast(Row, row) if is_whole else None

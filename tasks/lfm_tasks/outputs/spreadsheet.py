@@ -4,12 +4,12 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ..errors import OutputError
+from ..errors import OutputError, warn
 from . import csv_cells, rows
 from .base import IS_SHORT, Change, Record, not_ours
 from .cells import parse_cell
@@ -43,13 +43,18 @@ class CsvOutput:
             self._count += 1
             row = rows.loads(text := csv_cells.stored_json(cells))
             written = csv_cells.visible_cells(row) if row else {}
-            edits = {}
+            if not row:
+                self._refuse_damaged(cells, text)
+            elif written.keys() - cells.keys():
+                cells = self._respell(cells, written)
+            edits: dict[str, Any] = {}
             for column, cell in cells.items():
                 if cell != written.get(column, "") and csv_cells.is_editable(column):
                     edits[column] = cell or None
-                if column in written and (column in edits or len(cell) == len("2024-12-31")):
-                    self._conventions.learn(cell, written[column])
+                if row and column in written and (column in edits or len(cell) == len("2024-12-31")):
+                    self._conventions.learn(cell, written[column], row.get("day_first"))
             if row:
+                edits |= dict.fromkeys(csv_cells.own_columns(row) - cells.keys())  # The user has deleted these.
                 self._conventions.learn_from_seconds(cells.get("seconds", ""), str(row["seconds"]))
             if not row and WHOLE_ROW not in cells:
                 edits[IS_SHORT] = next(reversed(cells), None)
@@ -60,7 +65,7 @@ class CsvOutput:
             self._rewrite([*LEADING, *TRAILING])
 
     def write(self, row: Row, replacing: int | None) -> int:
-        cells = csv_cells.all_cells(row)
+        cells = csv_cells.all_cells(self._with_order(row))
         header = self._header_with(cells, self._header)
         if header != self._header or not self._ends_cleanly or not self._file.encoding.startswith("utf-8"):
             self._rewrite(header)
@@ -89,8 +94,37 @@ class CsvOutput:
         return parse_cell(text, schema, decimal_comma=conventions.decimal_comma, day_first=conventions.day_first)
 
     def is_same(self, cell: Any, value: Any) -> bool:
-        texts = (csv_cells.unescape_formulas(text) for text in (cell or "", csv_cells.cell_text(value)))
-        return self._conventions.is_reformatted(*texts)
+        texts = [csv_cells.cell_text(value)]
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            texts.append(csv_cells.cell_text(", ".join(value)))  # Format 1 joined every such list.
+        unescape = csv_cells.unescape_formulas
+        return any(self._conventions.is_reformatted(unescape(cell or ""), unescape(text)) for text in texts)
+
+    def _with_order(self, row: Row) -> Row:
+        order = self._conventions.reformatted_order
+        return row if order is None else rows.changed(row, day_first=order)
+
+    def _refuse_damaged(self, cells: Cells, text: str) -> None:
+        """A row that was only cut short is answered again. Other damage would double the row, or shift its values."""
+        where = f"In {self.path}, row {self._count} below the header ({next(iter(cells.values()), '')[:80]!r})"
+        if any("mtime_ns" in cell for name, cell in cells.items() if not name.startswith(WHOLE_ROW)):
+            raise OutputError(
+                f"{where} has its cells in the wrong columns. Look for a stray quote, or put quotes around a cell "
+                f"that has {self._delimiter!r} in it."
+            )
+        if "mtime_ns" in text and text.count("{") == text.count("}") and text.endswith("}"):
+            raise OutputError(f"{where} has a damaged {WHOLE_ROW} cell. Undo the change to it, or empty that cell.")
+        if text:
+            warn(f"{where} is cut short, so it is left out until a run answers its file again.")
+
+    def _respell(self, cells: Cells, names: Collection[str]) -> Cells:
+        """Take a column such as Total for ours, if the file has no `total`."""
+        ours = {name.casefold(): name for name in names if name not in self._header}
+        spelling = {
+            old: ours.pop(old.casefold()) for old in self._header if old not in names and old.casefold() in ours
+        }
+        self._header = [spelling.get(name, name) for name in self._header]
+        return {spelling.get(name, name): cell for name, cell in cells.items()}
 
     def _header_with(self, cells: Cells, header: list[str]) -> list[str]:
         """Return the header with the columns that these cells need. Fields go before `value`."""
@@ -108,6 +142,7 @@ class CsvOutput:
             yield self._line([name.partition("\0")[0] for name in header])
             for number, cells in enumerate(self._records(), 1):
                 if (change := change_of(number)) != "remove":
+                    change = self._with_order(change) if isinstance(change, dict) else change
                     cells = _changed(cells, change, header) if change or header != self._header else cells
                     yield self._line([cells.pop(name, "") for name in header] + [*cells.values()])
 
@@ -122,9 +157,10 @@ class CsvOutput:
     def _find_header(self) -> None:
         self._title, self._header = [], []
         for line in islice(self._file.lines(), MAX_TITLE_LINES):
-            if found := re.search(rf'(?:^|([,;\t|]) ?)"?{WHOLE_ROW}"?(?:([,;\t|])|\s*$)', line):
+            if found := re.search(rf'(?:^|([,;\t|]) ?)"? *{WHOLE_ROW} *"?(?:([,;\t|])|\s*$)', line, re.I):
                 self._delimiter = found[1] or found[2] or ","
                 self._header = _unique([name.strip() for name in next(csv.reader([line], delimiter=self._delimiter))])
+                self._respell({}, (*LEADING, *TRAILING))
                 return
             self._title.append(line)
         if "".join(self._title).strip():

@@ -64,7 +64,8 @@ class SqliteOutput:
                 if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
                     raise not_ours(self.path, "it is not a SQLite database") from None
                 raise
-            if tables and connection.execute("pragma application_id").fetchone()[0] != APPLICATION_ID:
+            is_marked = connection.execute("pragma application_id").fetchone()[0] == APPLICATION_ID
+            if tables and not is_marked and WHOLE_ROW not in self._column_types():  # A restored dump has no mark.
                 raise not_ours(self.path, "another program made it")
             self._stamp = self._current_stamp()
             if TABLE in tables:
@@ -236,7 +237,8 @@ class SqliteOutput:
 
     def _column_types(self) -> dict[str, str]:
         found = self._connect().execute(f"select name, type from pragma_table_info('{TABLE}')")
-        return {name.lower(): declared.upper() for name, declared in found}
+        # SQLite ignores the case of ASCII letters only.
+        return {name.encode().lower().decode(): declared.upper() for name, declared in found}
 
     def _current_stamp(self) -> tuple[int, int]:
         """SQLite changes `data_version` whenever another connection commits."""
