@@ -59,6 +59,7 @@ def test_a_changed_task_option_or_model_is_redone_and_another_task_is_added(engi
 
 
 @pytest.mark.parametrize("out", OUTPUTS[:2])
+@pytest.mark.filterwarnings("ignore:.*is cut short")
 def test_a_file_torn_anywhere_loses_no_whole_row_and_doubles_none(engine, photos, out):
     task = TextTask("Say.", Regex('a"\\n日[a-z]'))
     run_folder(task, engine, "photos", out=out, limit=3)

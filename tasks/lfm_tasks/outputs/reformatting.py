@@ -3,6 +3,7 @@
 A spreadsheet saves each cell as it shows it. So 12.50 may come back as 12,5, a date in the local order, and 007 as 7.
 """
 
+import datetime
 import re
 import unicodedata
 from collections import Counter
@@ -14,6 +15,7 @@ from .cells import date_readings, named_month, parse_boolean, parse_date, parse_
 
 MAX_CELL_CHARACTERS = 32_000  # Excel cuts a cell at 32,767.
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DAY_ZERO = datetime.date(1899, 12, 30)
 _TIME = re.compile(r"(?:^|[ T])(\d\d?):(\d\d)(?::(\d\d))?(?: ?([AP])M)?$")
 _LIKE_A_DATE = re.compile(r"\d{1,4}([-/.]\d{1,4}){1,2}")
 _LIKE_A_NUMBER = re.compile(r"[-+($€£]*[\d.,' ]+([eE][+-]?\d+)?[ %)€-]*")
@@ -88,7 +90,7 @@ class Conventions:
             # A long number is shown in scientific form, or with ten digits.
             if "E" in cell.upper() or (digits >= 9 and int(old.as_tuple().exponent) < exponent < -2):
                 return abs(new - old) < Decimal(10) ** exponent * Decimal("0.51")
-            if exponent < int(old.as_tuple().exponent) and not units:
+            if exponent < min(0, int(old.as_tuple().exponent)) and not units:
                 return False
             drops_points = self._has_dropped_points or (self.decimal_comma and not self._has_kept_points)
             is_same = abs(new - old) < Decimal(10) ** (old.adjusted() - 14) and digits <= 15  # Only 15 digits are kept.
@@ -103,6 +105,8 @@ class Conventions:
             return True
         if ISO_DATE.fullmatch(written):
             with suppress(ValueError):
+                if cell.isdecimal():  # Without a date format, a spreadsheet shows the days since its own first day.
+                    return int(cell) == (datetime.date.fromisoformat(written) - _DAY_ZERO).days
                 return parse_date(cell, day_first=self.day_first).isoformat() == written
             return False
         return _became_a_date(cell, written)
