@@ -16,7 +16,7 @@ import pydantic
 
 from .errors import RequestError, TaskError, first_line, problem_in_words
 from .options import refuse_unknown
-from .prepared_task import FILE_MODULE_PREFIX as FILE_MODULE_PREFIX, is_task
+from .prepared_task import FILE_MODULE_PREFIX, is_task
 from .presets import PRESETS
 from .task import JsonTask, Task
 from .text_files import read_text

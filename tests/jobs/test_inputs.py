@@ -8,7 +8,8 @@ import pytest
 
 from lfm_tasks import run_folder
 from lfm_tasks.errors import TaskWarning
-from lfm_tasks.jobs.inputs import InputFinder, uri_of
+from lfm_tasks.jobs.inputs import InputFinder
+from lfm_tasks.jobs.uris import UriResolver
 from support import noise
 from support.jobs import TASK
 from support.picture_files import dng, saved, tiff_of
@@ -124,7 +125,9 @@ def test_a_file_has_one_uri_on_a_disk_that_ignores_case_and_unicode_form(tmp_pat
     files = InputFinder(recursive=True).files([], spellings * 5)
     assert {file.uri for file in files} == {(tmp_path / name).as_uri()}
     assert len(listed) == len(set(listed))
-    assert [file.uri for file in InputFinder(recursive=True).files(["photos"], [])][-1] == uri_of(spellings[1])
+    assert [file.uri for file in InputFinder(recursive=True).files(["photos"], [])][-1] == UriResolver().uri_of(
+        spellings[1]
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs a disk that tells cases apart")
@@ -132,4 +135,4 @@ def test_names_that_differ_only_in_case_are_different_files_on_linux():
     names = ["photos/a.jpg", "PHOTOS/a.jpg", "photos/A.JPG", "photos/\u00e9.jpg", "photos/e\u0301.jpg"]
     for name in names:
         write(name)
-    assert len({uri_of(name) for name in [*names, "photos/A.jpg"]}) == 6
+    assert len({UriResolver().uri_of(name) for name in [*names, "photos/A.jpg"]}) == 6

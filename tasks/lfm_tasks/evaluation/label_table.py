@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..media.readers import ENDINGS
-from ..outputs.cells import alternatives, date_readings, parse_cell, types_of
+from ..outputs.cells import alternatives, date_readings, parse_cell, properties_of, types_of
 from ..text_inputs.tables import SUM_HEADING, Row, heading_key, read_table
 
 _FILE_HEADINGS = ("file", "filename", "path", "filepath", "datei", "dateiname", "fichier", "archivo")
@@ -30,7 +30,7 @@ def read_label_table(text: str, schema: Mapping[str, Any], renames: Mapping[str,
             raise ValueError(f"Line {header.line} has two columns for {name}. Rename one.")
         seen.add(name)
         cells = [row.cells[index] for row in rows]
-        kinds = {kind for option in alternatives(field, field) for kind in types_of(option)}
+        kinds = types_of(field, field)
         style = {"decimal_comma": _has_decimal_commas(cells, table.delimiter), "day_first": _is_day_first(cells)}
         for (line, record), cell in zip(records, cells, strict=True):
             try:
@@ -57,9 +57,9 @@ def _header(rows: Sequence[Row]) -> tuple[Row, int]:
 
 def _fields(schema: Any, root: Mapping[str, Any], path: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Yield the dotted path and the schema of each field that has no fields of its own."""
-    options = list(alternatives(schema, root))
-    members = {key: member for option in options for key, member in option.get("properties", {}).items()}
+    members = properties_of(schema, root)
     if not members or path.count(".") > 3:  # The limit ends a recursive schema.
+        options = list(alternatives(schema, root))
         yield path or "label", {"anyOf": options} | {key: root[key] for key in ("$defs", "definitions") if key in root}
         return
     for key, member in members.items():

@@ -40,11 +40,6 @@ class InputFile(NamedTuple):
         return os.fsencode(self.path).decode(errors="backslashreplace")
 
 
-def uri_of(path: str) -> str:
-    """Return one URI for a file, however its folder was reached. A link to a file has a URI of its own."""
-    return UriResolver().uri_of(path)
-
-
 def require_found(sources: Iterable[str]) -> None:
     for source in sources:
         if next(_matches(source), None) is None:

@@ -1,18 +1,16 @@
 """Let rows follow their files to new names, so that no picture is counted twice."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..outputs import rows
 from ..outputs.index import ResultIndex
-from ..outputs.rows import path_of
+from ..outputs.rows import path_of, sha256_at
 from .drives import drive_of, has_files, missing_drive
-from .inputs import InputFile, uri_of
+from .inputs import InputFile
 from .row_writer import RowWriter
 from .uris import UriResolver
 
@@ -42,6 +40,7 @@ class Moves:
 
     def follow(self, files: Iterable[InputFile]) -> None:
         """Give each of these files the rows of a file that had its content, and has it no more."""
+        self._uris = UriResolver()
         self._find_departed()
         if self._scratch.execute("select 1 from departed").fetchone():
             self.index.move(filter(None, map(self._move_to, files)))
@@ -71,17 +70,19 @@ class Moves:
 
     def _find_departed(self) -> None:
         self._scratch.executescript("delete from departed; delete from arrived;")
-        uris = UriResolver()
         for uri, sha256, size, mtime_ns, file, drive in self._scratch.execute(_SAME_SIZE):
             state = _state(uri)
-            # A path has another URI if its folder has become a link, or if it was typed in another case.
-            if state != (size, mtime_ns) or uris.uri_of(os.fspath(path_of(uri))) != uri:
+            if state != (size, mtime_ns) or self._current_uri(uri) != uri:
                 values = (uri, sha256, size, uri.rpartition("/")[2], file, missing_drive(uri, drive))
                 self._scratch.execute("insert or ignore into departed values (?, ?, ?, ?, ?, ?)", values)
 
+    def _current_uri(self, uri: str) -> str:
+        """A path has another URI if its folder has become a link, or if it was typed in another case."""
+        return self._uris.uri_of(os.fspath(path_of(uri)))
+
     def _move_to(self, file: InputFile) -> tuple[str, str, dict[str, Any]] | None:
         query = "select 1 from departed where size = ? and uri != ?"
-        if not self._scratch.execute(query, [file.size, file.uri]).fetchone() or not (sha256 := _hash(file.uri)):
+        if not self._scratch.execute(query, [file.size, file.uri]).fetchone() or not (sha256 := sha256_at(file.uri)):
             return None
         if any(row.sha256 == sha256 for row in self.index.states(file.uri)):
             return None
@@ -103,8 +104,8 @@ class Moves:
                     below_drive = os.fspath(path_of(uri)).removeprefix(drive).lstrip(os.sep)
                     has_moved = given == file.name or path_of(file.uri) == Path(drive_of(file.uri), below_drive)
                 else:
-                    is_same_file = uri_of(os.fspath(path_of(uri))) == file.uri
-                    has_moved = is_same_file or _state(uri) == "gone" or _hash(uri) not in (sha256, None)
+                    is_same_file = self._current_uri(uri) == file.uri
+                    has_moved = is_same_file or _state(uri) == "gone" or sha256_at(uri) not in (sha256, None)
                 if has_moved:
                     yield uri
 
@@ -117,11 +118,3 @@ def _state(uri: str) -> tuple[int, int] | str:
     except (OSError, ValueError):
         return "unreadable"
     return info.st_size, info.st_mtime_ns
-
-
-def _hash(uri: str) -> str | None:
-    with suppress(OSError, ValueError):
-        if path_of(uri).is_file():
-            with path_of(uri).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-    return None

@@ -18,10 +18,10 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
-from ..catalog import FILE_MODULE_PREFIX
 from ..engine import is_engine
 from ..errors import ModelError, RequestError, first_line
 from ..outputs.rows import Answer
+from ..prepared_task import FILE_MODULE_PREFIX
 from .executors import Answers, Events, Pace
 from .worker import JobSpec, Key, Report, WorkItem, remote_answers, remote_info
 

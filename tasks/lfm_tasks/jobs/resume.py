@@ -42,16 +42,14 @@ class ResumePolicy:
     def delete_outdated(self, file: InputFile, pages: Collection[int], sha256: str) -> None:
         """Delete the rows of pages that are gone, and errors about old content that this run will not replace."""
         for row in self.index.states(file.uri):
-            if row.task in self.job_hashes and row.page not in pages:
+            is_running, has_changed = row.task in self.job_hashes, row.sha256 != sha256
+            is_gone = is_running and row.page not in pages
+            stays_unanswered = not self.wants_page(row.page) if is_running else row.failed
+            if is_gone and not (row.page or row.failed or has_changed):
                 # Format 1 has only the first page of a TIFF, without a number.
-                if not row.page and not row.failed and row.sha256 == sha256:
-                    [stored] = self.index.rows("uri = ? and task = ? and page = 0", file.uri, row.task)
-                    self.index.update(stored, {"page": 1, "pages": len(pages)})
-                else:
-                    self.index.delete(file.uri, row.task, row.page, GONE)
-            elif row.sha256 != sha256 and (
-                not self.wants_page(row.page) if row.task in self.job_hashes else row.failed
-            ):
+                [stored] = self.index.rows("uri = ? and task = ? and page = 0", file.uri, row.task)
+                self.index.update(stored, {"page": 1, "pages": len(pages)})
+            elif is_gone or (has_changed and stays_unanswered):
                 self.index.delete(file.uri, row.task, row.page, GONE)
 
     def _is_complete(self, file: InputFile, rows: list[RowState]) -> bool:

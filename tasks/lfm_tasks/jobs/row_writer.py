@@ -7,12 +7,12 @@ from typing import cast
 
 from ..outputs.corrections import has_unused_correction
 from ..outputs.index import ResultIndex
+from ..outputs.results import SHOWN_PROBLEMS
 from ..outputs.rows import FORMAT, Answer, Row, defaults, place_of
 from .drives import drive_of
 from .inputs import InputFile
 
 SHOWN_ERRORS = 5
-SHOWN_PROBLEMS = 20
 UNREADABLE_NOW = "The file has changed since this answer, and could not be answered again."
 
 

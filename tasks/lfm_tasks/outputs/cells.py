@@ -25,7 +25,7 @@ def parse_cell(text: str, schema: Mapping[str, Any], *, decimal_comma: bool, day
     `decimal_comma` decides only forms such as 1,234, and `day_first` only forms such as 03/04/2024.
     """
     options, bare = list(alternatives(schema, schema)), text.strip()
-    kinds = {kind for option in options for kind in types_of(option)}
+    kinds = types_of(schema, schema)
     listed = [value for option in options for value in option.get("enum", ()) if isinstance(value, str)]
     if matches := [value for value in listed if value.casefold() == bare.casefold()]:
         return bare if bare in matches else matches[0]
@@ -63,9 +63,17 @@ def alternatives(schema: Any, root: Mapping[str, Any], depth: int = 0) -> Iterat
         yield from alternatives(option, root, depth + 1)
 
 
-def types_of(schema: Mapping[str, Any]) -> list[str]:
-    named = schema.get("type") or [json_type(value) for value in schema.get("enum", ())]
-    return [named] if isinstance(named, str) else list(named)
+def types_of(schema: Any, root: Mapping[str, Any]) -> set[str]:
+    """The JSON types that any of the schema's alternatives names, or lists a value of."""
+    kinds: set[str] = set()
+    for option in alternatives(schema, root):
+        named = option.get("type") or [json_type(value) for value in option.get("enum", ())]
+        kinds.update([named] if isinstance(named, str) else named)
+    return kinds
+
+
+def properties_of(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: inner for option in alternatives(schema, root) for key, inner in option.get("properties", {}).items()}
 
 
 def json_type(value: Any) -> str:

@@ -9,9 +9,8 @@ from . import csv_cells, rows
 from .base import IS_SHORT, Output
 from .cells import parse_boolean
 from .field_schemas import FieldSchemas
-from .rows import STATUS, WHOLE_VALUE, Row
+from .rows import NAMING_COLUMNS, STATUS, WHOLE_VALUE, Row
 
-NAMING_COLUMNS = ("file", "page", "task")
 PICTURE_CHANGED = "The picture has changed since this row was edited."
 OWN_ROW = "This row was typed by hand or damaged. The cells that differ from the model's answer were kept."
 
@@ -26,7 +25,7 @@ class Corrector:
         written = written or row
         schemas, shown = self._schemas(row), rows.shown_value(written)
         fields = {column: field for field, column in self._columns(schemas, shown).items()}
-        values = {WHOLE_VALUE: shown, **dict(rows.fields(shown))}
+        values = rows.value_and_fields(shown)
         corrections, columns, was_checked = dict(row["corrections"]), dict(row["columns"]), False
         # A field's own cell overrides the `value` cell, so that one comes first.
         for column, cell in sorted(edits.items(), key=lambda edit: edit[0] != "value"):
@@ -76,7 +75,7 @@ class Corrector:
                         corrections[field] = schemas.like_the_models(field, parsed)
                     except ValueError as error:
                         problems[field] = str(error)
-            own = {WHOLE_VALUE: value, **dict(rows.fields(value))}
+            own = rows.value_and_fields(value)
             for field, item in corrections.items():
                 if field and not isinstance(value, dict | None):
                     problems[field] = "the task's value has no fields"
@@ -146,7 +145,7 @@ def _with_status(row: Row, cell: Any) -> Row:
     if cell and parse_boolean(str(cell)) is not False:
         typed = {STATUS: cell} if isinstance(cell, str) else {}
         return rows.changed(with_all_checked(row), columns=row["columns"] | typed)
-    own = {WHOLE_VALUE: row["model_value"], **dict(rows.fields(row["model_value"]))}
+    own = rows.value_and_fields(row["model_value"])
     changed = {field: item for field, item in row["corrections"].items() if field not in own or item != own[field]}
     return rows.changed(row, corrections=changed, columns=_without(row["columns"], STATUS))
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from . import rows
 from .reformatting import MAX_CELL_CHARACTERS
-from .rows import STATUS, WHOLE_ROW, Row
+from .rows import NAMING_COLUMNS, STATUS, WHOLE_ROW, Row
 
-LEADING = ("file", "page", "task")
 TRAILING = ("value", "error", STATUS, "confidence", "model", "seconds", "format", WHOLE_ROW)
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 # If Excel expects semicolons, it splits cells at semicolons and line breaks, even inside quotes.
@@ -22,7 +21,7 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
 
 @lru_cache(maxsize=1024)
 def column_name(field: str) -> str:
-    return escape_formulas(f"value.{field}" if field in (*LEADING, *TRAILING) else field)
+    return escape_formulas(f"value.{field}" if field in (*NAMING_COLUMNS, *TRAILING) else field)
 
 
 def visible_cells(row: Row) -> dict[str, str]:

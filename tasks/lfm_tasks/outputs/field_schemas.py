@@ -14,7 +14,7 @@ from typing import Any
 from ..errors import ParseError, UnsupportedGrammar
 from ..grammar import Choice, JsonSchema, Regex, as_grammar
 from . import rows
-from .cells import alternatives, json_type, types_of
+from .cells import alternatives, json_type, properties_of, types_of
 from .reformatting import ISO_DATE
 from .rows import WHOLE_VALUE
 
@@ -44,7 +44,7 @@ class FieldSchemas:
             self.learn(value)
 
     def learn(self, value: Any) -> None:
-        for field, item in [(WHOLE_VALUE, value), *rows.fields(value)]:
+        for field, item in rows.value_and_fields(value).items():
             examples = self._examples.setdefault(field, [])
             if item not in (None, [], *examples) and len(examples) < EXAMPLES:
                 examples.append(item)
@@ -82,8 +82,8 @@ class FieldSchemas:
     def _declared(self, field: str) -> Schema | None:
         found = [self._root]
         for key in field.split(".") if field else ():
-            found = [properties[key] for schema in found if key in (properties := self._properties(schema))]
-        if not field and len(properties := self._properties(self._root)) == 1:
+            found = [properties[key] for schema in found if key in (properties := properties_of(schema, self._root))]
+        if not field and len(properties := properties_of(self._root, self._root)) == 1:
             found += properties.values()
         definitions = {key: self._root[key] for key in ("$schema", "$defs", "definitions") if key in self._root}
         examples = self._examples.get(field)
@@ -103,12 +103,8 @@ class FieldSchemas:
         is_date = all(isinstance(item, str) and ISO_DATE.fullmatch(item) for item in examples)
         return schema | {"format": "date"} if is_date else schema
 
-    def _properties(self, schema: Any) -> dict[str, Any]:
-        options = alternatives(schema, self._root)
-        return {key: inner for option in options for key, inner in option.get("properties", {}).items()}
-
     def _leaves(self, schema: Any, prefix: str) -> Iterator[str]:
-        for key, inner in self._properties(schema).items() if prefix.count(".") < 4 else ():
+        for key, inner in properties_of(schema, self._root).items() if prefix.count(".") < 4 else ():
             yield from list(self._leaves(inner, f"{prefix}{key}.")) or [prefix + key]
 
 
@@ -126,13 +122,12 @@ def _problem(value: Any, schema: Schema) -> str | None:
 
 def _with_numbers(value: Any, schema: Any, root: Schema) -> Any:
     """Turn exact amounts, which rows hold as text, back into the numbers that the schema describes."""
-    options = list(alternatives(schema, root))
     if isinstance(value, list):
-        items = {"anyOf": [option.get("items") for option in options]}
+        items = {"anyOf": [option.get("items") for option in alternatives(schema, root)]}
         return [_with_numbers(item, items, root) for item in value]
     if isinstance(value, dict):
-        properties = {key: inner for option in options for key, inner in option.get("properties", {}).items()}
+        properties = properties_of(schema, root)
         return {key: _with_numbers(item, properties.get(key), root) for key, item in value.items()}
-    kinds = {kind for option in options for kind in types_of(option)}
+    kinds = types_of(schema, root)
     is_amount = isinstance(value, str) and _DECIMAL.fullmatch(value) and "number" in kinds
     return float(value) if is_amount and "string" not in kinds else value

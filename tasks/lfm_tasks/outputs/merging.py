@@ -6,9 +6,9 @@ from itertools import groupby
 from ..errors import OutputError
 from . import rows
 from .base import Record
-from .corrections import NAMING_COLUMNS, Corrector, with_all_checked
+from .corrections import Corrector, with_all_checked
 from .row_table import RowTable, name_in
-from .rows import Row
+from .rows import NAMING_COLUMNS, Row
 
 # Most rows are alone and untouched, and need no work.
 _KEYS = """insert into keys select uri, task, page from rows group by uri, task, page

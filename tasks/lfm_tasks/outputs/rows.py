@@ -1,9 +1,11 @@
 """A result row: one task's answer for one picture. docs/results.md describes the format."""
 
+import hashlib
 import json
 import os
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 from urllib.parse import unquote_to_bytes
@@ -16,6 +18,7 @@ MAX_FIELD_COLUMNS = 200
 WHOLE_ROW = "llm_lfm_row"  # The column that holds the row as JSON.
 STATUS = "llm_lfm_status"  # The column that says whether the row was checked, or why it needs review.
 WHOLE_VALUE = ""  # The name of the one field of a value that is not an object.
+NAMING_COLUMNS = ("file", "page", "task")  # Together they tell a person which row this is.
 _SORTED = json.JSONEncoder(sort_keys=True)
 _AS_FLOATS = json.JSONDecoder(parse_int=float, parse_float=lambda text: round(float(text), 6))
 _TYPES = {"file": str, "uri": str, "task": str, "corrections": dict, "columns": dict, "problems": list, "version": int}
@@ -168,6 +171,15 @@ def path_of(uri: str) -> Path:
     return Path((text[1:] if text.startswith("/") else f"//{text}") if os.name == "nt" else text)
 
 
+def sha256_at(uri: str) -> str | None:
+    """Hash the file as it is now. Returns None if it cannot be read."""
+    with suppress(OSError, ValueError):
+        if (path := path_of(uri)).is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
 def confidence(row: Row) -> float | None:
     """Return the lowest probability among the row's fields."""
     return min(row["probabilities"].values(), default=None)
@@ -180,6 +192,11 @@ def fields(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from fields(item, f"{prefix}{key}.")
         else:
             yield prefix + key, item
+
+
+def value_and_fields(value: Any) -> dict[str, Any]:
+    """All that a person can correct: the value itself, as `WHOLE_VALUE`, and each of its fields."""
+    return {WHOLE_VALUE: value, **dict(fields(value))}
 
 
 def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:

@@ -13,9 +13,9 @@ from ..errors import OutputError, warn
 from . import csv_cells, rows
 from .base import IS_SHORT, Change, Record, not_ours
 from .cells import parse_cell
-from .csv_cells import LEADING, TRAILING
+from .csv_cells import TRAILING
 from .reformatting import Conventions
-from .rows import WHOLE_ROW, Row
+from .rows import NAMING_COLUMNS, WHOLE_ROW, Row
 from .shared_file import MAX_LINE_CHARACTERS, SharedFile
 
 MAX_TITLE_LINES = 50
@@ -62,7 +62,7 @@ class CsvOutput:
 
     def open(self) -> None:
         if not self._header:
-            self._rewrite([*LEADING, *TRAILING])
+            self._rewrite([*NAMING_COLUMNS, *TRAILING])
 
     def write(self, row: Row, replacing: int | None) -> int:
         cells = csv_cells.all_cells(self._with_order(row))
@@ -130,7 +130,9 @@ class CsvOutput:
         """Return the header with the columns that these cells need. Fields go before `value`."""
         if not (new := [name for name in cells if name not in header]):
             return header
-        new = [name for name in new if name not in (*LEADING, *TRAILING) or name == rows.STATUS]  # Others were deleted.
+        new = [
+            name for name in new if name not in (*NAMING_COLUMNS, *TRAILING) or name == rows.STATUS
+        ]  # Others were deleted.
         last = [name for name in new if name.startswith(WHOLE_ROW) or "\0" in name]
         fields = [name for name in new if name not in last][: max(0, rows.MAX_FIELD_COLUMNS - len(header))]
         position = header.index("value" if "value" in header else WHOLE_ROW)
@@ -160,7 +162,7 @@ class CsvOutput:
             if found := re.search(rf'(?:^|([,;\t|]) ?)"? *{WHOLE_ROW} *"?(?:([,;\t|])|\s*$)', line, re.I):
                 self._delimiter = found[1] or found[2] or ","
                 self._header = _unique([name.strip() for name in next(csv.reader([line], delimiter=self._delimiter))])
-                self._respell({}, (*LEADING, *TRAILING))
+                self._respell({}, (*NAMING_COLUMNS, *TRAILING))
                 return
             self._title.append(line)
         if "".join(self._title).strip():

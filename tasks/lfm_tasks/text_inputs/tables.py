@@ -22,8 +22,9 @@ class Table(NamedTuple):
     delimiter: str
 
 
-def read_table(text: str, delimiters: str = DELIMITERS) -> Table:
+def read_table(text: str) -> Table:
     """Take the delimiter that a `sep=` line names, or else the one that splits the most rows."""
+    delimiters = DELIMITERS
     if named := re.match(r'\s*"?sep=(.)"?[,;\t ]*$', text, re.IGNORECASE | re.MULTILINE):
         delimiters, text = named[1], "\n" * named[0].count("\n") + text[named.end() :]
     delimiter = max(delimiters, key=lambda delimiter: _fit(_rows(text, delimiter)))

@@ -67,7 +67,7 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
         if page.exists() and (not page.is_file() or (page.stat().st_size and not _is_a_report(page))):
             raise OutputError(f"{page} is not a report of llm-lfm, so it is left alone. Name another file.")
         with closing(pieces()) as content:  # After an error, this stops the threads before the last PDF is closed.
-            replace_file(page.resolve(), content)
+            replace_file(page, content)
     return len(shown)
 
 

@@ -27,10 +27,9 @@ function* leaves(value, path) {
 
 // A row has `model_value` only if a person's correction differs from it.
 const isCorrected = (row) => "model_value" in row;
-const hasFailed = (row) => Boolean(row.error) && !isCorrected(row);
 
 function status(row) {
-  if (hasFailed(row)) return "failed";
+  if (row.error) return "failed";
   if (row.needs_review) return "needs review";
   if (row.checked) return isCorrected(row) ? "corrected" : "checked";
   return row.closed ? "cut short" : "answered";
@@ -39,7 +38,7 @@ function status(row) {
 // Give the row its text for the search, and its values for each filter.
 function prepare(row) {
   const found = [...leaves(row.value, "")];
-  row.text = [row.file, row.error ?? "", ...row.problems ?? [], ...found.map(([, text]) => text)].join("\n").toLowerCase();
+  row.text = [row.file, row.error ?? "", ...row.problems, ...found.map(([, text]) => text)].join("\n").toLowerCase();
   row.facets = new Map([["Status", new Set([status(row)])], ["Task", new Set([row.task])]]);
   for (const [path, text] of found) {
     const name = ` ${path || row.task}`;  // The space keeps a field named "Status" or "Task" apart from those two filters.
@@ -80,8 +79,8 @@ function renderValue(value) {
 }
 
 function answer(row) {
-  return [...(row.problems ?? []).map((problem) => element("p", { class: "problem" }, problem)),
-    element("div", { class: "answer" }, hasFailed(row) ? row.error : renderValue(row.value))];
+  return [...row.problems.map((problem) => element("p", { class: "problem" }, problem)),
+    element("div", { class: "answer" }, row.error ?? renderValue(row.value))];
 }
 
 // The model's confidence says nothing about a value that a person has checked, so the status takes its place.
@@ -93,7 +92,7 @@ function badge(row) {
 
 function card(row) {
   const name = row.file.split(/[\\/]/).pop() + (row.page ? `, page ${row.page}` : "");
-  const node = element("article", { class: hasFailed(row) ? "card failed" : row.needs_review ? "card review" : "card", tabindex: 0 },
+  const node = element("article", { class: row.error ? "card failed" : row.needs_review ? "card review" : "card", tabindex: 0 },
     picture(row), ...answer(row),
     element("footer", {}, element("span", { class: "file", title: row.file }, name), row.task, badge(row)));
   node.onclick = () => open(row);
@@ -104,7 +103,7 @@ function card(row) {
 function open(row) {
   const facts = [["status", status(row)], ["file", row.file], ["page", row.page], ["task", row.task], ["model", row.model], ["seconds", row.seconds]]
     .filter(([, value]) => value !== null).map(([key, value]) => [key, String(value)])
-    .concat(isCorrected(row) ? [["the model said", row.error ?? renderValue(row.model_value)]] : [])
+    .concat(isCorrected(row) ? [["the model said", renderValue(row.model_value)]] : [])
     .concat(Object.entries(row.probabilities ?? {}).map(([field, probability]) => [`sure of ${field}`, percentage(probability)]));
   const close = element("button", { class: "close" }, "Close");
   close.onclick = () => byId("detail").close();
@@ -161,7 +160,7 @@ rows.sort((a, b) => names.compare(a.file, b.file) || a.page - b.page);
 rows.forEach(prepare);
 document.title = byId("title").textContent = title;
 byId("summary").textContent = [counted(new Set(rows.map((row) => row.file)).size, "file"),
-  counted(rows.filter(hasFailed).length, "failure"),
+  counted(rows.filter((row) => row.error).length, "failure"),
   ...[["to review", (row) => row.needs_review], ["checked", (row) => row.checked]]
     .filter(([, test]) => rows.some(test)).map(([words, test]) => `${rows.filter(test).length.toLocaleString("en")} ${words}`),
   ...new Set(rows.map((row) => row.model))].join(" · ");

@@ -1,7 +1,6 @@
 """Group result rows into photos, and write each photo's sidecar."""
 
 import errno
-import hashlib
 import os
 import unicodedata
 from collections import defaultdict
@@ -17,7 +16,7 @@ from ...media.readers import RAW_ENDINGS
 from ...presets.caption import without_preamble
 from ...presets.classify import UNSURE
 from ..base import replace_file
-from ..rows import Row, path_of
+from ..rows import Row, path_of, sha256_at
 from .embedded import parse_leniently, read_embedded
 from .history import History, digest
 from .merge import Metadata, merge, without_ours
@@ -141,13 +140,10 @@ def _tags_and_description(task: str, value: Any) -> tuple[list[str], str] | None
 
 
 def _is_unchanged(original: Path, row: Row) -> bool:
-    try:
+    with suppress(OSError):
         if ((status := original.stat()).st_size, status.st_mtime_ns) == (row["size"], row["mtime_ns"]):
             return True
-        with original.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == row["sha256"]
-    except OSError:
-        return False
+    return row["sha256"] is not None and sha256_at(row["uri"]) == row["sha256"]
 
 
 def _photos(paths: Iterable[Path], naming: str) -> list[list[Path]]:
@@ -227,7 +223,7 @@ def _write(
     if is_written and exists and not sidecar.stat().st_mode & 0o222:
         raise PermissionError(0, "it is read-only")
     if is_written and not dry_run:
-        replace_file(sidecar.resolve(), [data])
+        replace_file(sidecar, [data])
     return Change(
         sidecar, tuple(edits.added_tags), edits.description, edits.kept_description,
         removed_tags=tuple(edits.removed_tags), removed_description=edits.removed_description, is_written=is_written,
