@@ -379,3 +379,10 @@ def test_an_edited_jsonl_row_of_format_1_is_kept_once_it_is_marked_as_checked(ph
     edit("out.jsonl", A, company="Mine", checked=True, version="mine")
     job("out.jsonl", ReceiptReader("b"), limit=1)
     assert [table("out.jsonl")[0][key] for key in ("company", "own_version")] == ["Mine", "mine"]
+
+
+def test_a_comment_in_a_fields_schema_does_not_switch_off_its_check(photos):
+    task = JsonTask("Read.", record(total={"type": "number", "maximum": 100, "$comment": "In euros."}))
+    job("out.csv", task=task, limit=1)
+    edit("out.csv", A, total="500")
+    assert job("out.csv", task=task, limit=1).unused_corrections == 1

@@ -39,7 +39,7 @@ class FieldSchemas:
     def __init__(self, schema: Schema, values: Iterable[Any]) -> None:
         self._root = schema
         self._examples: dict[str, list[Any]] = {}
-        self._schemas: dict[str, Schema] = {}
+        self._declared_schemas: dict[str, Schema | None] = {}
         for value in values:
             self.learn(value)
 
@@ -48,7 +48,7 @@ class FieldSchemas:
             examples = self._examples.setdefault(field, [])
             if item not in (None, [], *examples) and len(examples) < EXAMPLES:
                 examples.append(item)
-                self._schemas.pop(field, None)
+                self._declared_schemas.pop(field, None)
 
     def names(self, value: Any) -> list[str]:
         """The fields that a person may fill in beside this value. Those of a failed row come from other rows."""
@@ -60,9 +60,7 @@ class FieldSchemas:
         return list(dict.fromkeys(names))
 
     def of(self, field: str) -> Schema:
-        if field not in self._schemas:
-            self._schemas[field] = self._declared(field) or self._inferred(field)
-        return self._schemas[field]
+        return self._declared(field) or self._inferred(field)
 
     def like_the_models(self, field: str, value: Any) -> Any:
         """Turn a typed number into text if the task gives this field as text, as it does an exact amount."""
@@ -76,10 +74,14 @@ class FieldSchemas:
         """Say why the value breaks the field's part of the task's schema, if it does."""
         if field and self._root.get("additionalProperties") is False and field not in self.names(None):
             return "the task has no such field"
-        schema = self.of(field)
-        return None if "$comment" in schema else _problem(value, schema)
+        return _problem(value, schema) if (schema := self._declared(field)) else None
 
     def _declared(self, field: str) -> Schema | None:
+        if field not in self._declared_schemas:
+            self._declared_schemas[field] = self._find_declared(field)
+        return self._declared_schemas[field]
+
+    def _find_declared(self, field: str) -> Schema | None:
         found = [self._root]
         for key in field.split(".") if field else ():
             found = [properties[key] for schema in found if key in (properties := properties_of(schema, self._root))]
@@ -93,9 +95,9 @@ class FieldSchemas:
         return None
 
     def _inferred(self, field: str) -> Schema:
-        """This schema only guides the reading of a cell, so it is marked as no rule."""
+        """This schema only guides the reading of a cell. No correction is checked against it."""
         examples = self._examples.get(field, [])
-        schema: dict[str, Any] = {"$comment": "inferred", "type": sorted({"null", *map(json_type, examples)})}
+        schema: dict[str, Any] = {"type": sorted({"null", *map(json_type, examples)})}
         if not examples:
             return schema | {"type": ["null", "number", "string"]}
         if all(isinstance(item, str) and re.fullmatch(r"-?\d+\.\d+", item) for item in examples):
