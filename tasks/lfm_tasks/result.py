@@ -46,12 +46,28 @@ class TokenLogprob:
         return own | ({"top_logprobs": [other.as_json() for other in self.top]} if self.top else {})
 
 
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """Where a value is printed. `box` is (left, top, right, bottom), in fractions of the upright page.
+
+    `page` counts from 1. If a request has the pages of several files, it is the picture's place in the request.
+    """
+
+    page: int
+    box: tuple[float, float, float, float]
+    text: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {"page": self.page, "box": [round(edge, 4) for edge in self.box], "text": self.text}
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     """One answer. `closed` means that it was cut short and then completed validly, so its end may be filler.
 
     `probabilities` has one number for each field, by its dotted path. An answer with no fields has the key "value".
     `distributions` has, for each field that was scored, the probability of every label.
+    `evidence` says, by the same paths, where the strategy "grounded" found each printed value.
     """
 
     text: str
@@ -64,6 +80,7 @@ class Result:
     probabilities: Mapping[str, float] = field(default_factory=dict)
     distributions: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     logprobs: tuple[TokenLogprob, ...] = ()
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)
 
 
 class Scores(list[float]):

@@ -11,7 +11,7 @@ from .errors import RequestError, TaskError
 from .image import open_all
 from .prepared_task import PreparedTask, task_name
 from .request import Request
-from .result import Result
+from .result import Evidence, Result
 from .task import Task
 
 T = TypeVar("T")
@@ -24,6 +24,11 @@ class Outcome(Generic[T]):
     value: T
     result: Result
     probabilities: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def evidence(self) -> Mapping[str, Evidence]:
+        """Where each printed value was found, by the paths of `probabilities`."""
+        return self.result.evidence
 
 
 def run(task: Task[T], engine: Engine, *images: Any, **options: Any) -> Outcome[T]:

@@ -1,0 +1,1 @@
+"""Find values and tables among the words of a document. Nothing here asks a model."""

@@ -1,0 +1,1 @@
+"""Amounts, dates and times as the world prints them."""
