@@ -8,7 +8,7 @@ from typing import cast
 from ..outputs.corrections import has_unused_correction
 from ..outputs.index import ResultIndex
 from ..outputs.results import SHOWN_PROBLEMS
-from ..outputs.rows import FORMAT, Answer, Row, defaults, place_of
+from ..outputs.rows import FORMAT, Answer, Row, defaults, place_of, without_corrected_evidence
 from .drives import drive_of
 from .inputs import InputFile
 
@@ -90,7 +90,8 @@ class RowWriter:
             sha256=page.sha256,
             job=job,
         )
-        row = cast(Row, keys | defaults(answer["value"], answer["error"]) | {"drive": drive_of(file.uri)})
+        usual = defaults(answer["value"], answer["error"]) | {"drive": drive_of(file.uri)}
+        row = cast(Row, keys | usual | {"evidence": answer["evidence"]})
         if copy_of:
             row["seconds"], row["usage"] = 0.0, {}
         if not (answer["error"] and self._keep_answers(page, task, answer["error"])):
@@ -99,8 +100,7 @@ class RowWriter:
         summary.failed += bool(answer["error"])
         summary.copied += not answer["error"] and bool(copy_of)
         summary.answered += not answer["error"] and not copy_of
-        if self.on_row:
-            self.on_row(row)
+        self._report_row(row)
 
     def _keep_answers(self, page: InputPage, task: str, error: str) -> bool:
         """An error never replaces an answer. Returns whether the page, or a file that cannot be opened, has one."""
@@ -117,8 +117,11 @@ class RowWriter:
     def count_moved(self, row: Row) -> None:
         self.summary.moved += 1
         self.summary.copied += not row["model_error"]
+        self._report_row(row)
+
+    def _report_row(self, row: Row) -> None:
         if self.on_row:
-            self.on_row(row)
+            self.on_row(without_corrected_evidence(row))
 
     def write_later(self, page: InputPage, task: str, job: str, copy_of: str | None) -> Callable[[Answer], None]:
         """Return a function that writes the row when its answer arrives. Until then, the file is not done."""

@@ -103,6 +103,7 @@ class Worker:
                 field: _rounded(dict(sorted(labels.items(), key=lambda item: -item[1])[:KEPT_LABELS]))
                 for field, labels in result.distributions.items()
             },
+            evidence={path: found.as_json() for path, found in result.evidence.items()},
             finish=result.finish,
             closed=result.closed,
             seconds=round(time.perf_counter() - started, 3),

@@ -9,7 +9,7 @@ from ..errors import OutputError, warn
 from .base import Output, output_errors
 from .index import ResultIndex
 from .jsonl import JsonlOutput
-from .rows import Row, place_of
+from .rows import Row, place_of, without_corrected_evidence
 from .spreadsheet import CsvOutput
 
 SHOWN_PROBLEMS = 20
@@ -39,4 +39,4 @@ def read_results(path: str | os.PathLike[str]) -> Iterator[Row]:
     with output_errors(output.path, "read"), ResultIndex(output, writable=False) as index:
         for row in islice(index.rows("needs_review"), SHOWN_PROBLEMS):
             warn(f"{path}: the {row['task']} row of {place_of(row)!r} needs review. {' '.join(row['problems'])}")
-        yield from index.rows()
+        yield from map(without_corrected_evidence, index.rows())

@@ -21,7 +21,8 @@ WHOLE_VALUE = ""  # The name of the one field of a value that is not an object.
 NAMING_COLUMNS = ("file", "page", "task")  # Together they tell a person which row this is.
 _SORTED = json.JSONEncoder(sort_keys=True)
 _AS_FLOATS = json.JSONDecoder(parse_int=float, parse_float=lambda text: round(float(text), 6))
-_TYPES = {"file": str, "uri": str, "task": str, "corrections": dict, "columns": dict, "problems": list, "version": int}
+_TYPES = {"file": str, "uri": str, "task": str, "problems": list, "version": int}
+_TYPES |= dict.fromkeys(("corrections", "columns", "evidence"), dict)
 
 
 class Answer(TypedDict):
@@ -31,6 +32,7 @@ class Answer(TypedDict):
     error: str | None
     probabilities: dict[str, float]
     distributions: dict[str, dict[str, float]]
+    evidence: dict[str, dict[str, Any]]  # By path, the page, box and text of each of the model's printed values.
     finish: str | None
     closed: bool
     seconds: float
@@ -81,14 +83,14 @@ def defaults(value: Any, error: str | None) -> dict[str, Any]:
     return {
         "model_value": value, "model_error": error, "checked": False, "needs_review": False, "problems": [],
         "corrections": {}, "columns": {}, "checked_content": None, "stale": None, "drive": None, "version": 0,
-        "checksum": None,
+        "evidence": {}, "checksum": None,
     }  # fmt: skip
 
 
 def failure(error: str, model: str, revision: str) -> Answer:
     return Answer(
-        value=None, error=error, probabilities={}, distributions={}, finish=None, closed=False, seconds=0.0, usage={},
-        model=model, revision=revision,
+        value=None, error=error, probabilities={}, distributions={}, evidence={}, finish=None, closed=False,
+        seconds=0.0, usage={}, model=model, revision=revision,
     )  # fmt: skip
 
 
@@ -215,6 +217,15 @@ def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:
 def shown_value(row: Row) -> Any:
     """The value that the output's cells show. Unlike `value`, it has the corrections that break the schema too."""
     return with_fields(row["model_value"], row["corrections"])
+
+
+def without_corrected_evidence(row: Row) -> Row:
+    """Evidence shows where the model's value is printed, so a field that a person has changed has none."""
+    if not row["evidence"] or (shown := shown_value(row)) == row["model_value"]:
+        return row
+    own = dict(fields(row["model_value"]))
+    same = tuple(f"{field}." for field, item in fields(shown) if field in own and item == own[field])
+    return changed(row, evidence={path: item for path, item in row["evidence"].items() if f"{path}.".startswith(same)})
 
 
 def words(value: Any) -> str:
