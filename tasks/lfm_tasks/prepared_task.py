@@ -126,3 +126,8 @@ def system_prompt(task: Task[Any]) -> str | None:
 def task_classes(task: Task[Any]) -> list[type]:
     """The classes whose code decides a task's value: its own, and the type that a `JsonTask` parses into."""
     return [kind for kind in (type(task), getattr(task, "kind", None)) if isinstance(kind, type)]
+
+
+def default_per(task: Task[Any]) -> str:
+    """Whether a folder job asks the task about each "page" or each "document", unless the caller chooses."""
+    return getattr(task, "per", "page")
