@@ -17,11 +17,15 @@ from .media.readers import PDF, read_pages, reader_for
 if TYPE_CHECKING:
     import PIL.Image
 
+    from .media.words import PageWords
+
 ImageSource: TypeAlias = "Image | str | os.PathLike[str] | bytes | BinaryIO | PIL.Image.Image"
 
 
 class Image:
     """One picture. Make it with `Image.open`. `size` is its upright (width, height)."""
+
+    _words: PageWords | None = None
 
     def __init__(self, content: Any, size: tuple[int, int], name: str) -> None:
         """`content` is a `Page`, or else the bytes or the Pillow image of a single picture."""
@@ -84,3 +88,38 @@ def open_all(sources: Iterable[ImageSource | list[ImageSource] | tuple[ImageSour
     flat = [item for source in sources for item in (source if isinstance(source, list | tuple) else [source])]
     check_count(len(flat), MAX_IMAGES, "pictures")
     return [page for source in flat for page in open_pages(source)]
+
+
+def page_number(image: Image) -> int | None:
+    """The page's place in its file, from 1. None if the format holds a single picture."""
+    return image._page.number
+
+
+def words_of(image: Image, threads: int | None = None) -> PageWords:
+    """Return the page's words: a PDF's own text where that is sound, and otherwise what OCR reads with `threads`.
+
+    A page is read once, however many threads ask. Raises `ImageError` if it needs OCR and that is not installed.
+    """
+    from .media import page_words
+
+    if image._words is None:
+        image._words = page_words.read_words(image._page, image.name, image.digest, threads)
+    return image._words
+
+
+def has_readable_words(image: Image) -> bool:
+    """Tell whether `words_of` can read this page with what is installed. It never runs or imports OCR."""
+    from .media import ocr, page_words
+
+    if ocr.is_installed():
+        return True
+    if image._words is None:
+        image._words = page_words.own_words(image._page, image.name, image.digest)
+    return image._words is not None
+
+
+def forget_words() -> None:
+    """Empty the cache of recent pages' words. An `Image` that has been read keeps its own."""
+    from .media import page_words
+
+    page_words.forget()
