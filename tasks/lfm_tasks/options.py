@@ -35,7 +35,10 @@ REQUEST_OPTIONS = {
     "detail": Option(str, "low: one view. high: the model's reference tiling", choices=("auto", "low", "high")),
     "max_tiles": Option(int, "Most tiles for one picture; 1 is a single view", low=1),
     "max_image_tokens": Option(int, "Most image tokens for one picture, over all its views", low=1),
-    "strategy": Option(str, "How a structured answer is asked for", choices=("auto", "whole", "fields", "plain")),
+    "strategy": Option(
+        str, "How a structured answer is asked for", choices=("auto", "whole", "fields", "grounded", "plain")
+    ),
+    "locale": Option(str, "How the document writes dates and amounts, such as de-DE. Default: inferred from it"),
     "on_length": Option(str, "A structured answer cut short: error, or close it validly", choices=("error", "close")),
     "raw": Option(bool, "Send the text with no chat template, reading control tokens in it"),
     "max_retries": Option(int, "Further tries after a rejected answer (default 2, or 1 if hosted)", low=0, high=20),
@@ -65,6 +68,10 @@ def checked(name: str, value: Any) -> Any:
         raise RequestError(f"{name} must be one of {', '.join(option.choices)}; got {value!r}.")
     if not isinstance(value, option.kind):
         raise RequestError(f"{name} must be {'true or false' if option.kind is bool else 'text'}; got {value!r}.")
+    if name == "locale":
+        from .notation.locales import find_locale
+
+        return str(find_locale(str(value))).replace("_", "-")  # One spelling gives one job hash.
     return value
 
 

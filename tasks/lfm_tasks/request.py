@@ -49,7 +49,8 @@ class Request:
     detail: Detail = "auto"
     max_tiles: int | None = None
     max_image_tokens: int | None = None
-    strategy: Literal["auto", "whole", "fields", "plain"] = "auto"
+    strategy: Literal["auto", "whole", "fields", "grounded", "plain"] = "auto"
+    locale: str | None = None
     on_length: Literal["error", "close"] = "error"
     raw: bool = False
     max_retries: int | None = None
@@ -71,17 +72,27 @@ class Request:
             object.__setattr__(self, name, checked(name, getattr(self, name)))
         if self.grammar is not None and self.sampling.stop:
             raise RequestError("stop would cut a structured answer in the middle. Drop stop, or the schema.")
-        if self.raw and self.strategy in ("whole", "fields"):
-            raise RequestError(f"raw sends the prompt as it is, and strategy {self.strategy} rewords it. Drop one.")
-        if self.strategy in ("whole", "fields") and not isinstance(self.grammar, JsonSchema | Choice):
-            raise RequestError(f"strategy {self.strategy} needs a schema or choices. Give one, or drop strategy.")
-        if self.wants_logprobs and self.strategy == "fields":
-            raise RequestError("logprobs are of one pass, and strategy fields makes many. Drop one.")
+        self._check_strategy()
         self._check_tools()
         check_count(len(self.messages), MAX_MESSAGES, "messages")
         check_count(len(self.images), MAX_IMAGES, "pictures")
         texts = (part for message in self.messages for part in message.parts if isinstance(part, str))
         check_count(sum(map(len, texts)), MAX_PROMPT_CHARACTERS, "characters of text")
+
+    def _check_strategy(self) -> None:
+        if self.raw and self.strategy in ("whole", "fields", "grounded"):
+            raise RequestError(f"raw sends the prompt as it is, and strategy {self.strategy} rewords it. Drop one.")
+        if self.strategy in ("whole", "fields") and not isinstance(self.grammar, JsonSchema | Choice):
+            raise RequestError(f"strategy {self.strategy} needs a schema or choices. Give one, or drop strategy.")
+        if self.strategy == "grounded" and not isinstance(self.grammar, JsonSchema):
+            raise RequestError("strategy grounded needs a schema. Give one, or drop strategy.")
+        if self.wants_logprobs and self.strategy in ("fields", "grounded"):
+            raise RequestError(f"logprobs are of one pass, and strategy {self.strategy} makes many. Drop one.")
+        if self.locale and (self.raw or self.strategy == "plain"):
+            option = "raw" if self.raw else "strategy plain"
+            raise RequestError(f"{option} sends the prompt as it is, with no place for locale. Drop one.")
+        if self.locale and self.grammar is None:
+            raise RequestError("locale is for reading dates and amounts into a schema. Give one, or drop locale.")
 
     def _check_tools(self) -> None:
         if not isinstance(self.tools, Sequence) or not all(isinstance(tool, Tool) for tool in self.tools):

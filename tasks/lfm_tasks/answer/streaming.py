@@ -34,8 +34,10 @@ def answer_partials(engine: Engine, request: Request, check: Check | None = None
     """Stream a JSON answer. Each piece is the whole text so far, which may still change. Only the result is valid."""
     from .strategy import choose_strategy
 
-    if request.strategy == "fields" or request.may_call:
-        raise RequestError("Partial answers come from one JSON pass, with no tools. Drop those, or strategy fields.")
+    if request.strategy in ("fields", "grounded") or request.may_call:
+        raise RequestError(
+            "Partial answers come from one JSON pass, with no tools. Drop those, or strategy fields or grounded."
+        )
     can, request = capabilities(engine), with_defaults(engine, request)
     strategy = choose_strategy(request, can, one_pass=True)
     asked = replace(request, strategy="auto")
