@@ -1,1 +1,1 @@
-"""The offline report, and the HTML, CSS and JavaScript that it is made of."""
+"""What people look at: the offline page, with its HTML, CSS and JavaScript, and the Excel workbook."""

@@ -4,11 +4,14 @@ import base64
 import hashlib
 import io
 import json
+import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from ...background import map_in_threads
 from ...errors import ImageError, OutputError
@@ -19,48 +22,77 @@ from ...media.pdf import keeping_open
 from ...media.readers import read_pages
 from ..base import output_errors, replace_file
 from ..rows import Row, confidence, path_of
+from .readings import UNSURE_BELOW, Reading, readings_of
 
 SIGNATURE = '<meta name="generator" content="llm-lfm report">'
 MANY_PICTURES = 2000
 SIDE_PIXELS = 480  # A thumbnail's longer side. It is halved if there are more than MANY_PICTURES.
+LARGE_PIXELS = 1_600_000  # The area of a page that must be readable. A long receipt needs its width as much as A4 does.
+MAX_LARGE_SIDE_PIXELS = 4000
+MAX_LARGE_PAGES = 500
 THREADS = 4  # Each holds a decoded picture, so their number does not follow the number of cores.
 _SHOWN = (
-    *("file", "page", "task", "value", "error", "probabilities", "closed", "model", "seconds", "width", "height"),
+    *("file", "page", "pages", "task", "value", "error", "closed", "model", "seconds", "width", "height"),
     *("checked", "needs_review", "problems"),
 )
 
 
+@dataclass(frozen=True, slots=True)
+class _Wanted:
+    page: int
+    is_large: bool
+
+
+class _Pictures:
+    """The pictures that the report needs. Rows about the same page of the same content share one."""
+
+    def __init__(self) -> None:
+        self.count = self._large_count = 0
+        self._uris: dict[str | None, dict[str, None]] = {}  # For each content hash, the files that had it, in order.
+        self._numbers: dict[str | None, dict[_Wanted, int]] = {}
+
+    def number(self, row: Row, page: int, *, is_large: bool) -> int:
+        """Return the picture's number. When there are enough large pictures, any further one is a thumbnail."""
+        self._uris.setdefault(row["sha256"], {})[row["uri"]] = None
+        numbers, key = self._numbers.setdefault(row["sha256"], {}), _Wanted(page, is_large)
+        if key not in numbers:
+            if is_large and self._large_count >= MAX_LARGE_PAGES:
+                return self.number(row, page, is_large=False)
+            numbers[key], self.count, self._large_count = self.count, self.count + 1, self._large_count + is_large
+        return numbers[key]
+
+    def is_large(self, row: Row, page: int) -> bool:
+        return _Wanted(page, True) in self._numbers[row["sha256"]]
+
+    def encoded(self) -> Iterator[tuple[int, bytes | None]]:
+        """Yield each picture's number and its WebP file. Each input file is read once."""
+        small_side = SIDE_PIXELS // 2 if self.count - self._large_count > MANY_PICTURES else SIDE_PIXELS
+
+        def wanted() -> Iterator[tuple[int, Page | None, int]]:
+            for sha256, numbers in self._numbers.items():
+                pages = _read_pages(sha256, self._uris[sha256])
+                for key, number in numbers.items():
+                    page = pages.get(key.page)
+                    yield number, page, _large_side(page) if page and key.is_large else small_side
+
+        yield from map_in_threads(lambda item: (item[0], _thumbnail(*item[1:])), wanted(), THREADS)
+
+
 def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Callable[[int, int], object]) -> int:
     """Returns the number of rows."""
-    uris: dict[str | None, dict[str, None]] = {}  # For each content hash, the files that had it, in order.
-    numbers: dict[str | None, dict[int | None, int]] = {}  # For each content hash and page, its thumbnail's number.
-    shown, count = [], 0
-    for row in rows:
-        uris.setdefault(row["sha256"], {})[row["uri"]] = None
-        number = numbers.setdefault(row["sha256"], {}).setdefault(row["page"], count)
-        count = max(count, number + 1)
-        entry = {name: row.get(name) for name in _SHOWN} | {"picture": number, "confidence": confidence(row)}
-        if row["model_value"] != row["value"]:
-            entry["model_value"] = row["model_value"]
-        shown.append(entry)
-    side = SIDE_PIXELS // 2 if count > MANY_PICTURES else SIDE_PIXELS
-
-    def pictures() -> Iterator[tuple[int, Page | None]]:
-        for sha256, wanted in numbers.items():
-            pages = _read_pages(sha256, uris[sha256])
-            yield from ((number, pages.get(place or 1)) for place, number in wanted.items())
+    pictures = _Pictures()
+    # The rows that most need a look come first, so that theirs are the large pictures.
+    shown = [_entry(row, pictures) for row in sorted(rows, key=_review_order)]
 
     def pieces() -> Generator[bytes, None, None]:
         before, after = _page_template().split("<!--data-->")
         yield before.encode()
-        # With every "<" escaped, no text can end the element that holds it.
-        data = json.dumps({"title": title, "rows": shown}).replace("<", "\\u003c")
+        data = _script_json({"title": title, "unsureBelow": UNSURE_BELOW, "rows": shown})
         yield f'<script type="application/json" id="data">{data}</script>\n'.encode()
-        thumbnails = map_in_threads(lambda item: (item[0], _thumbnail(item[1], side)), pictures(), THREADS)
-        for done, (number, thumbnail) in enumerate(thumbnails, 1):
-            if thumbnail:  # Each has its own element, so the browser parses only those that it shows.
-                yield b'<script type="text/plain" id="picture-%d">%s</script>\n' % (number, base64.b64encode(thumbnail))
-            on_progress(done, count)
+        for done, (number, picture) in enumerate(pictures.encoded(), 1):
+            if picture:  # Each has its own element, so the browser parses only those that it shows.
+                yield b'<script type="text/plain" id="picture-%d">%s</script>\n' % (number, base64.b64encode(picture))
+            on_progress(done, pictures.count)
         yield after.encode()
 
     with output_errors(page), keeping_open():
@@ -71,6 +103,48 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
     return len(shown)
 
 
+def _review_order(row: Row) -> tuple[bool, bool, float]:
+    lowest = confidence(row)
+    return not row["needs_review"], row["checked"], 1 if lowest is None else lowest
+
+
+def _entry(row: Row, pictures: _Pictures) -> dict[str, Any]:
+    """Return the row as the page's script takes it."""
+    readings = readings_of(row)
+    entry: dict[str, Any] = {name: row.get(name) for name in _SHOWN} | {"confidence": confidence(row)}
+    entry["readings"] = {path: _reading_json(reading) for path, reading in readings.items()}
+    if row["model_value"] != row["value"]:
+        entry["model_value"] = row["model_value"]
+    if not row["checked"] and all(reading.probability is None for reading in readings.values()):
+        entry["probabilities"] = row["probabilities"]  # The task gave its value other fields than it asked for.
+    pages = sorted({reading.evidence.page for reading in readings.values() if reading.evidence})
+    first = pages[0] if pages else row["page"] or 1
+    entry["picture"] = pictures.number(row, first, is_large=False)
+    if pages or row["evidence"] or (row["page"] is None and (row["pages"] or 1) > 1):
+        entry["shown_pages"] = [
+            {
+                "number": page,
+                "picture": pictures.number(row, page, is_large=True),
+                "large": pictures.is_large(row, page),
+            }
+            for page in pages or [first]
+        ]
+    return entry
+
+
+def _reading_json(reading: Reading) -> dict[str, Any]:
+    parts = {"probability": reading.probability, "corrected": reading.is_corrected or None, "warning": reading.warning}
+    known = {name: part for name, part in parts.items() if part is not None}
+    return known | (reading.evidence.as_json() if reading.evidence else {})
+
+
+def _script_json(data: Any) -> str:
+    """JavaScript cannot parse NaN, and would round a long number, so both become text."""
+    exact = json.loads(json.dumps(data), parse_constant=str, parse_int=lambda n: n if len(n) > 15 else int(n))
+    # With every "<" escaped, no text can end the element that holds it.
+    return json.dumps(exact, separators=(",", ":")).replace("<", "\\u003c")
+
+
 def _is_a_report(page: Path) -> bool:
     with page.open("rb") as file:
         return SIGNATURE.encode() in file.read(500)
@@ -78,7 +152,11 @@ def _is_a_report(page: Path) -> bool:
 
 def _page_template() -> str:
     folder = resources.files(__package__)
-    html, style, script = (folder.joinpath(f"page.{end}").read_text("utf-8") for end in ("html", "css", "js"))
+
+    def joined(*names: str) -> str:
+        return "\n".join(folder.joinpath(name).read_text("utf-8") for name in names)
+
+    html, style, script = joined("page.html"), joined("page.css", "answer.css"), joined("answer.js", "page.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return html.replace("/*hash*/", digest).replace("/*style*/", style).replace("/*script*/", script)
 
@@ -91,6 +169,10 @@ def _read_pages(sha256: str | None, uris: Iterable[str]) -> dict[int, Page]:
             if hashlib.sha256(data).hexdigest() == sha256:
                 return dict(enumerate(read_pages(data, name, MAX_JOB_PAGES), 1))
     return {}
+
+
+def _large_side(page: Page) -> int:
+    return min(round(math.sqrt(LARGE_PIXELS * max(page.size) / min(page.size))), MAX_LARGE_SIDE_PIXELS)
 
 
 def _thumbnail(page: Page | None, side: int) -> bytes | None:

@@ -1,21 +1,9 @@
-"use strict";
-// Answers and file names are added to the page only as text, so they can never run as HTML.
+// The list of rows, with its search and filters. answer.js comes before this file, and draws each row.
 const PAGE_CARDS = 60, FILTER_VALUES = 12, FILTER_FIELDS = 8, LONGEST_VALUE = 40;
 const byId = (id) => document.getElementById(id);
-const { title, rows } = JSON.parse(byId("data").textContent);
+const { title, unsureBelow, rows } = JSON.parse(byId("data").textContent);
 const selected = new Map();  // The value that the user has picked in each filter.
-const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
-const isBox = (item) => isObject(item) && Array.isArray(item.box) && item.box.length === 4 && item.box.every(Number.isFinite);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 let matches = [], drawn = 0;
-
-function element(name, attributes, ...children) {
-  const isSvg = ["svg", "image", "rect", "text"].includes(name);
-  const node = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", name) : document.createElement(name);
-  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
-  node.append(...children);
-  return node;
-}
 
 // Yield the dotted path and the text of every value inside `value`. A box counts as its label.
 function* leaves(value, path) {
@@ -46,70 +34,57 @@ function prepare(row) {
   }
 }
 
-function picture(row) {
-  const data = byId(`picture-${row.picture}`)?.textContent;
-  if (!data) return element("div", { class: "picture" }, row.error ? "No picture" : "The file has moved or changed");
-  const { width, height } = row, size = Math.max(width, height) / 22;
-  const svg = element("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": row.file },
-    element("image", { width, height, href: `data:image/webp;base64,${data}` }));
-  for (const { box: [left, top, right, bottom], label } of boxes(row.value)) {
-    svg.append(element("rect", { x: left, y: top, width: Math.max(0, right - left), height: Math.max(0, bottom - top) }),
-      element("text", { x: left + size / 3, y: top + size * 1.1, "font-size": size }, String(label ?? "")));
-  }
-  return element("div", { class: "picture" }, svg);
+// Return the address of a picture that the page holds, or undefined if its file could not be read.
+function pictureSource(number) {
+  const data = byId(`picture-${number}`)?.textContent;
+  return data && `data:image/webp;base64,${data}`;
 }
 
-function boxes(value) {
-  return isBox(value) ? [value] : value && typeof value === "object" ? Object.values(value).flatMap(boxes) : [];
-}
-
-function percentage(probability) {
-  const level = probability >= 0.8 ? "good" : probability >= 0.5 ? "fair" : "bad";
-  return element("span", { class: level }, `${Math.round(100 * probability)}%`);
-}
-
-function renderValue(value) {
-  if (Array.isArray(value)) {
-    const items = value.map((item) => isObject(item) && !isBox(item) ? renderValue(item) : element("span", { class: "tag" }, isBox(item) ? String(item.label) : renderValue(item)));
-    return items.length ? element("div", {}, ...items) : "–";
-  }
-  if (!isObject(value)) return value === null ? "–" : String(value);
-  const filled = Object.entries(value).filter(([, item]) => item !== "" && !(Array.isArray(item) && !item.length));
-  return element("dl", {}, ...filled.flatMap(([key, item]) => [element("dt", {}, key), element("dd", {}, renderValue(item))]));
-}
-
-function answer(row) {
-  return [...row.problems.map((problem) => element("p", { class: "problem" }, problem)),
-    element("div", { class: "answer" }, row.error ?? renderValue(row.value))];
-}
+const viewOf = (row, isBrief) => ({ readings: new Map(Object.entries(row.readings)), unsureBelow, isBrief });
 
 // The model's confidence says nothing about a value that a person has checked, so the status takes its place.
 function badge(row) {
   const level = { "needs review": "fair", corrected: "good", checked: "good", "cut short": "bad" }[status(row)];
   if (level) return element("span", { class: level }, status(row));
-  return row.confidence === null ? "" : percentage(row.confidence);
+  return row.confidence === null ? "" : percentage(row.confidence, unsureBelow);
 }
 
+const nameOf = (row) => row.file.split(/[\\/]/).pop() + (row.page ? `, page ${row.page}` : "");
+
 function card(row) {
-  const name = row.file.split(/[\\/]/).pop() + (row.page ? `, page ${row.page}` : "");
   const node = element("article", { class: row.error ? "card failed" : row.needs_review ? "card review" : "card", tabindex: 0 },
-    picture(row), ...answer(row),
-    element("footer", {}, element("span", { class: "file", title: row.file }, name), row.task, badge(row)));
+    renderPicture(row, pictureSource(row.picture)), ...renderAnswer(row, viewOf(row, true)),
+    element("footer", {}, element("span", { class: "file", title: row.file }, nameOf(row)), row.task, badge(row)));
   node.onclick = () => open(row);
-  node.onkeyup = (event) => event.key === "Enter" && event.target === node && open(row);
+  node.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();  // Otherwise the same key would press the dialog's Close button.
+    open(row);
+  };
   return node;
 }
 
+function facts(row) {
+  const pages = row.page === null && row.pages > 1 ? row.pages : null;
+  return renderPairs([
+    ...Object.entries({ status: status(row), file: row.file, page: row.page, pages, task: row.task, model: row.model, seconds: row.seconds })
+      .filter(([, value]) => value !== null).map(([key, value]) => [key, String(value)]),
+    ...isCorrected(row) ? [["the model said", renderValue(row.model_value, "", { readings: new Map() })]] : [],
+    ...Object.entries(row.probabilities ?? {}).map(([field, probability]) => [`sure of ${field}`, percentage(probability, unsureBelow)]),
+  ]);
+}
+
 function open(row) {
-  const facts = [["status", status(row)], ["file", row.file], ["page", row.page], ["task", row.task], ["model", row.model], ["seconds", row.seconds]]
-    .filter(([, value]) => value !== null).map(([key, value]) => [key, String(value)])
-    .concat(isCorrected(row) ? [["the model said", renderValue(row.model_value)]] : [])
-    .concat(Object.entries(row.probabilities ?? {}).map(([field, probability]) => [`sure of ${field}`, percentage(probability)]));
-  const close = element("button", { class: "close" }, "Close");
-  close.onclick = () => byId("detail").close();
-  byId("detail").replaceChildren(picture(row), ...answer(row),
-    element("dl", { class: "answer" }, ...facts.flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)])), close);
-  byId("detail").showModal();
+  const dialog = byId("detail"), view = viewOf(row, false);
+  const close = element("button", { class: "close", autofocus: "" }, "Close");
+  close.onclick = () => dialog.close();
+  const values = element("div", { class: "values" }, ...renderAnswer(row, view), element("div", { class: "facts" }, facts(row)));
+  const pages = row.shown_pages && renderPages(row.shown_pages, view, pictureSource);
+  const body = pages ? element("div", { class: "document" }, values, pages) : element("div", { class: "single" }, renderPicture(row, pictureSource(row.picture)), values);
+  linkHighlights(body);
+  dialog.classList.toggle("wide", Boolean(pages));
+  dialog.replaceChildren(element("div", { class: "bar" }, element("h2", { class: "file", id: "detail-name" }, nameOf(row)), pages ? zoomButton(pages) : "", close), body);
+  dialog.showModal();
 }
 
 // Offer a filter for each field whose value differs among the matching rows, with its commonest values.
