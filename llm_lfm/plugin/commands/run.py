@@ -35,6 +35,7 @@ _COUNT = click.IntRange(1, 1024)
 @click.option("-0", "--null", "null_separated", is_flag=True, help="The list has NUL between its paths")
 @click.option("-r", "--recursive/--no-recursive", default=True, show_default=True, help="Look in subfolders too")
 @click.option("--pages", default="all", show_default=True, help="Of each PDF or TIFF, such as 1 or 1-3,7")
+@click.option("--per", type=click.Choice(["page", "document"]), help="What a row describes. Default: the task's choice")
 @click.option("--limit", type=click.IntRange(1), help="Use only this many files")
 @click.option("--retry-failed", is_flag=True, help="Also redo the rows that hold an error")
 @click.option("--watch", is_flag=True, help="Keep looking for new files, until Ctrl-C")
@@ -58,7 +59,7 @@ def run(
     threads: int | None,
     **job: Any,
 ) -> None:
-    """Run TASK on every picture and every page of a PDF or TIFF in PATH, which may be files, folders or patterns
+    """Run TASK on every picture, PDF and TIFF in PATH, which may be files, folders or patterns
 
     TASK is one from `llm lfm tasks`, your own as file.py:Name, or several with commas between them.
     Exits with 1 as long as the results hold an error row, or a correction that breaks the schema.

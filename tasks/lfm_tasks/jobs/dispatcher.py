@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty
 
-from ..errors import ModelError
+from ..errors import ModelError, warn
 from ..outputs.rows import Answer, failure
 from .executors import Answers, Executor
 from .worker import Key, WorkItem
@@ -36,6 +36,7 @@ class Dispatcher:
         self._to_retry: deque[_Item] = deque()
         self._bytes = self._model_failures = 0
         self._last_failure = ""
+        self._warnings: set[str] = set()
 
     def source_of(self, key: Key) -> str | None:
         """Return the name of the file for which this answer is in flight, or None if it is not."""
@@ -77,7 +78,7 @@ class Dispatcher:
             except Empty:
                 break
             if not isinstance(event, Future):
-                self._deliver_answer(*event)
+                self._take(event)
             elif (answers := self._executor.result(event)) is None:
                 self._to_retry += self._in_flight.pop(event)
             else:
@@ -94,7 +95,7 @@ class Dispatcher:
         while not self._executor.events.empty():
             if not isinstance(event := self._executor.events.get(), Future):
                 with suppress(Exception):
-                    self._deliver_answer(*event)
+                    self._take(event)
         for future in [future for future in self._in_flight if future.done()]:
             with suppress(Exception, CancelledError):
                 self._deliver(self._in_flight.pop(future), future.result())
@@ -108,6 +109,13 @@ class Dispatcher:
             wait([future := self._executor.submit([item.work])])
             died = failure(WORKER_DIED, self._executor.info.model, self._executor.info.revision)
             self._deliver([item], self._executor.result(future) or dict.fromkeys(item.work.tasks, died))
+
+    def _take(self, event: tuple[Key, Answer] | str) -> None:
+        if not isinstance(event, str):
+            self._deliver_answer(*event)
+        elif event not in self._warnings:  # Every worker sends the same warning.
+            self._warnings.add(event)
+            warn(event)
 
     def _deliver(self, items: list[_Item], answers: Answers) -> None:
         self._bytes -= sum(item.size_bytes for item in items)

@@ -1,5 +1,6 @@
 """Avoid asking the model twice about the same picture, or about camera frames that look the same."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..errors import ImageError
@@ -22,11 +23,12 @@ class Duplicates:
     writer: RowWriter
     _last_frame: tuple[InputPage, bytes] | None = None  # The last frame that the model saw, and its grid of colours.
 
-    def reuse_answers(self, page: InputPage, image: Image) -> list[str]:
+    def reuse_answers(self, page: InputPage, image: Image, tasks: Iterable[str]) -> list[str]:
         """Give the page every answer that is stored or in flight. Returns the tasks that still need the model."""
-        tasks = [task for task in self.resume.job_hashes if not self._reuse(page, page, task)]
-        if tasks and self.resume.skip_similar and (similar := self._similar_frame(page, image)):
-            return [task for task in tasks if not self._reuse(page, similar, task)]
+        tasks = [task for task in tasks if not self._reuse(page, page, task)]
+        skippable = [task for task in tasks if self.resume.skip_similar and not self.resume.needs_own_answer(task)]
+        if skippable and (similar := self._similar_frame(page, image)):
+            return [task for task in tasks if not (task in skippable and self._reuse(page, similar, task))]
         return tasks
 
     def _reuse(self, page: InputPage, source: InputPage, task: str) -> bool:
@@ -42,7 +44,9 @@ class Duplicates:
             return False
         if (row["uri"], row["page"], row["sha256"]) != (file.uri, page.number, page.sha256):
             self.writer.write(page, task, row["job"] if source is page else job, row["file"], answer_of(row))
-        elif (row["size"], row["mtime_ns"]) != (file.size, file.mtime_ns) or not row["version"]:
+            return True
+        self.writer.delete_other_per(page, task)  # A run may have been killed between the new row and that step.
+        if (row["size"], row["mtime_ns"]) != (file.size, file.mtime_ns) or not row["version"]:
             # The file was touched but not changed, or it has its old content again.
             stale = None if row["stale"] == UNREADABLE_NOW else row["stale"]
             index.update(row, {"size": file.size, "mtime_ns": file.mtime_ns, "stale": stale})

@@ -14,7 +14,7 @@ from .worker import JobInfo, JobSpec, Key, Worker, WorkItem
 FIRST_AT_ONCE = 2
 MAX_ANSWER_SECONDS = 30  # No more pictures are started together while each takes longer than this.
 Answers = dict[Key, Answer]
-Events = SimpleQueue[tuple[Key, Answer] | Future[Answers]]  # Finished answers, and finished batches.
+Events = SimpleQueue[tuple[Key, Answer] | Future[Answers] | str]  # Finished answers and batches, and workers' warnings.
 
 
 class Pace:

@@ -4,9 +4,9 @@ import glob
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from ..errors import ModelError, RequestError, first_line
+from ..errors import ModelError, RequestError, first_line, warn
 from ..options import OPTIONS, refuse_unknown
 from ..outputs.base import output_errors
 from ..outputs.field_schemas import json_schema_of
@@ -40,6 +40,7 @@ def run_folder(
     on_progress: Callable[[Summary], object] | None = None,
     limit: int | None = None,
     pages: Collection[int] | None = None,
+    per: Literal["page", "document"] | None = None,
     recursive: bool = True,
     retry_failed: bool = False,
     skip_similar: bool = False,
@@ -52,7 +53,8 @@ def run_folder(
     """Do what `llm lfm run` does, as docs/folders.md describes. Ctrl-C ends the run early and sets `interrupted`.
 
     `paths` are files, folders and glob patterns, and must exist. `files` are never patterns, and a missing one gets an
-    error row. With `workers` or `cluster`, `engine` must be a function that loads an engine.
+    error row. With `workers` or `cluster`, `engine` must be a function that loads an engine. `per` overrides each
+    task's own choice between a row for each page and a row for each file.
     """
     sources = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     listed: Iterable[str] = (os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files))
@@ -67,7 +69,7 @@ def run_folder(
     if out is None and on_row is None:
         raise RequestError("The rows would go nowhere. Give out, or on_row.")
     require_found(source for source in sources if not (watch and glob.has_magic(source)))
-    spec = JobSpec.of(_tasks_by_name(tasks), engine, options)
+    spec = JobSpec.of(_tasks_by_name(tasks), engine, options, per, pages)
     schemas = {name: json_schema_of(task.schema) for name, task in spec.tasks.items() if is_task(task)}
     started = time.monotonic()
     output = None if out is None else output_for(out)
@@ -81,8 +83,10 @@ def run_folder(
             except OSError as error:
                 raise ModelError(f"Cannot start the engine: {first_line(error)}") from error
             dispatcher, writer = Dispatcher(executor), RowWriter(index, summary, on_row, on_progress)
-            resume = ResumePolicy(index, executor.info.job_hashes, retry_failed, skip_similar, pages)
-            planner = FilePlanner(executor.info, resume, Duplicates(resume, dispatcher, writer), dispatcher, writer)
+            resume = ResumePolicy(index, executor.info, retry_failed, skip_similar, pages)
+            planner = FilePlanner(resume, Duplicates(resume, dispatcher, writer), dispatcher, writer)
+            if skip_similar and (names := ", ".join(filter(resume.needs_own_answer, spec.tasks))):
+                warn(f"Similar pictures are not skipped for {names}, because different documents look alike.")
             scanner = FolderScanner(planner, lambda: finder.files(sources, listed), limit)
             try:
                 scanner.watch() if watch else scanner.once()

@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import json
 import textwrap
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +25,12 @@ def job_hash(name: str, prepared: PreparedTask[Any], code: str) -> str:
         "options": {"strategy": can.strategy, "detail": can.detail} | request.options(),
         "model": can.fingerprint or [can.name, can.revision],
     }
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=_stable).encode()).hexdigest()[:16]
+    return _digest(inputs)
+
+
+def document_hash(page_hash: str, pages: Collection[int] | None) -> str:
+    """The hash of the same job when it asks about these pages together, or about all pages."""
+    return _digest({"job": page_hash, "document": sorted(set(pages or ()))})
 
 
 def source_code(kind: type) -> str:
@@ -33,6 +39,10 @@ def source_code(kind: type) -> str:
         with suppress(OSError, TypeError, SyntaxError, ValueError):
             return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(kind))))
     return ""
+
+
+def _digest(inputs: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=_stable).encode()).hexdigest()[:16]
 
 
 def _stable(value: object) -> Any:

@@ -1,12 +1,15 @@
 """Open a file, and queue the work that its pages still need."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..errors import ImageError, warn
 from ..image import Image
-from ..limits import MAX_JOB_PAGES
+from ..limits import MAX_IMAGES, MAX_JOB_PAGES
 from ..media.files import read_source
+from ..media.page import Page
 from ..media.readers import read_pages
 from ..outputs.rows import failure, path_of
 from .dispatcher import Dispatcher
@@ -14,12 +17,17 @@ from .duplicates import Duplicates
 from .inputs import InputFile
 from .resume import ResumePolicy
 from .row_writer import InputPage, RowWriter
-from .worker import JobInfo, WorkItem, answer_key
+from .worker import WorkItem, answer_key
+
+
+class _Request(NamedTuple):
+    page: InputPage
+    task: str
+    images: Sequence[Image]
 
 
 @dataclass(frozen=True)
 class FilePlanner:
-    info: JobInfo
     resume: ResumePolicy
     duplicates: Duplicates
     dispatcher: Dispatcher
@@ -48,26 +56,61 @@ class FilePlanner:
         if not (wanted := [page for page in pages if self.resume.wants_page(page.number)]):
             warn(f"{file.name} has {page_count} pages, and none of those that were asked for.")
         self.writer.add_pending(file)
-        for index, page in enumerate(wanted):
-            image = Image(page, page.size, "The page" if page.number else "The file")
-            input_page = InputPage(file, sha256, page.number, page_count, page.size)
-            self._queue(input_page, image, size_bytes=0 if index else len(data), pages_left=len(wanted) - index - 1)
+        self._queue(InputPage(file, sha256, None, page_count), wanted, len(data))
         self.writer.finish_pending(file)
         return True
 
-    def _queue(self, page: InputPage, image: Image, *, size_bytes: int, pages_left: int) -> None:
-        if tasks := self.duplicates.reuse_answers(page, image):
-            jobs, summary = self.info.job_hashes, self.writer.summary
-            work = WorkItem(image, {answer_key(page.sha256, page.number, jobs[task]): task for task in tasks})
-            receivers = {key: self.writer.write_later(page, task, jobs[task], None) for key, task in work.tasks.items()}
-            remaining = summary.total_files - summary.done_files + pages_left
-            self.dispatcher.add(work, page.file.name, receivers, size_bytes, remaining)
+    def _queue(self, whole: InputPage, pages: Sequence[Page], size_bytes: int) -> None:
+        """Each page is a work item. But if a task needs the whole document, one item has all the file's requests."""
+        info = self.resume.info
+        requests = self._document_requests(whole, pages)
+        is_one_item = bool(requests)
+        images = requests[0].images if requests else map(_image, pages)  # A list would keep every page's words.
+        page_tasks = [task for task in info.job_hashes if task not in info.per_document]
+        for pages_left, page, image in zip(reversed(range(len(pages))), pages, images, strict=True):
+            input_page = replace(whole, number=page.number, size=page.size)
+            tasks = self.duplicates.reuse_answers(input_page, image, page_tasks)
+            requests += [_Request(input_page, task, [image]) for task in tasks]
+            if requests and not (is_one_item and pages_left):
+                self._dispatch(requests, size_bytes, pages_left)
+                requests, size_bytes = [], 0
+
+    def _document_requests(self, whole: InputPage, pages: Sequence[Page]) -> list[_Request]:
+        info = self.resume.info
+        if not pages or not (tasks := [task for task in info.job_hashes if task in info.per_document]):
+            return []
+        document = replace(whole, page_count=whole.page_count or 1, size=pages[0].size)
+        images = list(map(_image, pages))
+        tasks = self.duplicates.reuse_answers(document, images[0], tasks)
+        if len(images) <= MAX_IMAGES:
+            return [_Request(document, task, images) for task in tasks]
+        error = (
+            f"RequestError: The document has {len(images):,} pages, and the limit is {MAX_IMAGES}. "
+            "Choose some with --pages, split the file, or use --per page."
+        )
+        for task in tasks:
+            self.writer.write(document, task, info.job_hashes[task], None, failure(error, info.model, info.revision))
+        return []
+
+    def _dispatch(self, requests: list[_Request], size_bytes: int, pages_left: int) -> None:
+        work, receivers, summary = WorkItem({}), {}, self.writer.summary
+        for page, task, images in requests:
+            key = answer_key(page.sha256, page.number, job := self.resume.info.job_hashes[task])
+            work.tasks[key] = task, images
+            receivers[key] = self.writer.write_later(page, task, job, None)
+        remaining = summary.total_files - summary.done_files + pages_left
+        self.dispatcher.add(work, requests[0].page.file.name, receivers, size_bytes, remaining)
 
     def _write_error(self, page: InputPage, error: ImageError) -> None:
         self.writer.add_pending(file := page.file)
-        answer = failure(f"ImageError: {error}", self.info.model, self.info.revision)
+        info = self.resume.info
+        answer = failure(f"ImageError: {error}", info.model, info.revision)
         if page.sha256:
             self.resume.delete_errors(file, keeping=page.sha256)
-        for task, job in self.info.job_hashes.items():
+        for task, job in info.job_hashes.items():
             self.writer.write(page, task, job, None, answer)
         self.writer.finish_pending(file)
+
+
+def _image(page: Page) -> Image:
+    return Image(page, page.size, f"Page {page.number}" if page.number else "The file")

@@ -19,8 +19,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from ..engine import is_engine
-from ..errors import ModelError, RequestError, first_line
-from ..outputs.rows import Answer
+from ..errors import ModelError, RequestError, TaskWarning, first_line, warn
+from ..media import ocr
+from ..outputs.rows import NO_OCR_SUFFIX, Answer
 from ..prepared_task import FILE_MODULE_PREFIX
 from .executors import Answers, Events, Pace
 from .worker import JobSpec, Key, Report, WorkItem, remote_answers, remote_info
@@ -126,6 +127,9 @@ class DaskExecutor(_RemoteExecutor):
             self._client.subscribe_topic(self._topic, lambda event: self.events.put(tuple(json.loads(event[1]))))
             self._wait_for_a_worker()
             self._ask_for_info(concurrency)
+            if any(job.endswith(NO_OCR_SUFFIX) for job in self.info.job_hashes.values()):
+                # The workers' own warnings stay in their logs, where the user would miss this one.
+                warn(f"The cluster's workers have no OCR to read scans with. On each, run: {ocr.INSTALL}")
         except BaseException:
             self._client.close()
             raise
@@ -187,19 +191,29 @@ def _dask_reporter(topic: str) -> Report:
 _parent_pipe: list[tuple[Connection, Any]] = []  # In a worker process, the pipe for answers and its lock.
 
 
-def _pipe_reporter() -> Report:
-    def report(key: Key, answer: Answer) -> None:
-        sender, lock = _parent_pipe[0]
-        with lock:
-            sender.send((key, answer))
+def _send_to_parent(event: tuple[Key, Answer] | str) -> None:
+    sender, lock = _parent_pipe[0]
+    with lock:
+        sender.send(event)
 
-    return report
+
+def _pipe_reporter() -> Report:
+    return lambda key, answer: _send_to_parent((key, answer))
 
 
 def _start_worker(sender: Connection, lock: Any) -> None:
-    """Leave Ctrl-C to the parent process, and exit when the parent does, even if it was killed."""
+    """Leave Ctrl-C and our warnings to the parent process, and exit when the parent does, even if it was killed."""
     _parent_pipe.append((sender, lock))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    show_here = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *details: Any, **named: Any) -> None:
+        if issubclass(category, TaskWarning):
+            _send_to_parent(str(message))
+        else:
+            show_here(message, category, *details, **named)
+
+    warnings.showwarning = show
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

@@ -14,6 +14,7 @@ from .inputs import InputFile
 
 SHOWN_ERRORS = 5
 UNREADABLE_NOW = "The file has changed since this answer, and could not be answered again."
+OTHER_PER = "The file was answered again with another --per, and its new rows do not have what you typed here."
 
 
 @dataclass(slots=True)
@@ -55,13 +56,20 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class InputPage:
-    """What a row records about its picture. A file that cannot be opened leaves most of this unknown."""
+    """What a row records about its picture. A file that cannot be opened leaves most of this unknown.
+
+    A document has no `number`, and the `size` of its first page.
+    """
 
     file: InputFile
     sha256: str | None = None
     number: int | None = None
     page_count: int | None = None
     size: tuple[int | None, int | None] = (None, None)
+
+    @property
+    def is_unopened(self) -> bool:
+        return self.size == (None, None)
 
 
 @dataclass
@@ -96,17 +104,24 @@ class RowWriter:
             row["seconds"], row["usage"] = 0.0, {}
         if not (answer["error"] and self._keep_answers(page, task, answer["error"])):
             row, has_replaced = self.index.add(row)
-            summary.replaced += has_replaced
+            summary.replaced += self.delete_other_per(page, task) or has_replaced
         summary.failed += bool(answer["error"])
         summary.copied += not answer["error"] and bool(copy_of)
         summary.answered += not answer["error"] and not copy_of
         self._report_row(row)
 
+    def delete_other_per(self, page: InputPage, task: str) -> bool:
+        """A document's row replaces the rows of its pages, and the other way round. Returns whether there were any."""
+        where = f"uri = ? and task = ? and page {'=' if page.number else '>'} 0"
+        others = [] if page.is_unopened else list(self.index.rows(where, page.file.uri, task))
+        for row in others:
+            self.index.delete(row["uri"], task, row["page"], OTHER_PER)
+        return bool(others)
+
     def _keep_answers(self, page: InputPage, task: str, error: str) -> bool:
-        """An error never replaces an answer. Returns whether the page, or a file that cannot be opened, has one."""
-        file, is_unopened = page.file, page.size == (None, None)
-        where = "uri = ? and task = ? and not failed and (page = ? or ?)"
-        kept = list(self.index.rows(where, file.uri, task, page.number or 0, is_unopened))
+        """An error never replaces an answer. Returns whether the page, or the file as a whole, has one."""
+        file, where = page.file, "uri = ? and task = ? and not failed and (page in (0, ?) or ?)"
+        kept = list(self.index.rows(where, file.uri, task, page.number or 0, not page.number))
         for row in kept:
             if page.sha256 not in (None, row["sha256"]) and not row["stale"]:
                 self.index.update(row, {"stale": UNREADABLE_NOW})

@@ -3,7 +3,7 @@
 import json
 import pickle
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -12,12 +12,13 @@ from ..background import Abandoned, ProcessLock, map_in_threads
 from ..engine import Engine, capabilities, is_engine
 from ..errors import ModelError, RequestError, TaskError, UnsupportedGrammar, first_line
 from ..image import Image
-from ..outputs.rows import Answer, failure
-from ..prepared_task import PreparedTask, task_classes
+from ..media import ocr
+from ..outputs.rows import NO_OCR_SUFFIX, Answer, failure
+from ..prepared_task import PreparedTask, default_per, task_classes
 from ..running import answer_task
 from ..task import Task
 from ..values import plain
-from .job_hash import job_hash, source_code
+from .job_hash import document_hash, job_hash, source_code
 
 EngineOrLoader = Engine | Callable[[], Engine]
 Key = str  # It names a file's content, a page and a job hash, which together decide an answer.
@@ -32,14 +33,17 @@ class JobInfo:
     model: str
     revision: str
     job_hashes: dict[str, str]  # By task name.
+    per_document: frozenset[str]  # The tasks that get all the pages of a file in one request.
+    read_words: frozenset[str]  # The tasks whose answers come from the words on a page.
     concurrency: int
     batches: bool
 
 
 @dataclass(frozen=True, slots=True)
 class WorkItem:
-    image: Image
-    tasks: Mapping[Key, str]  # The name of each task, by the key of its answer.
+    """Requests that share their pictures. One worker gets them all, so it decodes and reads each picture once."""
+
+    tasks: dict[Key, tuple[str, Sequence[Image]]]  # The task's name and its pictures, by the key of the answer.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +54,20 @@ class JobSpec:
     engine: EngineOrLoader
     options: Mapping[str, Any]
     code: Mapping[str, str]
+    per: str | None  # None leaves the choice to each task.
+    pages: Collection[int] | None
 
     @classmethod
-    def of(cls, tasks: Mapping[str, Task[Any]], engine: EngineOrLoader, options: Mapping[str, Any]) -> Self:
+    def of(
+        cls,
+        tasks: Mapping[str, Task[Any]],
+        engine: EngineOrLoader,
+        options: Mapping[str, Any],
+        per: str | None,
+        pages: Collection[int] | None,
+    ) -> Self:
         code = {name: "".join(map(source_code, task_classes(task))) for name, task in tasks.items()}
-        return cls(tasks, engine, options, code)
+        return cls(tasks, engine, options, code, per, pages and frozenset(pages))
 
 
 class Worker:
@@ -64,6 +77,7 @@ class Worker:
         given: Any = spec.engine
         engine: Engine = given if is_engine(given) else given()
         can, hashes = capabilities(engine), {}
+        per_document, read_words = set(), set()
         self._tasks = {name: PreparedTask(task, engine, spec.options) for name, task in spec.tasks.items()}
         for name, prepared in self._tasks.items():
             request = prepared.request()
@@ -73,11 +87,22 @@ class Worker:
             elif can.refuse_unusable:
                 can.refuse_unusable(request)
             hashes[name] = job_hash(name, prepared, spec.code[name])
-        self.info = JobInfo(can.name, can.revision, hashes, can.concurrency, can.batches)
+            if (per := default_per(prepared.task) if spec.per is None else spec.per) not in ("page", "document"):
+                raise RequestError(f'per must be "page" or "document"; got {per!r}.')
+            if per == "document":
+                per_document.add(name)
+                hashes[name] = document_hash(hashes[name], spec.pages)
+            strategy = can.strategy if request.strategy == "auto" else request.strategy
+            if getattr(prepared.task, "reads_documents", False) or strategy == "grounded":
+                read_words.add(name)
+                hashes[name] += "" if ocr.is_installed() else NO_OCR_SUFFIX
+        self.info = JobInfo(
+            can.name, can.revision, hashes, frozenset(per_document), frozenset(read_words), can.concurrency, can.batches
+        )
 
     def answers(self, items: Sequence[WorkItem], at_once: int, report: Report) -> dict[Key, Answer]:
         """A picture's tasks start together, so the picture is encoded once for all of them."""
-        work = {key: (self._tasks[name], item.image) for item in items for key, name in item.tasks.items()}
+        work = {key: (self._tasks[name], images) for item in items for key, (name, images) in item.tasks.items()}
 
         def answer(key: Key) -> tuple[Key, Answer]:
             report(key, found := self._answer(*work[key]))
@@ -85,10 +110,10 @@ class Worker:
 
         return dict(map_in_threads(answer, work, min(len(work), at_once)))
 
-    def _answer(self, prepared: PreparedTask[Any], image: Image) -> Answer:
+    def _answer(self, prepared: PreparedTask[Any], images: Sequence[Image]) -> Answer:
         started = time.perf_counter()
         try:
-            outcome = answer_task(prepared, prepared.request([image]))
+            outcome = answer_task(prepared, prepared.request(images))
             value = json.loads(json.dumps(plain(outcome.value)), parse_constant=str)
         except (Abandoned, UnsupportedGrammar):
             raise
@@ -127,7 +152,7 @@ def remote_answers(
     if (worker := _worker(pickled_spec)).info.job_hashes != info.job_hashes:
         raise ModelError(
             f"The workers differ in their model or task: one has revision {info.revision}, and another "
-            f"{worker.info.revision}. Give them all the same files and the same version of llm-lfm."
+            f"{worker.info.revision}. Give them all the same files, and the same version and extras of llm-lfm."
         )
     return worker.answers(items, at_once, reporter())
 

@@ -81,7 +81,8 @@ class ResultIndex:
     def find(self, uri: str, sha256: str, page: int | None, jobs: Sequence[str], *, old_failures: bool) -> Row | None:
         """Find a row for this content, preferably the file's own. `old_failures` allows errors from earlier runs."""
         self.index_by_content()
-        where, first = "sha256 = ? and page = ? and job = ? and (not failed or is_new or ?)", self._table.first
+        where = "sha256 = ? and page = ? and job = ? and (not failed or is_new or (? and not needs_extra))"
+        first = self._table.first
         for job in jobs:
             values = [sha256, page or 0, job, old_failures]
             # "+" keeps SQLite from using the content index.

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .base import Change, Record
-from .rows import Row, is_reviewed, loads, was_rewritten
+from .rows import Row, is_reviewed, loads, needs_extra, was_rewritten
 
 # `rows` has the output's rows by their numbers, and `own_rows` the records that hold no row of ours.
 # `changes` has what must still be done to the output's records.
 _SCHEMA = """
 pragma journal_mode = off;
 create table rows (number integer primary key, uri, task, page, job, size, mtime_ns, sha256, pages, failed, is_new,
-                   version, file, drive, checked_content, reviewed, needs_review, has_schema, edits, json);
+                   version, needs_extra, file, drive, checked_content, reviewed, needs_review, has_schema, edits, json);
 create index by_key on rows (uri, task, page);
 create index by_reviewed on rows (sha256, task, page) where reviewed;
 create index by_checked on rows (checked_content, task, page) where reviewed;
@@ -23,7 +23,7 @@ create index by_name on own_rows (file);
 create table changes (number integer primary key, json);
 create table keys (uri, task, page);
 """
-_INSERT = f"insert or replace into rows values ({', '.join('?' * 20)})"
+_INSERT = f"insert or replace into rows values ({', '.join('?' * 21)})"
 
 
 class RowState(NamedTuple):
@@ -39,6 +39,7 @@ class RowState(NamedTuple):
     failed: bool  # The model gave no answer. A person may have given one.
     is_new: bool  # This run wrote it.
     version: int
+    needs_extra: bool
 
 
 class RowTable:
@@ -122,8 +123,8 @@ def _text(cell: Any) -> str:
 def _values(number: int, row: Row, edits: dict[str, Any], text: str, *, is_new: bool) -> tuple[object, ...]:
     return (
         *(number, row["uri"], row["task"], row["page"] or 0, row["job"], row["size"], row["mtime_ns"], row["sha256"]),
-        *(row["pages"], row["model_error"] is not None, is_new, row["version"], row["file"], row["drive"]),
-        *(row["checked_content"], is_reviewed(row), bool(row["needs_review"]), bool(row.get("schema"))),
+        *(row["pages"], row["model_error"] is not None, is_new, row["version"], needs_extra(row), row["file"]),
+        *(row["drive"], row["checked_content"], is_reviewed(row), bool(row["needs_review"]), bool(row.get("schema"))),
         json.dumps(edits) if edits or was_rewritten(row) else None,
         text.encode(errors="surrogatepass"),
     )

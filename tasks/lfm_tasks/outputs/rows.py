@@ -1,4 +1,4 @@
-"""A result row: one task's answer for one picture. docs/results.md describes the format."""
+"""A result row: one task's answer for one picture or document. docs/results.md describes the format."""
 
 import hashlib
 import json
@@ -14,6 +14,7 @@ from ..errors import OutputError
 
 FORMAT = 2
 SIMILAR_SUFFIX = "~"  # It is added to the job hash of a row that was copied from a similar frame.
+NO_OCR_SUFFIX = "!"  # It is added to the job hash of a task that reads documents, if the extra `ocr` is missing.
 MAX_FIELD_COLUMNS = 200
 WHOLE_ROW = "llm_lfm_row"  # The column that holds the row as JSON.
 STATUS = "llm_lfm_status"  # The column that says whether the row was checked, or why it needs review.
@@ -111,6 +112,11 @@ def changed(row: Row, **keys: Any) -> Row:
 def is_reviewed(row: Row) -> bool:
     """Whether the row holds anything that a person typed."""
     return bool(row["corrections"] or row["columns"])
+
+
+def needs_extra(row: Row) -> bool:
+    """Whether the row's error asks for one of our extras to be installed."""
+    return "pip install 'llm-lfm[" in str(row["model_error"])
 
 
 def place_of(row: Row) -> str:
