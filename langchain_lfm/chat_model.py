@@ -228,7 +228,8 @@ class ChatLFM(FullBatches, _WithOptions):
             def check(result: Result) -> object:
                 return form and form.parse(result.text)
 
-            on_partial = kwargs.get("on_partial")
+            # A grounded answer is not written from start to end, so it has no unfinished form to show.
+            on_partial = None if request.strategy == "grounded" else kwargs.get("on_partial")
             with (answer_partials if on_partial else answer_stream)(engine, request, check) as stream:
                 while (text := context.run(next, stream, None)) is not None:
                     if on_partial:  # A partial answer may be revised, so it must not become the message's content.

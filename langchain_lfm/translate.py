@@ -146,6 +146,7 @@ def response_metadata(result: Result, images: int) -> dict[str, Any]:
     timings = {name: seconds for name, seconds in asdict(result.usage).items() if name.endswith("_seconds")}
     logprobs = {"logprobs": {"content": [token.as_json() for token in result.logprobs]}} if result.logprobs else {}
     probabilities = {"probabilities": dict(result.probabilities)} if result.probabilities else {}
+    evidence = {path: found.as_json() for path, found in result.evidence.items()}
     return {
         **logprobs,
         "model_name": result.model,
@@ -157,6 +158,7 @@ def response_metadata(result: Result, images: int) -> dict[str, Any]:
         "image_tokens": result.usage.image_tokens,
         "timings": timings,
         **probabilities,
+        **({"evidence": evidence} if evidence else {}),
     }
 
 

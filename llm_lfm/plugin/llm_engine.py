@@ -46,7 +46,7 @@ class LLMEngine(ModelWrapper):
     def refuse_unusable(self, request: Request, /) -> None:
         """Raise if this request would fail whatever picture it holds."""
         self._require_vision()
-        for name in request.options().keys() - {"strategy", "max_retries"}:
+        for name in request.options().keys() - {"strategy", "max_retries", "locale"}:
             provider_option(name, self._model.Options.model_fields, self.name)
 
     def _require_vision(self) -> None:

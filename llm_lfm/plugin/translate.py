@@ -63,6 +63,8 @@ def record_result(result: Result, request: Request, precision: str, response: An
     }
     if result.probabilities:
         response.response_json["probabilities"] = dict(result.probabilities)
+    if result.evidence:
+        response.response_json["evidence"] = {path: found.as_json() for path, found in result.evidence.items()}
     if result.logprobs:
         response.response_json["logprobs"] = [logprob.as_json() for logprob in result.logprobs]
 

@@ -126,5 +126,7 @@ def _judge(
         return FieldResult(path, field, label, f"{type(outcome).__name__}: {outcome}", False, None)
     probabilities = outcome.result.probabilities
     only = next(iter(probabilities.values())) if len(probabilities) == len(answer) == 1 else None
+    # A list may have a probability for each of its values instead, by paths such as items.0.price.
+    lowest = min((number for name, number in probabilities.items() if name.startswith(f"{field}.")), default=only)
     value = answer.get(field)
-    return FieldResult(path, field, label, value, matches(value, label), probabilities.get(field, only))
+    return FieldResult(path, field, label, value, matches(value, label), probabilities.get(field, lowest))
