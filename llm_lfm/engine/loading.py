@@ -46,4 +46,4 @@ def load_engine(
         if encoder_loading:
             encoder_loading.result()
         model = LoadedModel(processor, encoder, decoder.result(), MemoryCache(cache_bytes))
-        return OnnxEngine(spec, model, manifest, reload)
+        return OnnxEngine(spec, model, manifest, reload, graphs.threads or None)

@@ -34,7 +34,12 @@ class OnnxEngine:
     """Get one from `llm_lfm.load`. Any number of threads may use it at once; their requests are batched."""
 
     def __init__(
-        self, spec: ModelSpec, model: LoadedModel, manifest: Manifest, reload: "Callable[[], OnnxEngine] | None" = None
+        self,
+        spec: ModelSpec,
+        model: LoadedModel,
+        manifest: Manifest,
+        reload: "Callable[[], OnnxEngine] | None" = None,
+        threads: int | None = None,
     ) -> None:
         """A forked child calls `reload` to get an engine of its own for the same model."""
         family = model.processor.family
@@ -48,6 +53,7 @@ class OnnxEngine:
             takes_any_option=True,
             retries_by_sampling=True,
             batches=True,
+            threads=threads,
         )
         self.name = spec.name
         self._spec = spec

@@ -1,6 +1,7 @@
 """Group a page's words into rows and cells, by where they lie."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from .words import Box, Cell, PageWords, TextRow, Word, enclosing
@@ -12,6 +13,26 @@ ROW_OFFSET_HEIGHTS = 0.5  # How far apart the middles of two neighbours in one r
 RECENT_ROWS = 4  # Runs are placed from the top down, so only the last few rows can take another.
 
 _Row = list[tuple[Box, Sequence[Word]]]
+
+
+def in_rows_by_direction(groups: Iterable[Sequence[Sequence[Word]]]) -> PageWords:
+    """Arrange the runs of each direction of writing apart. The direction with the most text comes first.
+
+    The others, such as a note up the margin or a slanted stamp, are placed below it, where they disturb no row.
+    """
+    rows: PageWords = ()
+    for runs in sorted(groups, key=lambda runs: -sum(len(word.text) for run in runs for word in run)):
+        if rows and (places := [word.place for run in runs for word in run]):
+            above, own = enclosing(row.place for row in rows), enclosing(places)
+            right, down = above.left - own.left, above.bottom + 3 * rows[-1].place.height - own.top
+            runs = [[_moved(word, right, down) for word in run] for run in runs]
+        rows += in_rows(runs)
+    return rows
+
+
+def _moved(word: Word, right: float, down: float) -> Word:
+    at = word.place
+    return replace(word, place=Box(at.left + right, at.top + down, at.right + right, at.bottom + down))
 
 
 def in_rows(runs: Iterable[Sequence[Word]]) -> PageWords:

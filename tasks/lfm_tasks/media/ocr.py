@@ -1,19 +1,30 @@
 """Read a page's words from its pixels, one page at a time. This module is quick to import."""
 
+import contextvars
 import importlib.util
+import math
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TYPE_CHECKING
 
-from ..errors import ImageError
-from . import large, pdf  # noqa: F401 (A fork takes locks in the reverse order of import, and ours must come first.)
+from ..background import stop_if_abandoned
+from ..errors import ImageError, first_line
+from . import pdf  # noqa: F401 (A fork takes locks in the reverse order of import, and must take ours before PDFium's.)
 from .page import Page
 from .words import PageWords
 
+if TYPE_CHECKING:
+    from .ocr_networks import Networks
+
 INSTALL = "pip install 'llm-lfm[ocr]'"
-MAX_PIXELS = 6_000_000  # A larger picture may be decoded at a smaller size, down to this.
+ENOUGH_PIXELS = 6_000_000  # A larger picture is decoded at a smaller size, down to this.
+ENOUGH_WIDTH = 1000  # But a long receipt keeps this width.
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A fork waits for the page, so the child inherits no lock inside the runtime.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_executors: dict[int, ThreadPoolExecutor] = {}  # By process, because a forked child inherits no threads.
 
 
 def is_installed() -> bool:
@@ -21,12 +32,37 @@ def is_installed() -> bool:
 
 
 def read_words(page: Page, name: str, threads: int | None) -> PageWords:
+    """`threads` defaults to the number of cores that this process may use."""
     if not is_installed():
         raise ImageError(f"Reading the words of {name} takes OCR, which needs an extra: {INSTALL}")
-    width, height = page.size
-    scale = min(1, (MAX_PIXELS / (width * height)) ** 0.5)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with _lock:
-        from .ocr_page import read_picture
+        # Every page is read on the same thread, because malloc keeps what each thread has freed for that thread.
+        executor = _executors.setdefault(os.getpid(), ThreadPoolExecutor(1, "llm-lfm-ocr"))
+        return executor.submit(contextvars.copy_context().run, _read, page, name, threads or cores or 1).result()
 
-        picture = page.render(name, (max(1, int(width * scale)), max(1, int(height * scale))))
-        return read_picture(picture, threads or os.cpu_count() or 1)
+
+def _read(page: Page, name: str, threads: int) -> PageWords:
+    stop_if_abandoned()
+    networks = _networks()
+    import numpy as np
+
+    from .ocr_lines import LineReader
+    from .ocr_words import words_in
+
+    width, height = page.size
+    scale = min(1, max(math.sqrt(ENOUGH_PIXELS / (width * height)), ENOUGH_WIDTH / min(width, height)))
+    picture = page.render(name, (math.ceil(width * scale), math.ceil(height * scale)))
+    size, pixels = picture.size, np.frombuffer(picture.tobytes("raw", "BGR"), np.uint8)
+    del picture
+    return words_in(LineReader(networks, pixels.reshape(size[1], size[0], 3), threads).read(), size)
+
+
+@cache
+def _networks() -> "Networks":
+    try:
+        from .ocr_networks import Networks
+    except ImportError as error:
+        advice = "If opencv-python is installed, replace it with opencv-python-headless. Otherwise run"
+        raise ImageError(f"OCR cannot start ({first_line(error)}). {advice}: {INSTALL}") from error
+    return Networks()

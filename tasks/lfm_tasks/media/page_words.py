@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from ..background import ProcessLock
-from . import ocr, pdf_text
+from . import ocr
 from .page import Page
 from .pdf import PdfPage
 from .words import PageWords
@@ -18,6 +18,8 @@ def own_words(page: Page, name: str, digest: str) -> PageWords | None:
     """Return the words that can be had without OCR, if there are any."""
     if not isinstance(page, PdfPage):
         return None
+    from . import pdf_text
+
     with _recent_lock:
         if (words := _recall(digest)) is None and (words := pdf_text.read_words(page, name)) is not None:
             _remember(digest, words)

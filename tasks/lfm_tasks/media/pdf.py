@@ -39,8 +39,7 @@ class PdfPage:
         return f"{self.document_digest}-page{self.number - 1}"
 
     def render(self, name: str, at_least: tuple[int, int] | None) -> PIL.Image.Image:
-        with _opened(self.document, name) as document:
-            document.init_forms()  # Otherwise filled-in fields render blank.
+        with opened(self.document, name) as document:
             with closing(document[self.number - 1]) as page:
                 bitmap = page.render(scale=LONG_SIDE_PIXELS / max(*page.get_size(), 1))
                 picture: PIL.Image.Image = bitmap.to_pil().convert("RGB").resize(self.size)
@@ -49,7 +48,7 @@ class PdfPage:
 
 
 def read_pages(data: bytes, name: str, max_pages: int) -> list[PdfPage]:
-    with _opened(data, name) as document:
+    with opened(data, name) as document:
         if not 0 < len(document) <= max_pages:
             raise ImageError(f"{name} has {len(document)} pages, and the limit is {max_pages:,}. Split it.")
         sizes = [document.get_page_size(index) for index in range(len(document))]
@@ -81,7 +80,8 @@ def _close(documents: dict[bytes, Any]) -> None:
 
 
 @contextmanager
-def _opened(data: bytes, name: str) -> Iterator[Any]:
+def opened(data: bytes, name: str) -> Iterator[Any]:
+    """Hold PDFium's lock, and give the open document."""
     try:
         import pypdfium2
     except ImportError:
@@ -90,11 +90,13 @@ def _opened(data: bytes, name: str) -> Iterator[Any]:
         with _pdfium_lock:
             if (kept := _kept.get()) is None:
                 with pypdfium2.PdfDocument(data) as document:
+                    document.init_forms()  # Otherwise filled-in fields are blank.
                     yield document
                 return
             if data not in kept:
                 _close(kept)
                 kept[data] = pypdfium2.PdfDocument(data)
+                kept[data].init_forms()
             yield kept[data]
     except pypdfium2.PdfiumError as error:
         message = f"Cannot open the PDF {name}: {first_line(error)} Save a copy that is whole and has no password."
