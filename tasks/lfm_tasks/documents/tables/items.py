@@ -1,0 +1,194 @@
+"""Find the name, quantity and unit price that go with each price of a bill."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ...notation.amounts import Amount
+from ..document import Line, Span
+from .header import Header
+from .purchases import TIMES, Entry, Purchases
+from .sums import factors, label_of
+from .wrapping import gap_between, wraps
+
+_UNITS = r"(?i:kgs?|lbs?|ltr|pcs?|pkt|stk|std|szt|nos|each|units?|unit[eé]s?|hours?|hrs|st[uü]ck|was|now|for|eur|usd)"
+_WORD = re.compile(rf"(?<![^\W\d])(?!{_UNITS}\b)(?:[^\W\d_]{{3}}|[^\W\d_]{{2}}(?= \w\w)|[\u3040-\ud7af])")
+_COUNT = re.compile(rf"(\d{{1,2}}(?:[.,]0+)?) ?(?:{TIMES} ?|of: |\s+)(?!{_UNITS}\b|%)|(\d+) ?{TIMES} ")
+_CODE_BEFORE = re.compile(r"\*?\d{5,} ")
+_AFTER_NAME = re.compile(rf"( \d{{6,}}| {TIMES}|[ .:_]{{2,}}|[ :])+$")
+
+
+@dataclass(slots=True)
+class Item:
+    entry: Entry
+    lines: list[Line]  # Those that hold its values, from the top down.
+    name: list[Span] = field(default_factory=list)
+    quantity: Span | None = None
+    unit_price: Span | None = None
+    is_product: bool = False
+
+
+def items_of(purchases: Purchases) -> list[Item]:
+    items = [Item(entry, [entry.line]) for entry in purchases.entries]
+    taken = {item.entry.line for item in items}
+    taken |= {line for item in items if item.entry.header for line in item.entry.header.lines}
+    step = _side_of_names(items, taken)
+    for item in items:
+        _add_name_line(item, step, taken)
+        _add_factors(item, taken)
+        item.name = [span for line in item.lines if (span := _name_in(line, item))]
+    _add_wrapped_lines([item for item in items if item.name], taken)
+    counts = [item.quantity and item.quantity.text for item in items if not item.is_product]
+    if len(items) > 2 and counts == [str(number + 1) for number in range(len(items))]:  # They number the lines.
+        for item in items:
+            item.quantity = None
+    return items
+
+
+def _free(line: Line, step: int, taken: set[Line]) -> Line | None:
+    """The line above or below, if it is close and belongs to nothing else."""
+    other = next(line.neighbours(step), None)
+    if not other or other in taken or gap_between(line, other) > 1.5:
+        return None
+    return None if other.amounts and label_of(other) in ("closing", "carried") else other
+
+
+def _side_of_names(items: list[Item], taken: set[Line]) -> int:
+    """Where names have lines of their own, return 1 if those are below the prices and -1 if above."""
+
+    def lined_up(step: int) -> int:
+        lines = [(_free(item.entry.line, step, taken), item) for item in nameless]
+        places = [name.place for line, item in lines if line and (name := _name_in(line, item))]
+        return max((sum(abs(a.left - b.left) < 2 * a.height for b in places) for a in places[:5]), default=0)
+
+    nameless = [item for item in items if not _name_in(item.entry.line, item)]
+    return 1 if lined_up(1) > lined_up(-1) else -1
+
+
+def _add_name_line(item: Item, step: int, taken: set[Line]) -> None:
+    line, header = item.entry.line, item.entry.header
+    above = _free(line, -1, taken)
+    if header and above and _under("quantity", above, header) and not _under("quantity", line, header):
+        step = -1  # The price is printed lower than the rest of its row.
+    elif _name_in(line, item):
+        return
+    for direction in (step, -step):
+        other = _free(line, direction, taken)
+        if other and not _name_in(other, item):  # A line of codes or factors may lie between.
+            other = _free(other, direction, taken)
+        if other and _name_in(other, item):
+            item.lines.insert(direction > 0, other)
+            taken.add(other)
+            return
+
+
+def _add_factors(item: Item, taken: set[Line]) -> None:
+    """Find the quantity and unit price by arithmetic, or else by their columns or the words around them."""
+    price, header = item.entry.price, item.entry.header
+    near = (_free(item.lines[-1], 1, taken), _free(item.lines[0], -1, taken))
+    for line in (*item.lines, *(line for line in near if line and re.search(TIMES, line.text))):
+        amounts = [one for one in line.amounts if one is not price and _role(one, line, header) != "code"]
+        if pairs := list(factors(price.value, amounts)):
+            pair = max(pairs, key=lambda pair: _likelihood(*pair, line, header))
+            item.quantity, item.unit_price = (Span(line, amount.start, amount.end) for amount in pair)
+            item.is_product = True
+            if line not in taken:
+                item.lines.append(line)
+                taken.add(line)
+            return
+    for line in item.lines:
+        if header:
+            item.quantity = item.quantity or _under("quantity", line, header)
+            item.unit_price = item.unit_price or _under("unit_price", line, header)
+        elif line is item.entry.line:
+            before = [one for one in line.amounts if one.end <= price.start and one.value == price.value]
+            item.unit_price = Span(line, before[-1].start, before[-1].end) if before else None
+        if not header or not {"quantity", "code"} & set(header.roles):
+            count = _COUNT.match(line.text) or re.search(rf"(?: {TIMES} ?|  )(\d{{1,2}})(?=  |$)", line.text)
+            if count and count.lastindex and (line is not item.entry.line or count.end() <= price.start):
+                item.quantity = item.quantity or Span(line, *count.span(count.lastindex))
+
+
+def _likelihood(quantity: Amount, unit_price: Amount, line: Line, header: Header | None) -> tuple[int, bool, bool, int]:
+    headed = (_role(quantity, line, header) == "quantity") + (_role(unit_price, line, header) == "unit_price")
+    is_money = bool(unit_price.currency) or (unit_price.decimals >= 2 and not quantity.currency)
+    return headed, is_money, quantity.start < unit_price.start, quantity.start + unit_price.start
+
+
+def _role(amount: Amount, line: Line, header: Header | None) -> str | None:
+    return header.roles[header.column_of(Span(line, amount.start, amount.end))] if header else None
+
+
+def _under(role: str, line: Line, header: Header) -> Span | None:
+    """The number in a column, unless it is part of a long name that reaches there."""
+    for amount in line.amounts:
+        span = Span(line, amount.start, amount.end)
+        starts_cell = any(cell.start == amount.start for cell in line.cells)
+        column = header.headings[header.column_of(span)]
+        if column.role == role and not amount.is_percent and (starts_cell or column.place.shared_width(span.place) > 0):
+            return span
+    return None
+
+
+def _name_in(line: Line, item: Item) -> Span | None:
+    """The line's name: the cell under the heading for names or with the most letters, without the numbers around it."""
+    header = item.entry.header
+    values = [span for span in (item.entry.span, item.quantity, item.unit_price) if span and span.line is line]
+    values += [Span(line, date.start, date.end) for date in line.dates if date.start == 0]
+    names = [name for cell in line.cells if _WORD.search((name := _without(cell, values)).text)]
+    if header and "name" in header.roles:
+        roles = [header.roles[header.column_of(name)] for name in names]
+        under = [name for name, role in zip(names, roles, strict=True) if role == "name"]
+        names = under or [
+            name for name in names if header.column_of(name) <= header.roles.index("name") or " " in name.text
+        ]
+        names = [name for name in names if not re.fullmatch(r"\(\w+\)|\S*\d\S*", name.text)] or under
+    return max(names, key=lambda name: sum(map(str.isalpha, name.text)), default=None)
+
+
+def _without(cell: Span, values: list[Span]) -> Span:
+    line, start, end = cell.line, cell.start, cell.end
+    for value in sorted(values, key=lambda value: value.start):
+        if start <= value.start < end:
+            if _WORD.search(line.text, start, value.start):
+                end = value.start
+                if rate := re.search(r" \d\d?([.,]\d+)? ?% $", line.text[start:end]):
+                    end = start + rate.start()
+            else:
+                start = value.end
+    if start > cell.start and (rest := re.match(rf"\s*({TIMES}|of:)?\s*", line.text[start:end])):
+        start += rest.end()
+    if code := _CODE_BEFORE.match(line.text, start, end):
+        start = code.end()
+    if rest := _AFTER_NAME.search(line.text, start, end):
+        end = rest.start()
+    return Span(line, start, max(start, end))
+
+
+def _add_wrapped_lines(items: list[Item], taken: set[Line]) -> None:
+    """A name continues on the next line where that line's first word had no room."""
+    if not items:
+        return
+    names = [item.name[0].place for item in items]
+    left = Counter(round(place.left) for place in names).most_common(1)[0][0]
+    nexts = [span.place.left for item in items for span in _cells_after(item.name[0])]
+    right = max(*(place.right for place in names), left + 0.75 * (min(nexts, default=left) - left))
+    for item in items:
+        below = max(item.lines, key=lambda line: line.index)
+        while (line := _free(below, 1, taken)) and (more := _name_in(line, item)) and wraps(item.name[-1], more, right):
+            item.name.append(more)
+            item.lines.append(below := line)
+            taken.add(line)
+    for item in items:
+        while (line := _free(item.name[0].line, -1, taken)) and (more := _name_in(line, item)):
+            above = next(line.neighbours(-1), line)
+            is_nearer = gap_between(above, line) > gap_between(line, item.name[0].line) + 0.2
+            if not (is_nearer or item.name[0].text[0].islower()) or not wraps(more, item.name[0], right):
+                break
+            item.name.insert(0, more)
+            item.lines.insert(0, line)
+            taken.add(line)
+
+
+def _cells_after(name: Span) -> list[Span]:
+    return [cell for cell in name.line.cells if cell.start >= name.end]

@@ -1,0 +1,195 @@
+"""Find the lines of a bill that carry the prices of what was bought."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from itertools import accumulate
+
+from ...notation.amounts import Amount
+from ..document import Document, Line, Span
+from .header import Header, header_at
+from .sums import Label, factors, is_printed_below, is_sum, label_of
+
+MAX_EXTRAS = Decimal("1.3")  # Tax and charges raise a total to at most this many times the sum of the prices.
+MAX_SECTIONS = 30
+_AFTER_PRICE = re.compile(r"(\s*(\S{1,2}|[A-Z]{3}|\d+([.,]\d+)? ?%)(?!\S)){0,3}\s*")  # Such as a tax code.
+TIMES = r"(?:(?<![^\W\d])[xX](?![^\W\d])|[\u00d7@*à])"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A line with a price. `is_product` is whether its own quantity and unit price give that price."""
+
+    line: Line
+    price: Amount
+    header: Header | None
+    label: Label
+    is_product: bool
+
+    @property
+    def span(self) -> Span:
+        return Span(self.line, self.price.start, self.price.end)
+
+
+@dataclass(slots=True)
+class Purchases:
+    """Entries that follow one another. `closing` is the line that ended them, such as a subtotal."""
+
+    entries: list[Entry] = field(default_factory=list)
+    header: Header | None = None
+    closing: Line | None = None
+
+    @property
+    def total(self) -> Decimal:
+        return sum((entry.price.value for entry in self.entries), Decimal(0))
+
+    @property
+    def adds_up(self) -> bool:
+        return is_printed_below(self.total, self.entries[-1].line)
+
+    @property
+    def is_closed_by_sum(self) -> bool:
+        return bool(self.closing and is_sum(self.closing))
+
+    @property
+    def score(self) -> float:
+        """How much the entries look like a bill's purchases."""
+        count = len(self.entries)
+        products = sum(entry.is_product for entry in self.entries) / count
+        items = sum(entry.label == "item" and bool(re.search(r"[^\W\d]", entry.line.text)) for entry in self.entries)
+        signs = 2 * bool(self.header) + self.adds_up * min(count + 0.5, 3) + self.is_closed_by_sum + products
+        return signs + math.log(items + 0.5) / 2 if signs or items > 2 else 0
+
+
+def find_purchases(document: Document) -> Purchases | None:
+    """Try the lines both with and without their headers, which OCR may have garbled, and return the best reading."""
+    has_cents = any(amount.decimals == 2 for line in document.lines for amount in line.amounts)
+    readings: list[Purchases] = []
+    for use_headers in (True, False):
+        runs = [_trimmed(run) for run in _runs(document, use_headers=use_headers, has_cents=has_cents) if run.entries]
+        readings += [*runs, *_joined(runs)]
+    readings = [run for run in readings if has_cents or run.header or run.adds_up]
+    best = max(readings, key=lambda run: run.score, default=None)
+    return best if best and best.score >= 1 else None
+
+
+def _runs(document: Document, *, use_headers: bool, has_cents: bool) -> Iterator[Purchases]:
+    run, header, total = Purchases(), None, Decimal(0)
+    for line in document.lines:
+        if header and line.index <= header.lines[-1].index:
+            continue
+        if found := header_at(line):
+            priced = _with_price_column(found)
+            if priced and run.header and priced.roles == run.header.roles:  # The next page repeats the header.
+                header = priced
+            elif priced or (len(line.cells) > 2 and sum(map(bool, found.roles)) > 1):
+                yield replace(run, closing=line)
+                header = priced if use_headers else None
+                run, total = Purchases(header=header), Decimal(0)
+        elif line.amounts:
+            entry, label = _entry(line, header, has_cents=has_cents), label_of(line)
+            repeats_sum = total and any(amount.value == total for amount in line.amounts)
+            is_bare = len(run.entries) > 1 and not re.search(r"[^\W\d]{3}", line.text)
+            if label == "carried":
+                continue
+            if entry and entry.is_product:
+                entry = replace(entry, label="item")
+            elif label == "closing" or (repeats_sum and (label == "doubtful" or is_bare)):
+                if run.entries and (entry or any(amount.decimals == 2 for amount in line.amounts)):
+                    yield replace(run, closing=line)
+                    run, total = Purchases(), Decimal(0)
+                continue
+            if entry:
+                run.entries.append(entry)
+                total += entry.price.value
+    yield run
+
+
+def _with_price_column(header: Header) -> Header | None:
+    """Return the header with the role "price" on just the column of line amounts, or None if it lists no purchases."""
+    roles = header.roles
+    kinds = {"name", "quantity", "unit_price", "price", "debit"} & set(roles)
+    if len(kinds) < 2 or kinds == {"name", "quantity"}:
+        return None
+    amounts = [index for index, role in enumerate(roles) if role in ("price", "debit")]
+    start = max((index for index, role in enumerate(roles) if role in ("unit_price", "discount")), default=-1)
+    if amounts:  # A net amount comes right after the unit price, and before the tax and the gross amount.
+        column = next((index for index in amounts if index > start >= 0), amounts[-1])
+    else:
+        column = max(index for index, role in enumerate(roles) if role == "unit_price")
+        column += roles[column + 1 : column + 2] == [None] and "quantity" in roles
+    others = [replace(heading, role="amount") if heading.role == "price" else heading for heading in header.headings]
+    others[column] = replace(others[column], role="price")
+    return replace(header, headings=tuple(others))
+
+
+def _entry(line: Line, header: Header | None, *, has_cents: bool) -> Entry | None:
+    numbers = [amount for amount in line.amounts if not amount.is_percent]
+    if header:
+        numbers = [one for one in numbers if header.roles[header.column_of(Span(line, one.start, one.end))] == "price"]
+    cells = {(cell.start, cell.end) for cell in line.cells}
+    for price in reversed(numbers):
+        is_alone = (price.start, price.end) in cells
+        if price.decimals == 2 or price.currency or (is_alone and (header or not has_cents)):
+            break
+    else:
+        return None
+    before, after = line.text[: price.start], line.text[price.end :]
+    is_last = _AFTER_PRICE.fullmatch(after) or (header and re.match(r"\s\s|\s?\S{0,2}\s\W*\d", after))
+    is_factor = re.search(rf"^[\W\d]*\d ?\w{{0,3}}\s*{TIMES}\s*$", before) or after.startswith("/")
+    if not is_last or is_factor:
+        return None
+    others = [amount for amount in line.amounts if amount.start < price.start]
+    return Entry(line, price, header, label_of(line), any(factors(price.value, others)))
+
+
+def _trimmed(run: Purchases) -> Purchases:
+    """Choose the entries that give a printed sum. Failing that, keep those in the column of prices."""
+    rights = sorted(entry.span.place.right for entry in run.entries)
+    edge = rights[len(rights) * 3 // 4]
+    aligned = [one for one in run.entries if one.header or one.span.place.right > edge - 2 * one.span.place.height]
+    for reading in _readings(replace(run, entries=aligned), run):
+        if reading.entries and reading.adds_up:
+            return reading
+    sums = [at for at, entry in enumerate(aligned) if at and entry.label == "doubtful" and is_sum(entry.line)]
+    if sums:
+        return replace(run, entries=aligned[: sums[0]], closing=aligned[sums[0]].line)
+    while len(aligned) > 1 and aligned[-1].label == "doubtful":
+        aligned.pop()
+    return replace(run, entries=aligned)
+
+
+def _readings(run: Purchases, unaligned: Purchases) -> Iterator[Purchases]:
+    """Yield the ways to read a run, starting with the likeliest."""
+    yield run
+    yield unaligned
+    entries = run.entries
+    closing = max((abs(one.value) for one in run.closing.amounts), default=0) if run.closing else 0
+    least = closing / MAX_EXTRAS if run.is_closed_by_sum else Decimal(0)
+    for end, total in enumerate(accumulate(entry.price.value for entry in entries[:-1]), 1):
+        if entries[end].price.value == total >= least and (end > 1 or least):  # A sum with an unknown label.
+            yield replace(run, entries=entries[:end], closing=entries[end].line)
+    items = [at for at, entry in enumerate(entries) if entry.label == "item"]
+    if items:
+        yield replace(run, entries=entries[: items[-1] + 1])
+        yield replace(run, entries=[entry for entry in entries if entry.label != "doubtful"])
+        yield replace(run, entries=[entries[at] for at in items])
+    if 2 < len(entries) < 100:  # One stray amount, such as a footer's.
+        for stray in entries:
+            if not stray.is_product and run.total - stray.price.value >= least:
+                yield replace(run, entries=[entry for entry in entries if entry is not stray])
+
+
+def _joined(runs: list[Purchases]) -> Iterator[Purchases]:
+    """Join the sections of a table that has a subtotal for each section or page."""
+    for start, first in enumerate(runs):
+        joined = first
+        for run in runs[start + 1 : start + MAX_SECTIONS]:
+            if all(entry.label != "item" for entry in run.entries):
+                continue
+            is_continued = first.header and run.header and first.header.roles == run.header.roles
+            joined = Purchases(joined.entries + run.entries, first.header, run.closing)
+            if is_continued or joined.adds_up:
+                yield joined

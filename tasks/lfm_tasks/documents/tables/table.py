@@ -1,0 +1,116 @@
+"""Fill a list's fields from the bill's purchases, or else from the table whose header suits them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from ..document import Document, Printed, Span, text_of
+from ..glossary import concepts_in, plain_words
+from ..subject import Subject
+from .fields import field_roles, named_columns, value_in
+from .grid import find_grid
+from .items import Item, items_of
+from .purchases import Purchases, find_purchases
+
+_OWN_ROLES = ("name", "quantity", "unit_price", "price")  # An item has these even where there is no header.
+_PURCHASE_WORDS = {"lines", "purchases", "purchased", "bought", "ordered", "dishes", "services", "charges", "positions"}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """A row has no key where nothing is printed. `probability` is the chance that no row is missing or spurious."""
+
+    rows: list[dict[str, Printed]]
+    probability: float
+
+
+@dataclass(frozen=True, slots=True)
+class LineItems:
+    """`lines` has the indices of the document's lines that the purchases and their headers occupy."""
+
+    prices: list[Decimal]
+    lines: set[int]
+
+
+def line_items(document: Document) -> LineItems | None:
+    if not (purchases := find_purchases(document)):
+        return None
+    items = items_of(purchases)
+    headers = [item.entry.header for item in items if item.entry.header]
+    lines = {line.index for part in (*items, *headers) for line in part.lines}
+    return LineItems([item.entry.price.value for item in items], lines)
+
+
+def read_table(document: Document, columns: Mapping[str, Subject], name: str = "") -> Table | None:
+    """`columns` are the fields of the list's objects, and `name` is the list's own name and description."""
+    roles = field_roles(columns)
+    grid = find_grid(document, columns, name)
+    purchases = find_purchases(document) if _asks_for_purchases(roles, name) else None
+    if purchases and grid:
+        header = purchases.header
+        is_statement = bool({"balance", "credit"} & set(grid.header.roles)) and "unit_price" not in grid.header.roles
+        known = {key for key, role in roles.items() if role in _OWN_ROLES} | set(
+            named_columns(columns, header) if header else ()
+        )
+        if is_statement or grid.named > len(known):
+            purchases = None
+    if purchases:
+        return _purchase_table(purchases, columns, roles)
+    return Table(grid.rows, 0.5 + 0.35 * grid.named / len(columns)) if grid else None
+
+
+def _asks_for_purchases(roles: dict[str, str | None], name: str) -> bool:
+    if len(roles) == 1:
+        return "item" in concepts_in(name) or bool(_PURCHASE_WORDS & set(plain_words(name)))
+    return any(role in _OWN_ROLES[1:] for role in roles.values())
+
+
+def _purchase_table(purchases: Purchases, fields: Mapping[str, Subject], roles: dict[str, str | None]) -> Table | None:
+    named = named_columns(fields, purchases.header) if purchases.header else {}
+    if "name" not in roles.values():  # The first text that is nothing else, such as "dish", is the name.
+        texts = [key for key, field in fields.items() if field.kind == "text" and not roles[key]]
+        roles = roles | dict.fromkeys([key for key in texts if key not in named][:1] or texts[:1], "name")
+    adds_up, rows = purchases.adds_up, []
+    for item in items_of(purchases):
+        row: dict[str, Printed] = {}
+        for key, field in fields.items():
+            rivals = [other for other, role in roles.items() if role == roles[key]]
+            is_own = roles[key] in _OWN_ROLES and (len(rivals) == 1 or (key not in named and key == rivals[0]))
+            if is_own:
+                value = _own_value(item, roles[key], field, adds_up=adds_up)
+            else:
+                value = _other_value(item, named.get(key), roles[key], field)
+            if value and field.accepts(value.value):
+                row[key] = value
+        rows += [row] if row else []
+    probability = (0.97 if len(rows) > 1 else 0.9) if adds_up else 0.65 if purchases.header else 0.4
+    return Table(rows, probability) if rows else None
+
+
+def _own_value(item: Item, role: str | None, field: Subject, *, adds_up: bool) -> Printed | None:
+    if role == "name":
+        certainty = 0.93 if len(item.name) == len(item.lines) == 1 else 0.8
+        return Printed(text_of(item.name), tuple(item.name), certainty) if item.name else None
+    span = {"quantity": item.quantity, "unit_price": item.unit_price}.get(role or "", item.entry.span)
+    if not span or not (value := value_in(span, field)):
+        return None
+    if item.is_product or (adds_up and role == "price"):
+        return replace(value, certainty=0.99)
+    return replace(value, certainty=value.certainty * (0.5 if item.quantity and item.unit_price else 0.85))
+
+
+def _other_value(item: Item, column: int | None, role: str | None, field: Subject) -> Printed | None:
+    """Read a field such as a code or a tax rate from its column, or else by its form."""
+    header = item.entry.header
+    forms = {"tax_rate": r"[\d.,]+ ?%", "code": r"\b\d{5,}\b(?![.,]\d)", "date": r".+"}
+    for line in item.lines:
+        span, certainty = header.split(line).get(column) if header and column is not None else None, 0.9
+        if column is None and role in forms and (role != "date" or field.kind != "text"):
+            found = [Span(line, *one.span()) for one in re.finditer(forms[role], line.text)]
+            in_name = [(name.start, name.end) for name in item.name if name.line is line]
+            outside = (one for one in found if not any(start <= one.start and one.end <= end for start, end in in_name))
+            span, certainty = next(outside, None), 0.7
+        if span and (value := value_in(span, field)):
+            return replace(value, certainty=value.certainty * certainty)
+    return None
