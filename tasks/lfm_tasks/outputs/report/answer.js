@@ -7,6 +7,7 @@ const isBox = (item) => isObject(item) && Array.isArray(item.box) && item.box.le
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const isLine = (item) => isObject(item) && !isBox(item);
 const within = (path, key) => path ? `${path}.${key}` : String(key);
+const titleOf = (key) => key.replaceAll("_", " ");
 const isUnsure = (reading, view) => reading.probability < view.unsureBelow;
 // Values that were read from the same words have the same place, and so share a box.
 const placeOf = (reading) => [reading.page, ...reading.box].join(" ");
@@ -39,13 +40,16 @@ function renderValue(value, path, view) {
 }
 
 function renderPairs(pairs) {
-  return element("dl", {}, ...pairs.flatMap(([key, node]) => [element("dt", {}, key), element("dd", {}, node)]));
+  return element("dl", {}, ...pairs.flatMap(([key, node]) => [element("dt", {}, titleOf(key)), element("dd", {}, node)]));
 }
 
 function renderList(items, path, view) {
   if (items.every(isLine)) {
     const count = renderField(counted(items.length, "line"), path, view);
-    return view.isBrief && path ? count : element("div", {}, count, renderTable(items, path, view));
+    if (!view.isBrief || !path) return element("div", {}, count, renderTable(items, path, view));
+    // A card has no room for the table, so the count is marked for the cells.
+    if ([...view.readings].some(([inner, reading]) => inner.startsWith(`${path}.`) && isUnsure(reading, view))) count.classList.add("unsure");
+    return count;
   }
   const tags = items.map((item, place) => element("span", { class: "tag" }, isBox(item) ? String(item.label) : renderValue(item, within(path, place), view)));
   return element("div", {}, ...tags, ...view.isBrief ? [] : remarks(view.readings.get(path) ?? {}, view));
@@ -58,7 +62,7 @@ function renderTable(lines, path, view) {
   const body = lines.map((line, place) => element("tr", {}, ...columns.map((key) =>
     cell("td", key, renderValue(line[key] ?? null, within(within(path, place), key), { ...view, isCell: true })))));
   return element("div", { class: "lines" }, element("table", {},
-    element("thead", {}, element("tr", {}, ...columns.map((key) => cell("th", key, key)))), element("tbody", {}, ...body)));
+    element("thead", {}, element("tr", {}, ...columns.map((key) => cell("th", key, titleOf(key))))), element("tbody", {}, ...body)));
 }
 
 function renderField(text, path, view) {

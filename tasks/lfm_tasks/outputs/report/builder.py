@@ -22,14 +22,14 @@ from ...media.pdf import keeping_open
 from ...media.readers import read_pages
 from ..base import output_errors, replace_file
 from ..rows import Row, confidence, path_of
-from .readings import UNSURE_BELOW, Reading, readings_of
+from .readings import UNSURE_BELOW, Reading, fails_to_add_up, readings_of
 
 SIGNATURE = '<meta name="generator" content="llm-lfm report">'
 MANY_PICTURES = 2000
 SIDE_PIXELS = 480  # A thumbnail's longer side. It is halved if there are more than MANY_PICTURES.
 LARGE_PIXELS = 1_600_000  # The area of a page that must be readable. A long receipt needs its width as much as A4 does.
 MAX_LARGE_SIDE_PIXELS = 4000
-MAX_LARGE_PAGES = 500
+MAX_LARGE_PAGES = 1000
 THREADS = 4  # Each holds a decoded picture, so their number does not follow the number of cores.
 _SHOWN = (
     *("file", "page", "pages", "task", "value", "error", "closed", "model", "seconds", "width", "height"),
@@ -103,9 +103,9 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
     return len(shown)
 
 
-def _review_order(row: Row) -> tuple[bool, bool, float]:
+def _review_order(row: Row) -> tuple[bool, bool, bool, float]:
     lowest = confidence(row)
-    return not row["needs_review"], row["checked"], 1 if lowest is None else lowest
+    return not row["needs_review"], row["checked"], not fails_to_add_up(row), 1 if lowest is None else lowest
 
 
 def _entry(row: Row, pictures: _Pictures) -> dict[str, Any]:

@@ -16,6 +16,7 @@ MAX_DIGITS = 15  # Excel keeps no more digits of a number.
 MAX_FLOAT_DECIMALS = 6
 FIRST_DAY = datetime.date(1900, 3, 1)  # Excel has no dates before 1900, and takes that year for a leap year.
 TEXT = "@"
+BOOLEAN = '"TRUE";"TRUE";"FALSE"'  # Without it, LibreOffice shows 1 and 0.
 Content = str | bool | float | datetime.date | datetime.time | None
 _NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?"
 _DATE, _TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
@@ -46,13 +47,13 @@ class ColumnType:
 
     def convert(self, value: Any) -> tuple[Content, str]:
         """Return the cell's content, and its number format."""
+        is_short = self.float_decimals <= MAX_FLOAT_DECIMALS
         if value is None or isinstance(value, bool):
-            return value, "General"
+            return value, "General" if value is None else BOOLEAN
         if isinstance(value, float) and math.isfinite(value):
-            is_short = self.float_decimals <= MAX_FLOAT_DECIMALS
             return value, _number_format(self.float_decimals) if is_short else "General"
         if isinstance(value, int) and abs(value) < 10**MAX_DIGITS:
-            return value, _number_format(self.float_decimals if self.float_decimals <= MAX_FLOAT_DECIMALS else 0)
+            return value, _number_format(self.float_decimals if is_short else 0)
         if isinstance(value, str) and self.text_means == "number" and re.fullmatch(_NUMBER, value):
             if len((number := Decimal(value)).as_tuple().digits) <= MAX_DIGITS:
                 return float(number), _number_format(_decimals(number))
@@ -61,7 +62,7 @@ class ColumnType:
             if re.fullmatch(pattern, value) and (kind is datetime.time or value >= FIRST_DAY.isoformat()):
                 with suppress(ValueError):
                     return kind.fromisoformat(value), number_format
-        return cell_text(value) or None, TEXT
+        return (value if isinstance(value, str) else cell_text(value)) or None, TEXT
 
 
 def _meaning(texts: list[str]) -> str | None:

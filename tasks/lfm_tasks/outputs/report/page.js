@@ -20,7 +20,9 @@ function status(row) {
   if (row.error) return "failed";
   if (row.needs_review) return "needs review";
   if (row.checked) return isCorrected(row) ? "corrected" : "checked";
-  return row.closed ? "cut short" : "answered";
+  if (row.closed) return "cut short";
+  if (row.readings.adds_up?.warning) return "does not add up";
+  return row.confidence !== null && row.confidence < unsureBelow ? "unsure" : "answered";
 }
 
 // Give the row its text for the search, and its values for each filter.
@@ -44,7 +46,7 @@ const viewOf = (row, isBrief) => ({ readings: new Map(Object.entries(row.reading
 
 // The model's confidence says nothing about a value that a person has checked, so the status takes its place.
 function badge(row) {
-  const level = { "needs review": "fair", corrected: "good", checked: "good", "cut short": "bad" }[status(row)];
+  const level = { "needs review": "fair", corrected: "good", checked: "good", "cut short": "bad", "does not add up": "bad" }[status(row)];
   if (level) return element("span", { class: level }, status(row));
   return row.confidence === null ? "" : percentage(row.confidence, unsureBelow);
 }
@@ -115,7 +117,7 @@ function drawMore() {
 function rank(row, order) {
   if (order === "name") return 0;
   if (order === "sure") return -(row.confidence ?? (row.error ? -2 : -1));
-  return { failed: -3, "needs review": -2, "cut short": -1, checked: 3, corrected: 3 }[status(row)] ?? row.confidence ?? 2;
+  return { failed: -3, "needs review": -2, "cut short": -1, "does not add up": -1, checked: 3, corrected: 3 }[status(row)] ?? row.confidence ?? 2;
 }
 
 function update() {

@@ -44,10 +44,14 @@ def readings_of(row: Row) -> dict[str, Reading]:
         if any(_dotted(keys[:length]) in checked for length in range(len(keys) + 1)):
             probability = None
         readings[path] = Reading(probability=probability, evidence=_evidence(row, stored))
-    if isinstance(value, dict) and value.get(ADDS_UP) is False:
+    if fails_to_add_up(row):
         when = "" if value == row["model_value"] else " That was worked out before the row was corrected."
         readings[ADDS_UP] = Reading(warning=f"The amounts do not add up.{when}")
     return {path: reading for path, reading in readings.items() if reading != Reading()}
+
+
+def fails_to_add_up(row: Row) -> bool:
+    return isinstance(row["value"], dict) and row["value"].get(ADDS_UP) is False
 
 
 def _parts(value: Any, own: Any, keys: Keys, own_keys: Keys | None) -> Iterator[tuple[Keys, Keys | None]]:

@@ -12,7 +12,7 @@ from ..base import Output
 from ..cells import alternatives, properties_of
 from ..rows import STATUS, WHOLE_VALUE, Row
 from .cell_types import ColumnType
-from .readings import Reading, readings_of
+from .readings import Reading, fails_to_add_up, readings_of
 
 Schema = Mapping[str, Any]
 Mark = Literal["unsure", "wrong"]
@@ -146,13 +146,12 @@ def _rounded_down(probability: float) -> float:
 
 
 def _status(entry: _Entry) -> Cell:
-    row, readings = entry.row, entry.readings.values()
-    confidence = _confidence(entry)
+    row = entry.row
     if row["error"] or row["needs_review"]:
         return Cell("failed" if row["error"] else "needs review", "wrong")
-    if not row["checked"] and (row["closed"] or any(reading.warning for reading in readings)):
+    if not row["checked"] and (row["closed"] or fails_to_add_up(row)):
         return Cell("cut short" if row["closed"] else "does not add up", "wrong")
-    if Reading(probability=confidence.value).is_unsure:
+    if Reading(probability=_confidence(entry).value).is_unsure:
         return Cell("unsure", "unsure")
     return Cell(("checked" if row["value"] == row["model_value"] else "corrected") if row["checked"] else "answered")
 

@@ -26,13 +26,15 @@ MAX_ROWS, MAX_COLUMNS, MAX_CELL_UNITS, MAX_NAME_UNITS = 1_048_576, 16_384, 32_76
 MAX_NOTES = 10_000  # On one sheet. A spreadsheet program draws each note as a shape, which is slow.
 MAX_NOTE_UNITS = 500
 MAX_WIDTH = 50  # In characters.
+MAX_LINES, LINE_POINTS = 6, 15  # A row shows no more lines, so that a page of text does not fill the screen.
 FILLS = {"unsure": "#FFEB9C", "wrong": "#FFC7CE", "header": "#E7E6E6"}
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 # Any program that saves a workbook changes its time of modification, or at least the layout of these properties.
 _AS_WRITTEN = re.compile(
     rf">{AUTHOR}</cp:lastModifiedBy><dcterms:created[^>]*>([^<]+)<[^>]*><dcterms:modified[^>]*>\1<"
 )
-Styles = Callable[[str, str | None], Any]  # Gives XlsxWriter's format for a number format and a key of `FILLS`.
+# It gives XlsxWriter's format for a number format, a key of `FILLS`, and whether the text is wrapped.
+Styles = Callable[[str, str | None, bool], Any]
 
 
 def write_workbook(results: str, path: Path) -> int:
@@ -45,9 +47,11 @@ def write_workbook(results: str, path: Path) -> int:
     book.set_properties({"author": AUTHOR})
 
     @cache
-    def styles(number_format: str, fill: str | None) -> Any:
+    def styles(number_format: str, fill: str | None, is_wrapped: bool) -> Any:
         colours = {"bg_color": FILLS[fill], "font_color": "#000000"} if fill else {}
-        return book.add_format({"num_format": number_format, "bold": fill == "header", **colours})
+        text = {"align": "left", "indent": 1, "text_wrap": is_wrapped} if number_format == TEXT else {}
+        common = {"num_format": number_format, "bold": fill == "header", "valign": "top"}
+        return book.add_format(common | text | colours)
 
     names = {"history"}  # Excel keeps this name for itself.
     for table in tables:
@@ -109,15 +113,20 @@ def _legend(results: str) -> Table:
 def _write_sheet(sheet: Any, table: Table, places: range, styles: Styles) -> None:
     titles: set[str] = set()
     notes: list[tuple[int, int, str]] = []
+    heights: dict[int, int] = {}
     for across, column in enumerate(table.columns):
         title = _unique(_clean(column.name), titles, MAX_CELL_UNITS)
-        sheet.write_string(0, across, title, styles(TEXT, "header"))
+        sheet.write_string(0, across, title, styles(TEXT, "header", False))
         width = len(title) + 2  # The filter's button needs room too.
         for down, content, number_format, cell in _cells(column, places):
-            _write_cell(sheet, down, across, content, styles(number_format, cell.mark))
+            if (lines := _lines(content)) > 1:
+                heights[down] = max(heights.get(down, 0), min(lines, MAX_LINES) * LINE_POINTS)
+            _write_cell(sheet, down, across, content, styles(number_format, cell.mark, lines > 1))
             width = max(width, _width(content, number_format))
             notes += [(down, across, cell.note)] if cell.note else []
-        sheet.set_column(across, across, min(width + 2, MAX_WIDTH))
+        sheet.set_column(across, across, min(width + 3, MAX_WIDTH))
+    for down, height in heights.items():
+        sheet.set_row(down, height)
     for down, across, note in sorted(notes)[:MAX_NOTES]:
         sheet.write_comment(down, across, _cut(_clean(note), MAX_NOTE_UNITS), {"author": AUTHOR, "width": 280})
     if len(notes) > MAX_NOTES:
@@ -145,6 +154,13 @@ def _write_cell(sheet: Any, down: int, across: int, content: Content, style: Any
         sheet.write_string(down, across, content, style)
     else:
         sheet.write(down, across, content, style)
+
+
+def _lines(content: Content) -> int:
+    """Estimate the lines of a wrapped cell. LibreOffice does not fit a row's height when it opens a workbook."""
+    if not isinstance(content, str):
+        return 1
+    return sum(1 + len(line) // (MAX_WIDTH - 5) for line in content.split("\n"))
 
 
 def _width(content: Content, number_format: str) -> int:
