@@ -51,7 +51,9 @@ def _likeness(field: Subject, role: str | None, heading: Heading) -> float:
     described = sum(0.25 if is_general(concept) else 0.5 for concept in printed & set(field.described_concepts))
     is_same_word = bool(set(plain_words(field.name)) & set(plain_words(heading.text)))
     is_other_role = bool(role and heading.role and {role, heading.role} - {"price", "amount", "unit_price"})
-    same_role = 1 if role and role == heading.role else -0.5 * is_other_role
+    same_role = 1.0 if role and role == heading.role else -0.5 * is_other_role
+    if role == "price" and heading.role == "debit":
+        same_role = 0.6  # One amount stands for a statement's debits and credits.
     return shared + described + is_same_word + same_role - 0.01 * len(printed) * (shared > 0.5)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ..document import Document, Line, Printed, Span, text_of
-from ..glossary import concepts_in
+from ..glossary import OWN_WORD, concepts_in, is_general
 from ..subject import Subject
 from ..values import values_in
-from .fields import NUMBERS, field_roles, named_columns, value_in
-from .header import Header, header_at
-from .sums import label_of
+from .fields import field_roles, named_columns, value_in
+from .header import Header, column_role, header_at
+from .sums import is_sum, label_of
 from .wrapping import gap_between
 
 MAX_GAP = 4  # In heights of the text. A row that is farther from the one before is no part of the table.
@@ -27,6 +27,7 @@ class Grid:
     header: Header
     rows: list[dict[str, Printed]]
     named: int
+    is_titled: bool  # Whether its title or header has a word of the list's name.
     score: float
 
 
@@ -44,11 +45,19 @@ def find_grid(document: Document, fields: Mapping[str, Subject], name: str) -> G
         if len(filled) < max(min(2, len(fields)), len(fields) / 2):
             continue
         above = " ".join(other.text for other in document.lines[max(0, header.lines[0].index - 2) : line.index + 1])
-        is_titled = bool(set(concepts_in(name)) & set(concepts_in(above)))
+        if len(fields) == 1 and not _asks_for_all(*fields.values(), above):
+            continue
+        is_titled = any(not is_general(concept) and concept in concepts_in(above) for concept in concepts_in(name))
         count = len(filled & set(named))
-        grids.append(Grid(header, values, count, count + len(filled) / 2 + is_titled - 1 / len(values)))
+        score = count + len(filled) / 2 + is_titled + len(filled) / len(header.headings) - 1 / len(values)
+        grids.append(Grid(header, values, count, is_titled, score))
         end = max(span.line.index for spans in rows[-1].values() for span in spans)
     return max(grids, key=lambda grid: grid.score, default=None)
+
+
+def _asks_for_all(field: Subject, title: str) -> bool:
+    """A column of tests is no list of "abnormal tests": the word that the table lacks chooses among its rows."""
+    return all(concept in concepts_in(title) for concept in field.concepts if concept.startswith(OWN_WORD))
 
 
 def _rows(header: Header) -> Iterator[Cells]:
@@ -56,13 +65,15 @@ def _rows(header: Header) -> Iterator[Cells]:
     texts = [heading.text for heading in header.headings]
     row: Cells = {}
     shape: dict[int, bool] = {}  # Whether each column's first cell is a figure.
-    last, strays = header.lines[-1], 0
+    last, strays, is_summed = header.lines[-1], 0, False
     for line in last.document.lines[last.index + 1 :]:
         if line.index <= last.index:
             continue
         if line.page > last.page + 1:
             break
         if (other := header_at(line)) and [heading.text for heading in other.headings] == texts:
+            if line.page == last.page and is_summed:
+                break
             header, last, strays = other, other.lines[-1], 0
             continue
         is_near = line.page == last.page and strays <= MAX_STRAY_LINES and gap_between(last, line) <= MAX_GAP
@@ -70,8 +81,8 @@ def _rows(header: Header) -> Iterator[Cells]:
             continue
         cells = header.split(line)
         figures = {column: _is_figure(span) for column, span in cells.items()}
-        if any(figures.values()) and _is_summary(line):
-            last = line if is_near else last
+        if any(figures.values()) and _is_summary(line, is_summed=is_summed):
+            last, is_summed = line if is_near else last, True
             continue
         fits = all(shape.get(column, figure) == figure for column, figure in figures.items())
         agreeing = sum(shape.get(column) == figure for column, figure in figures.items())
@@ -90,7 +101,7 @@ def _rows(header: Header) -> Iterator[Cells]:
         else:
             strays += 1
             continue
-        shape, last, strays = figures | shape, line, 0
+        shape, last, strays, is_summed = figures | shape, line, 0, False
     if row:
         yield row
 
@@ -101,10 +112,11 @@ def _is_figure(span: Span) -> bool:
     return bool(re.match(r"\W*([A-Z]{1,3} ?)?\d", span.text) or is_date) and sum(map(str.isalpha, span.text)) < 10
 
 
-def _is_summary(line: Line) -> bool:
+def _is_summary(line: Line, *, is_summed: bool) -> bool:
+    """A line such as "Income tax" is a row, unless it follows a sum."""
     is_balance = "balance" in concepts_in(line.text) and len(line.amounts) == 1
     label = label_of(line)
-    return is_balance or label == "carried" or (label == "closing" and not line.dates)
+    return is_balance or label == "aside" or (label == "closing" and not line.dates and (is_summed or is_sum(line)))
 
 
 def _with_unnamed(
@@ -133,7 +145,7 @@ def _values(
         spans = cells.get(columns.get(key, -1), [])
         if field.kind == "text":
             value = Printed(text_of(spans), tuple(spans)) if spans else None
-        elif field.kind in NUMBERS and key not in columns and "amount" in field.concepts:
+        elif key in columns and header.roles[columns[key]] == "debit" and column_role(field.name) == "price":
             value = _debit_or_credit(cells, header, f"{name} {field.description}")
         else:
             value = next(filter(None, (value_in(span, field) for span in spans)), None)

@@ -34,13 +34,26 @@ class Header:
         place = span.place
         return max(range(len(self.headings)), key=lambda index: self.headings[index].place.shared_width(place))
 
+    def role_at(self, span: Span) -> str | None:
+        return self.headings[self.column_of(span)].role
+
+    def number_under(self, role: str, line: Line) -> Span | None:
+        """The line's number in a column, unless it is only the end of a long name."""
+        starts = {cell.start for cell in line.cells}
+        for span in (Span(line, one.start, one.end) for one in line.amounts if not one.is_percent):
+            heading = self.headings[self.column_of(span)]
+            if heading.role == role and (span.start in starts or heading.place.shared_width(span.place) > 0):
+                return span
+        return None
+
     def split(self, line: Line) -> dict[int, Span]:
         """Return the line's text in each column. A cell that runs under several headings is divided among them."""
         pieces: list[Span] = []
         for cell in line.cells:
             place = cell.place
             covered = sum(heading.place.shared_width(place) > 0 for heading in self.headings)
-            pieces += _tokens(cell) if covered > 1 else [cell]
+            is_prose = len(line.cells) == 1 and not line.amounts
+            pieces += _tokens(cell) if covered > 1 and not is_prose else [cell]
         groups = ((column, list(spans)) for column, spans in groupby(pieces, self.column_of))
         return {column: Span(line, spans[0].start, spans[-1].end) for column, spans in groups}
 
@@ -102,8 +115,9 @@ def _extra_lines(line: Line, step: int) -> Iterator[Line]:
         gap = max(other.place.top - line.place.bottom, line.place.top - other.place.bottom)
         if gap > 0.7 * line.place.height or re.search(r"\d|:", other.text):
             return
-        has_own_words = any(concept.startswith(OWN_WORD) for concept in concepts_in(other.text))
-        if has_own_words and not (len(other.words) <= 2 * len(other.cells) > 2 or other.text.startswith("(")):
+        unknown = [cell for cell in other.cells if any(one.startswith(OWN_WORD) for one in concepts_in(cell.text))]
+        names = [cell for cell in unknown if cell.text[0].isupper() or len(cell.words) > 2]
+        if len(names) > len(other.cells) / 3:
             return
         yield (line := other)
 

@@ -14,7 +14,7 @@ from .wrapping import gap_between, wraps
 _UNITS = r"(?i:kgs?|lbs?|ltr|pcs?|pkt|stk|std|szt|nos|each|units?|unit[eé]s?|hours?|hrs|st[uü]ck|was|now|for|eur|usd)"
 _WORD = re.compile(rf"(?<![^\W\d])(?!{_UNITS}\b)(?:[^\W\d_]{{3}}|[^\W\d_]{{2}}(?= \w\w)|[\u3040-\ud7af])")
 _COUNT = re.compile(rf"(\d{{1,2}}(?:[.,]0+)?) ?(?:{TIMES} ?|of: |\s+)(?!{_UNITS}\b|%)|(\d+) ?{TIMES} ")
-_CODE_BEFORE = re.compile(r"\*?\d{5,} ")
+_CODE_BEFORE = re.compile(r"\*?\d{5,} |[-*] ")
 _AFTER_NAME = re.compile(rf"( \d{{6,}}| {TIMES}|[ .:_]{{2,}}|[ :])+$")
 
 
@@ -50,7 +50,7 @@ def _free(line: Line, step: int, taken: set[Line]) -> Line | None:
     other = next(line.neighbours(step), None)
     if not other or other in taken or gap_between(line, other) > 1.5:
         return None
-    return None if other.amounts and label_of(other) in ("closing", "carried") else other
+    return None if other.amounts and label_of(other) in ("closing", "aside") else other
 
 
 def _side_of_names(items: list[Item], taken: set[Line]) -> int:
@@ -68,7 +68,7 @@ def _side_of_names(items: list[Item], taken: set[Line]) -> int:
 def _add_name_line(item: Item, step: int, taken: set[Line]) -> None:
     line, header = item.entry.line, item.entry.header
     above = _free(line, -1, taken)
-    if header and above and _under("quantity", above, header) and not _under("quantity", line, header):
+    if header and above and header.number_under("quantity", above) and not header.number_under("quantity", line):
         step = -1  # The price is printed lower than the rest of its row.
     elif _name_in(line, item):
         return
@@ -86,7 +86,7 @@ def _add_factors(item: Item, taken: set[Line]) -> None:
     """Find the quantity and unit price by arithmetic, or else by their columns or the words around them."""
     price, header = item.entry.price, item.entry.header
     near = (_free(item.lines[-1], 1, taken), _free(item.lines[0], -1, taken))
-    for line in (*item.lines, *(line for line in near if line and re.search(TIMES, line.text))):
+    for line in (item.entry.line, *item.lines, *(line for line in near if line and re.search(TIMES, line.text))):
         amounts = [one for one in line.amounts if one is not price and _role(one, line, header) != "code"]
         if pairs := list(factors(price.value, amounts)):
             pair = max(pairs, key=lambda pair: _likelihood(*pair, line, header))
@@ -97,10 +97,10 @@ def _add_factors(item: Item, taken: set[Line]) -> None:
                 taken.add(line)
             return
     for line in item.lines:
-        if header:
-            item.quantity = item.quantity or _under("quantity", line, header)
-            item.unit_price = item.unit_price or _under("unit_price", line, header)
-        elif line is item.entry.line:
+        if header and (line is item.entry.line or len(line.cells) > 1):
+            item.quantity = item.quantity or header.number_under("quantity", line)
+            item.unit_price = item.unit_price or header.number_under("unit_price", line)
+        elif not header and line is item.entry.line:
             before = [one for one in line.amounts if one.end <= price.start and one.value == price.value]
             item.unit_price = Span(line, before[-1].start, before[-1].end) if before else None
         if not header or not {"quantity", "code"} & set(header.roles):
@@ -116,18 +116,7 @@ def _likelihood(quantity: Amount, unit_price: Amount, line: Line, header: Header
 
 
 def _role(amount: Amount, line: Line, header: Header | None) -> str | None:
-    return header.roles[header.column_of(Span(line, amount.start, amount.end))] if header else None
-
-
-def _under(role: str, line: Line, header: Header) -> Span | None:
-    """The number in a column, unless it is part of a long name that reaches there."""
-    for amount in line.amounts:
-        span = Span(line, amount.start, amount.end)
-        starts_cell = any(cell.start == amount.start for cell in line.cells)
-        column = header.headings[header.column_of(span)]
-        if column.role == role and not amount.is_percent and (starts_cell or column.place.shared_width(span.place) > 0):
-            return span
-    return None
+    return header.role_at(Span(line, amount.start, amount.end)) if header else None
 
 
 def _name_in(line: Line, item: Item) -> Span | None:
@@ -137,8 +126,7 @@ def _name_in(line: Line, item: Item) -> Span | None:
     values += [Span(line, date.start, date.end) for date in line.dates if date.start == 0]
     names = [name for cell in line.cells if _WORD.search((name := _without(cell, values)).text)]
     if header and "name" in header.roles:
-        roles = [header.roles[header.column_of(name)] for name in names]
-        under = [name for name, role in zip(names, roles, strict=True) if role == "name"]
+        under = [name for name in names if header.role_at(name) == "name"]
         names = under or [
             name for name in names if header.column_of(name) <= header.roles.index("name") or " " in name.text
         ]
@@ -171,16 +159,17 @@ def _add_wrapped_lines(items: list[Item], taken: set[Line]) -> None:
         return
     names = [item.name[0].place for item in items]
     left = Counter(round(place.left) for place in names).most_common(1)[0][0]
-    nexts = [span.place.left for item in items for span in _cells_after(item.name[0])]
-    right = max(*(place.right for place in names), left + 0.75 * (min(nexts, default=left) - left))
+    nexts = [(_cells_after(item.name[0]) or [item.entry.span])[0].place.left for item in items]
+    right = max(*(place.right for place in names), left + 0.75 * (min(nexts) - left))
     for item in items:
         below = max(item.lines, key=lambda line: line.index)
-        while (line := _free(below, 1, taken)) and (more := _name_in(line, item)) and wraps(item.name[-1], more, right):
+        while (more := _text_beside(below, 1, item, taken)) and wraps(item.name[-1], more, right):
             item.name.append(more)
-            item.lines.append(below := line)
-            taken.add(line)
+            item.lines.append(below := more.line)
+            taken.add(below)
     for item in items:
-        while (line := _free(item.name[0].line, -1, taken)) and (more := _name_in(line, item)):
+        while more := _text_beside(item.name[0].line, -1, item, taken):
+            line = more.line
             above = next(line.neighbours(-1), line)
             is_nearer = gap_between(above, line) > gap_between(line, item.name[0].line) + 0.2
             if not (is_nearer or item.name[0].text[0].islower()) or not wraps(more, item.name[0], right):
@@ -188,6 +177,16 @@ def _add_wrapped_lines(items: list[Item], taken: set[Line]) -> None:
             item.name.insert(0, more)
             item.lines.insert(0, line)
             taken.add(line)
+
+
+def _text_beside(line: Line, step: int, item: Item, taken: set[Line]) -> Span | None:
+    """The text in the column of names on the line above or below, if that line can't be a row of its own."""
+    if not (other := _free(line, step, taken)):
+        return None
+    text, left = other.cells[-1], item.name[0].place.left
+    has_number_before = len(other.cells) > 1 and not item.entry.header
+    is_own_row = has_number_before or (text.place.left > left + text.place.height) or label_of(other) == "closing"
+    return None if is_own_row else text
 
 
 def _cells_after(name: Span) -> list[Span]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from ...notation.amounts import Amount
 from ..document import Document, Line, Span
@@ -13,6 +13,7 @@ from .header import Header, header_at
 from .sums import Label, factors, is_printed_below, is_sum, label_of
 
 MAX_EXTRAS = Decimal("1.3")  # Tax and charges raise a total to at most this many times the sum of the prices.
+MAX_EXTRA_LINES = 3
 MAX_SECTIONS = 30
 _AFTER_PRICE = re.compile(r"(\s*(\S{1,2}|[A-Z]{3}|\d+([.,]\d+)? ?%)(?!\S)){0,3}\s*")  # Such as a tax code.
 TIMES = r"(?:(?<![^\W\d])[xX](?![^\W\d])|[\u00d7@*à])"
@@ -47,7 +48,16 @@ class Purchases:
 
     @property
     def adds_up(self) -> bool:
-        return is_printed_below(self.total, self.entries[-1].line)
+        """Whether the sum of the prices is printed below them, perhaps only with tax and charges added."""
+        total = self.total
+        if is_printed_below(total, self.entries[-1].line):
+            return True
+        for line in (self.closing, *islice(self.closing.neighbours(1), MAX_EXTRA_LINES)) if self.closing else ():
+            if not line.amounts or is_sum(line):
+                break
+            if is_printed_below(total := total + line.amounts[-1].value, line):
+                return True
+        return False
 
     @property
     def is_closed_by_sum(self) -> bool:
@@ -58,7 +68,7 @@ class Purchases:
         """How much the entries look like a bill's purchases."""
         count = len(self.entries)
         products = sum(entry.is_product for entry in self.entries) / count
-        items = sum(entry.label == "item" and bool(re.search(r"[^\W\d]", entry.line.text)) for entry in self.entries)
+        items = sum(entry.label == "item" for entry in self.entries)
         signs = 2 * bool(self.header) + self.adds_up * min(count + 0.5, 3) + self.is_closed_by_sum + products
         return signs + math.log(items + 0.5) / 2 if signs or items > 2 else 0
 
@@ -70,7 +80,7 @@ def find_purchases(document: Document) -> Purchases | None:
     for use_headers in (True, False):
         runs = [_trimmed(run) for run in _runs(document, use_headers=use_headers, has_cents=has_cents) if run.entries]
         readings += [*runs, *_joined(runs)]
-    readings = [run for run in readings if has_cents or run.header or run.adds_up]
+    readings = [run for run in readings if has_cents or run.header or (run.closing and run.adds_up)]
     best = max(readings, key=lambda run: run.score, default=None)
     return best if best and best.score >= 1 else None
 
@@ -92,11 +102,11 @@ def _runs(document: Document, *, use_headers: bool, has_cents: bool) -> Iterator
             entry, label = _entry(line, header, has_cents=has_cents), label_of(line)
             repeats_sum = total and any(amount.value == total for amount in line.amounts)
             is_bare = len(run.entries) > 1 and not re.search(r"[^\W\d]{3}", line.text)
-            if label == "carried":
-                continue
-            if entry and entry.is_product:
+            if entry and _is_row(entry) and not (repeats_sum and is_sum(line)):
                 entry = replace(entry, label="item")
-            elif label == "closing" or (repeats_sum and (label == "doubtful" or is_bare)):
+            elif label == "aside":
+                continue
+            elif label == "closing" or (repeats_sum and (is_sum(line) or is_bare)) or _is_among_sums(entry, run):
                 if run.entries and (entry or any(amount.decimals == 2 for amount in line.amounts)):
                     yield replace(run, closing=line)
                     run, total = Purchases(), Decimal(0)
@@ -105,6 +115,21 @@ def _runs(document: Document, *, use_headers: bool, has_cents: bool) -> Iterator
                 run.entries.append(entry)
                 total += entry.price.value
     yield run
+
+
+def _is_row(entry: Entry) -> bool:
+    """A line that fills the table's columns is an item whatever its words, as "VAT return" may be."""
+    line, header = entry.line, entry.header
+    is_full = header and header.number_under("quantity", line) and line.place.left < header.headings[0].place.right
+    return entry.is_product or bool(is_full and not is_sum(line) and entry.label != "aside")
+
+
+def _is_among_sums(entry: Entry | None, run: Purchases) -> bool:
+    """Shipping or a discount is no item where its label is set off to the right, as those of the sums are."""
+    if not entry or not run.entries or entry.label != "adjustment":
+        return False
+    name = max(run.entries[-1].line.cells, key=lambda cell: sum(map(str.isalpha, cell.text))).place
+    return entry.line.place.left > name.left + 6 * name.height
 
 
 def _with_price_column(header: Header) -> Header | None:
@@ -128,28 +153,36 @@ def _with_price_column(header: Header) -> Header | None:
 def _entry(line: Line, header: Header | None, *, has_cents: bool) -> Entry | None:
     numbers = [amount for amount in line.amounts if not amount.is_percent]
     if header:
-        numbers = [one for one in numbers if header.roles[header.column_of(Span(line, one.start, one.end))] == "price"]
+        numbers = [one for one in numbers if header.role_at(Span(line, one.start, one.end)) == "price"]
     cells = {(cell.start, cell.end) for cell in line.cells}
-    for price in reversed(numbers):
-        is_alone = (price.start, price.end) in cells
-        if price.decimals == 2 or price.currency or (is_alone and (header or not has_cents)):
-            break
-    else:
+    is_whole_allowed = header or not has_cents
+    prices = [
+        one
+        for one in numbers
+        if one.decimals == 2 or one.currency or (is_whole_allowed and (one.start, one.end) in cells)
+    ]
+    if not prices:
         return None
+    for price in reversed(prices[-3:]):  # The tax may follow the price.
+        pairs = factors(price.value, [amount for amount in line.amounts if amount.start < price.start])
+        if any(price is prices[-1] or 1 not in (first.value, second.value) for first, second in pairs):
+            return Entry(line, price, header, label_of(line), is_product=True)
+    price = prices[-1]
     before, after = line.text[: price.start], line.text[price.end :]
     is_last = _AFTER_PRICE.fullmatch(after) or (header and re.match(r"\s\s|\s?\S{0,2}\s\W*\d", after))
     is_factor = re.search(rf"^[\W\d]*\d ?\w{{0,3}}\s*{TIMES}\s*$", before) or after.startswith("/")
-    if not is_last or is_factor:
-        return None
-    others = [amount for amount in line.amounts if amount.start < price.start]
-    return Entry(line, price, header, label_of(line), any(factors(price.value, others)))
+    return Entry(line, price, header, label_of(line), is_product=False) if is_last and not is_factor else None
 
 
 def _trimmed(run: Purchases) -> Purchases:
     """Choose the entries that give a printed sum. Failing that, keep those in the column of prices."""
     rights = sorted(entry.span.place.right for entry in run.entries)
     edge = rights[len(rights) * 3 // 4]
-    aligned = [one for one in run.entries if one.header or one.span.place.right > edge - 2 * one.span.place.height]
+    aligned = [
+        one
+        for one in run.entries
+        if one.header or one.is_product or one.span.place.right > edge - 2 * one.span.place.height
+    ]
     for reading in _readings(replace(run, entries=aligned), run):
         if reading.entries and reading.adds_up:
             return reading

@@ -14,9 +14,10 @@ from ..roles import PAYMENTS, TOTALS, role_of
 CENT = Decimal("0.01")
 LINES_BELOW = 40  # A table's sum is looked for in this many lines after it.
 SUMS = (*TOTALS, "subtotal", "net")
-_CLOSING = (*SUMS, *PAYMENTS, "tax", "change", "balance", "rounding", "tip", "amount", "quantity", "points")
+_CLOSING = (*SUMS, *PAYMENTS, "tax", "change", "balance", "rounding", "tip")
+_CLOSING_ALONE = ("amount", "quantity", "points")  # Beside other words they are part of a name, as in "Pens, 5 pcs".
 
-Label = Literal["item", "adjustment", "doubtful", "closing", "carried"]
+Label = Literal["item", "adjustment", "doubtful", "closing", "aside"]
 
 
 def label_of(line: Line) -> Label:
@@ -24,13 +25,15 @@ def label_of(line: Line) -> Label:
     concepts = _concepts(line)
     role, own_words = role_of(concepts), sum(concept.startswith(OWN_WORD) for concept in concepts)
     if role == "carried" or re.match(r"(?i)(report|transport|vortrag)\W*\d", line.text):
-        return "carried"
+        return "aside"
     if role in ("discount", "shipping", "fee"):
-        return "doubtful" if "total" in concepts else "adjustment"
+        return "aside" if "total" in concepts else "adjustment"
     if role not in _CLOSING:
-        return "item"
+        is_label = role in _CLOSING_ALONE and ("total" in concepts or not (own_words or len(line.amounts) > 1))
+        return "closing" if is_label or concepts == ("included",) else "item"
     is_tax = role == "tax" and own_words <= 2 and (concepts[-1] == "tax" or "%" in line.text)
-    return "closing" if is_tax or role == "subtotal" or not own_words else "doubtful"
+    is_mostly_label = own_words <= 1 < len({*_CLOSING, "including", "excluding"} & set(concepts) - set(PAYMENTS))
+    return "closing" if is_tax or is_mostly_label or role == "subtotal" or not own_words else "doubtful"
 
 
 def is_sum(line: Line) -> bool:
@@ -55,7 +58,7 @@ def factors(price: Decimal, amounts: list[Amount]) -> Iterator[tuple[Amount, Amo
     numbers = [amount for amount in amounts if not amount.is_percent][-6:]
     for first, second in permutations(numbers, 2):
         full = abs(first.value * second.value)
-        others = [abs(amount.value) for amount in amounts[-6:] if amount not in (first, second)]
+        others = [abs(amount.value) for amount in amounts if amount.start > max(first.start, second.start)]
         results = [full, *(full - other for other in others), *(full * (1 - other / 100) for other in others)]
         if price and any(abs(result - abs(price)) <= CENT for result in results):
             yield first, second

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from ..document import Document, Printed, Span, text_of
-from ..glossary import concepts_in, plain_words
+from ..glossary import concepts_in, is_general, plain_words
+from ..roles import PAYMENTS, role_of
 from ..subject import Subject
 from .fields import field_roles, named_columns, value_in
-from .grid import find_grid
+from .grid import Grid, find_grid
+from .header import Header
 from .items import Item, items_of
 from .purchases import Purchases, find_purchases
 
@@ -46,24 +48,32 @@ def read_table(document: Document, columns: Mapping[str, Subject], name: str = "
     """`columns` are the fields of the list's objects, and `name` is the list's own name and description."""
     roles = field_roles(columns)
     grid = find_grid(document, columns, name)
-    purchases = find_purchases(document) if _asks_for_purchases(roles, name) else None
-    if purchases and grid:
-        header = purchases.header
-        is_statement = bool({"balance", "credit"} & set(grid.header.roles)) and "unit_price" not in grid.header.roles
-        known = {key for key, role in roles.items() if role in _OWN_ROLES} | set(
-            named_columns(columns, header) if header else ()
-        )
-        if is_statement or grid.named > len(known):
-            purchases = None
-    if purchases:
+    purchases = find_purchases(document) if _may_be_purchases(roles, name) else None
+    if purchases and not (grid and _suits_better(grid, purchases, columns, name)):
         return _purchase_table(purchases, columns, roles)
     return Table(grid.rows, 0.5 + 0.35 * grid.named / len(columns)) if grid else None
 
 
-def _asks_for_purchases(roles: dict[str, str | None], name: str) -> bool:
-    if len(roles) == 1:
-        return "item" in concepts_in(name) or bool(_PURCHASE_WORDS & set(plain_words(name)))
-    return any(role in _OWN_ROLES[1:] for role in roles.values())
+def _names_purchases(name: str) -> bool:
+    return "item" in concepts_in(name) or bool(_PURCHASE_WORDS & set(plain_words(name)))
+
+
+def _may_be_purchases(roles: dict[str, str | None], name: str) -> bool:
+    has_numbers = any(role in _OWN_ROLES[1:] for role in roles.values())
+    if _names_purchases(name):
+        return has_numbers or len(roles) == 1 or "name" in roles.values()
+    return has_numbers and role_of(concepts_in(name)) not in ("tax", "discount", *PAYMENTS)
+
+
+def _suits_better(grid: Grid, purchases: Purchases, fields: Mapping[str, Subject], name: str) -> bool:
+    header, roles = purchases.header, grid.header.roles
+    if {"balance", "credit"} & set(roles) and "unit_price" not in roles:  # It is an account's statement.
+        return True
+    is_other_table = not header or header.lines[-1] not in grid.header.lines
+    if is_other_table and grid.is_titled and not _names_purchases(name):
+        return True
+    known = {key for key, role in field_roles(fields).items() if role in _OWN_ROLES}
+    return grid.named > len(known.union(named_columns(fields, header) if header else ()))
 
 
 def _purchase_table(purchases: Purchases, fields: Mapping[str, Subject], roles: dict[str, str | None]) -> Table | None:
@@ -71,13 +81,12 @@ def _purchase_table(purchases: Purchases, fields: Mapping[str, Subject], roles: 
     if "name" not in roles.values():  # The first text that is nothing else, such as "dish", is the name.
         texts = [key for key, field in fields.items() if field.kind == "text" and not roles[key]]
         roles = roles | dict.fromkeys([key for key in texts if key not in named][:1] or texts[:1], "name")
+    own = _own_fields(fields, roles, named, purchases.header)
     adds_up, rows = purchases.adds_up, []
     for item in items_of(purchases):
         row: dict[str, Printed] = {}
         for key, field in fields.items():
-            rivals = [other for other, role in roles.items() if role == roles[key]]
-            is_own = roles[key] in _OWN_ROLES and (len(rivals) == 1 or (key not in named and key == rivals[0]))
-            if is_own:
+            if key in own:
                 value = _own_value(item, roles[key], field, adds_up=adds_up)
             else:
                 value = _other_value(item, named.get(key), roles[key], field)
@@ -86,6 +95,20 @@ def _purchase_table(purchases: Purchases, fields: Mapping[str, Subject], roles: 
         rows += [row] if row else []
     probability = (0.97 if len(rows) > 1 else 0.9) if adds_up else 0.65 if purchases.header else 0.4
     return Table(rows, probability) if rows else None
+
+
+def _own_fields(
+    fields: Mapping[str, Subject], roles: dict[str, str | None], named: dict[str, int], header: Header | None
+) -> set[str]:
+    """Choose one field for each of an item's own values. A field such as "gross" keeps to the column of that name."""
+    own: dict[str | None, str] = {}
+    for key in sorted(fields, key=lambda key: not (header and key in named and header.roles[named[key]] == roles[key])):
+        heading = header.headings[named[key]] if header and key in named else None
+        words = {concept for concept in fields[key].concepts if not is_general(concept)}
+        is_elsewhere = heading and heading.role != roles[key] and words & set(concepts_in(heading.text))
+        if roles[key] in _OWN_ROLES and not is_elsewhere:
+            own.setdefault(roles[key], key)
+    return set(own.values())
 
 
 def _own_value(item: Item, role: str | None, field: Subject, *, adds_up: bool) -> Printed | None:
