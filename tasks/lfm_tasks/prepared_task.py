@@ -3,11 +3,14 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from .engine import Engine, capabilities
-from .errors import ParseError, RequestError, TaskError, first_line
-from .image import Image
+from .errors import ParseError, RequestError, TaskError, first_line, warn
+from .image import Image, has_readable_words
+from .media import ocr
+from .media.pdf import keeping_open
 from .messages import Message
 from .request import Request, build_request
 from .result import Result
@@ -52,7 +55,16 @@ class PreparedTask(Generic[T]):
 
     def request_from(self, messages: Sequence[Message]) -> Request:
         """Build a request with the task's schema and options, for messages that the caller has put together."""
-        return build_request(messages, self.task.schema, **self._options)
+        request = build_request(messages, getattr(self.task, "generation_schema", self.task.schema), **self._options)
+        has_document = request.grammar is not None and request.images
+        if has_document and (request.strategy == "grounded" or self._reads_words(request)):
+            return build_request(messages, self.task.schema, **self._options | {"strategy": "grounded"})
+        return request
+
+    def transcribes(self, request: Request) -> bool:
+        """Whether the answer is simply the pages' text, with no model."""
+        is_own_prompt = request.messages[-1].text == self.task.prompt
+        return getattr(self.task, "transcribes", False) and is_own_prompt and self._reads_words(request)
 
     def parse(self, result: Result, images: Sequence[Image]) -> T:
         """Return the task's value. A `ParseError` means that the model may be asked again."""
@@ -84,6 +96,17 @@ class PreparedTask(Generic[T]):
             names += inspect.signature(type(self.task)).parameters
         return {name: getattr(self.task, name) for name in names if name != "schema" and hasattr(self.task, name)}
 
+    def _reads_words(self, request: Request) -> bool:
+        """Whether this is a document task that can use the pages' words. It warns once if OCR is all that it lacks."""
+        is_default = request.strategy == "auto" and not (request.raw or request.wants_logprobs)
+        if not (getattr(self.task, "reads_documents", False) and is_default and capabilities(self.engine).score):
+            return False
+        with keeping_open():
+            if all(map(has_readable_words, request.images)):
+                return True
+        _recommend_ocr()
+        return False
+
     def _field_ends(self, result: Result) -> dict[str, FieldEnd]:
         """Tell how each text field with a length cap ended. The dict is empty if the answer was closed early."""
         from .schema.validation import load_json
@@ -96,6 +119,11 @@ class PreparedTask(Generic[T]):
             for name, cap in caps.items()
             if isinstance(members, dict) and isinstance(text := members.get(name), str)
         }
+
+
+@cache
+def _recommend_ocr() -> None:
+    warn(f"Scans and photos of documents are read far better with OCR. Install it: {ocr.INSTALL}")
 
 
 def _for_engine(task: Any, engine: Engine) -> Any:

@@ -51,6 +51,11 @@ def answer_task(prepared: PreparedTask[T], request: Request) -> Outcome[T]:
     """Answer one of the task's requests. An answer that the task cannot parse counts as rejected, and is retried."""
     if prepared.needs_pictures and not request.images:  # Without this check, the model would invent a picture.
         raise RequestError(f"The task {task_name(prepared.task)} needs a picture. Attach one.")
+    if prepared.transcribes(request):
+        from .answer.transcription import transcribe
+
+        result = transcribe(prepared.engine, request)
+        return Outcome(prepared.parse(result, request.images), result, result.probabilities)
     values: list[T] = []
 
     def parse(result: Result) -> None:

@@ -21,6 +21,7 @@ from .single_pass import Check, ask_plain
 from .wording import add_to_prompt, describe
 
 MAX_FIELDS = 64  # With more fields, asking for the whole answer in one pass is far quicker.
+MAX_GROUNDED_FIELDS = 512
 
 FieldAnswers = dict[tuple[str, ...], FieldAnswer]  # By the field's path.
 
@@ -33,10 +34,22 @@ def is_one_choice(grammar: JsonSchema | Choice) -> bool:
     return listed_values(node) is not None
 
 
-def ask_by_fields(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result | None:
+def leaf_fields(grammar: JsonSchema) -> list[Field]:
+    """The fields that are not objects of further fields. A list is one of them."""
+    return list(islice(_leaf_fields(Field((), _root(grammar), optional=False), set()), MAX_GROUNDED_FIELDS))
+
+
+def members_of(field: Field) -> list[Field]:
+    """The leaf fields inside an object. Any other field has none."""
+    return list(islice(_leaf_fields(field, set()), MAX_FIELDS)) if _subfields(field, set()) else []
+
+
+def ask_by_fields(
+    engine: Engine, request: Request, check: Check | None, strict: bool, questioner: FieldQuestioner | None = None
+) -> Result | None:
     """Returns None if the answer should be asked for in one pass instead."""
     try:
-        result = _ask_fields(engine, request, strict)
+        result = _ask_fields(engine, request, strict, questioner)
         if result and check:
             check(result)
         return result
@@ -44,13 +57,14 @@ def ask_by_fields(engine: Engine, request: Request, check: Check | None, strict:
         return None
 
 
-def _ask_fields(engine: Engine, request: Request, strict: bool) -> Result | None:
+def _ask_fields(engine: Engine, request: Request, strict: bool, questioner: FieldQuestioner | None) -> Result | None:
     grammar = request.grammar
     assert isinstance(grammar, JsonSchema | Choice)
     root = Field((), _root(grammar), optional=False)
-    fields = list(islice(_leaf_fields(root, set()), MAX_FIELDS + 1))
-    questioner = FieldQuestioner(engine, request, strict=strict, is_alone=len(fields) == 1)
-    if len(fields) > MAX_FIELDS or not any(map(questioner.can_ask, fields)):
+    most = MAX_GROUNDED_FIELDS if questioner else MAX_FIELDS
+    fields = list(islice(_leaf_fields(root, set()), most + 1))
+    questioner = questioner or FieldQuestioner(engine, request, strict=strict, is_alone=len(fields) == 1)
+    if len(fields) > most or not any(map(questioner.can_ask, fields)):
         return None
     if _too_long(engine, request, "".join(f'"{field.path[-1]}": 0, ' for field in fields[1:])):
         return None  # The keys alone would exceed max_tokens.

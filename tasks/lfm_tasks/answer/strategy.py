@@ -9,11 +9,19 @@ from ..result import Result
 from .fields import ask_by_fields, is_one_choice
 from .single_pass import Check, ask_plain, ask_whole
 
+
+def _ask_grounded(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
+    from .grounded import ask_grounded  # It takes a while to import, and the other strategies need none of it.
+
+    return ask_grounded(engine, request, check, strict)
+
+
 # A strategy returns a valid answer, or None to hand the request over to "whole".
 STRATEGIES: dict[str, Callable[[Engine, Request, Check | None, bool], Result | None]] = {
     "plain": ask_plain,
     "whole": ask_whole,
     "fields": ask_by_fields,
+    "grounded": _ask_grounded,
 }
 
 
@@ -26,6 +34,8 @@ def choose_strategy(request: Request, can: Capabilities, *, one_pass: bool = Fal
         return "whole"
     if wanted == "auto":
         return "fields" if can.score and is_one_choice(request.grammar) else "whole"
-    if wanted == "fields" and request.strategy == "auto" and not request.images:
+    if wanted == "grounded" and isinstance(request.grammar, Choice):
+        wanted = "fields"  # The roster made it the model's default, and a label is not printed.
+    if wanted in ("fields", "grounded") and request.strategy == "auto" and not request.images:
         return "whole"  # One question per field helps with pictures, but did worse on text alone.
     return wanted

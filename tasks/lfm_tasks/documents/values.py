@@ -2,7 +2,9 @@
 
 from decimal import Decimal
 
-from ..notation.dates import as_format, find_times
+from ..notation.amounts import find_amounts
+from ..notation.conventions import Conventions
+from ..notation.dates import as_format, find_dates, find_times
 from .document import Printed, Span
 from .subject import Kind
 
@@ -27,6 +29,15 @@ def values_in(span: Span, kind: Kind) -> list[Printed]:
             whole = Span(line, one.start, one.end if kind == "date" else one.time_end)
             found.append(Printed(as_format(one.date, one.time, kind), (whole,), one.certainty))
     return [one for one in found if one.spans[0].start < span.end and one.spans[0].end > span.start]
+
+
+def values_in_answer(text: str, kind: Kind, conventions: Conventions) -> list[object]:
+    """Like `values_in`, for a text that a model wrote."""
+    if kind in ("number", "integer"):
+        return [as_json_number(amount.value) for amount in find_amounts(text, conventions)]
+    if kind == "time":
+        return [as_format(None, one.time, kind) for one in find_times(text)]
+    return [text] if kind == "text" else [as_format(one.date, one.time, kind) for one in find_dates(text, conventions)]
 
 
 def as_json_number(number: Decimal, kind: Kind = "number") -> int | float:

@@ -5,15 +5,16 @@ from .caption import Caption
 from .classify import Classify
 from .detect import Box, Detect
 from .image_analysis import Analysis, ImageAnalysis
+from .invoice import Invoice, InvoiceData
 from .ocr import Ocr
 from .receipt import Receipt, ReceiptData
 from .tags import Tags
 
 PRESETS: dict[str, type] = {
-    task.name: task for task in (ImageAnalysis, Caption, AltText, Tags, Classify, Ocr, Receipt, Detect)
+    task.name: task for task in (ImageAnalysis, Caption, AltText, Tags, Classify, Ocr, Receipt, Invoice, Detect)
 }
 
 __all__ = [
-    "AltText", "Analysis", "Box", "Caption", "Classify", "Detect", "ImageAnalysis", "Ocr", "Receipt", "ReceiptData",
-    "Tags",
+    "AltText", "Analysis", "Box", "Caption", "Classify", "Detect", "ImageAnalysis", "Invoice", "InvoiceData", "Ocr",
+    "Receipt", "ReceiptData", "Tags",
 ]  # fmt: skip

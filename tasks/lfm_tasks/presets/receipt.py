@@ -31,6 +31,7 @@ class Receipt:
 
     name = "receipt"
     needs_pictures = True
+    reads_documents = True
 
     def __init__(self, items: bool = False, month_first: bool = False) -> None:
         self.prompt = "Read this receipt." + (" Its date is written month first." if month_first else "")
@@ -39,10 +40,11 @@ class Receipt:
             "date": {"type": ["string", "null"], "format": "date"},
             "total": MONEY | {"type": ["number", "null"]},
         }
-        if items:
-            line = {"type": "object", **LINE}
-            fields["items"] = {"type": "array", "items": line, "uniqueItems": True, "maxItems": 40}
-        self.schema = {"type": "object", "properties": fields, "required": list(fields)}
+        lines = {"type": "array", "items": {"type": "object", **LINE}}
+        self.schema = _record(fields | ({"items": lines} if items else {}))
+        # A small model that writes the list itself goes on repeating a line, unless the schema forbids that.
+        guarded = lines | {"uniqueItems": True, "maxItems": 40}
+        self.generation_schema = _record(fields | ({"items": guarded} if items else {}))
 
     def parse(self, raw: str) -> ReceiptData:
         found = JsonTask("", self.schema).parse(raw)
@@ -51,6 +53,10 @@ class Receipt:
         lines = tuple(Line(line["name"], _money(line["price"])) for line in found.get("items", ()))
         adds_up = sum(line.price for line in lines) == total if lines and total is not None else None
         return ReceiptData(found["company"], date, total, lines, adds_up)
+
+
+def _record(fields: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields)}
 
 
 def _money(amount: float) -> Decimal:

@@ -1,0 +1,70 @@
+"""The strategy "grounded": read the pages' words, and choose each value among what is printed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..documents.candidates import Candidate
+from ..documents.document import Document
+from ..documents.search import Search
+from ..engine import Engine
+from ..errors import ImageError, RequestError, warn
+from ..grammar import JsonSchema
+from ..image import Image
+from ..messages import Message
+from ..request import Request
+from ..result import Result
+from ..schema.reduce import shapes_of
+from ..schema.shapes import reachable
+from .fields import ask_by_fields, leaf_fields
+from .grounded_fields import GroundedQuestioner
+from .opinions import Opinions
+from .single_pass import Check, ask_whole
+from .subjects import subject_of
+from .transcription import document_pages, read_words
+
+MAX_SHOWN_PAGES = 2  # A field that is not printed is asked about the pictures of this many pages.
+
+
+def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
+    grammar, pages = request.grammar, document_pages(request)
+    assert isinstance(grammar, JsonSchema)
+    if not pages:
+        raise RequestError("strategy grounded chooses among a document's words. Attach a document, or drop strategy.")
+    said = [turn.text for turn in request.messages if turn.role in ("system", "user")]
+    said += [node.description for node in reachable(shapes_of(grammar))]
+    document = Document(read_words(engine, pages), locale=request.locale, instructions="\n".join(said))
+    if not document.lines:
+        name = next(iter(pages.values())).name.removesuffix(", page 1") if len(pages) > 1 else pages.popitem()[1].name
+        raise ImageError(f"{name} has no text that can be read. If it is not blank, scan it again more sharply.")
+
+    search = Search(document)
+    subjects = {field.path: subject for field in leaf_fields(grammar) if (subject := subject_of(field))}
+    candidates = {path: search.candidates(subject) for path, subject in subjects.items()}
+    shown = [pages[number] for number in _pages_that_matter(document, list(candidates.values()))]
+    request = _with_pictures(request, shown)
+    opinions = Opinions(engine, request, document, list(candidates.values()), shown[0])
+    questioner = GroundedQuestioner(engine, request, search, candidates, opinions, strict=strict)
+
+    if (result := ask_by_fields(engine, request, check, strict, questioner)) is None:
+        warn("The printed values do not fit the schema together, so the model answered by itself, with no evidence.")
+        return ask_whole(engine, request, check, strict)
+    usage = sum(opinions.usages, result.usage)
+    probabilities = {**result.probabilities, **questioner.cell_probabilities}
+    return replace(result, usage=usage, probabilities=probabilities, evidence=dict(sorted(questioner.evidence.items())))
+
+
+def _pages_that_matter(document: Document, candidates: Sequence[Sequence[Candidate]]) -> list[int]:
+    """The first page with words, and those that hold the most fields' likeliest values."""
+    counts = Counter(found[0].printed.spans[0].line.page for found in candidates if found and found[0].score > 0)
+    ranked = dict.fromkeys([document.lines[0].page, *(number for number, _ in counts.most_common())])
+    return sorted(list(ranked)[:MAX_SHOWN_PAGES])
+
+
+def _with_pictures(request: Request, pictures: list[Image]) -> Request:
+    """Put these pictures in place of the document's pages."""
+    turns = list(request.messages)
+    index = max(index for index, turn in enumerate(turns) if turn.images)
+    texts = (part for part in turns[index].parts if isinstance(part, str))
+    turns[index] = Message(turns[index].role, [*pictures, *texts], tool_name=turns[index].tool_name)
+    return replace(request, messages=turns)

@@ -1,0 +1,194 @@
+"""The amounts that a number field might mean, judged by their labels and by the document's arithmetic."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from ..notation.amounts import Amount
+from .arithmetic import Arithmetic
+from .candidates import Candidate
+from .document import Document, Line, Printed, Span
+from .glossary import concepts_in, is_general
+from .labels import Label, label_clues, label_of
+from .roles import TOTALS, role_of
+from .subject import Subject
+from .tables import line_items
+from .values import as_json_number
+
+MIN_SENTENCE_WORDS = 9
+# For the role of a field, how well each role of a label suits it. Any other role suits it by -0.5.
+_SUM_TO_PAY = {"gross": 1.0, "due": 0.9, "total": 0.85, "balance": 0.4, "card": 0.4, "paid": 0.3, "amount": 0.3}
+_SUM_TO_PAY |= {"net": 0.25, "subtotal": 0.1, "cash": 0.1}
+SUITS = {
+    "total": _SUM_TO_PAY,
+    "due": _SUM_TO_PAY | {"due": 1.3, "balance": 1.2},
+    "paid": _SUM_TO_PAY | {"paid": 1.1, "card": 0.7},
+    "net": {"net": 1.0, "subtotal": 0.85, "amount": 0.2, "total": 0.1},
+    "subtotal": {"subtotal": 1.1, "net": 0.85, "amount": 0.2, "total": 0.1},
+    "cash": {"cash": 1.0, "paid": 0.6},
+}
+_SAME_ROLES = {"gross": "total", "amount": "total"}
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledAmount:
+    amount: Amount
+    span: Span
+    label: Label
+    role: str | None
+    is_in_table: bool
+    is_in_sentence: bool
+    is_last: bool  # No other sum of money follows it under the same label.
+
+
+class Amounts:
+    """All the amounts of one document."""
+
+    def __init__(self, document: Document) -> None:
+        items = line_items(document)
+        table = items.lines if items else set()
+        self._all = [found for line in document.lines for found in _labelled(line, line.index in table)]
+        money = [one for one in self._all if _looks_like_money(one.amount)]
+        self._prints_cents = len(money) >= 2
+        summary = [
+            one
+            for one in self._all
+            if not (one.is_in_table or one.is_in_sentence or one.amount.is_percent)
+            and (_looks_like_money(one.amount) or (one.role and one.is_last))
+        ]
+        roles = [(one.role if one.is_last else None, one.amount.value) for one in summary]
+        self._arithmetic = Arithmetic(roles, items.prices if items else [])
+        not_handed_over = (one for one in summary if one.role in (*TOTALS, "net", "subtotal", "amount", None))
+        self._largest = max((abs(one.amount.value) for one in not_handed_over if one in money[-500:]), default=None)
+
+    def candidates(self, subject: Subject) -> Iterator[Candidate]:
+        role = wanted_role(subject)
+        total = self._likeliest_total() if role in ("net", "subtotal", "tax") else None
+        for one in self._all:
+            if subject.kind == "integer" and one.amount.value % 1:
+                continue
+            value = one.span.text if subject.kind == "text" else as_json_number(one.amount.value, subject.kind)
+            clues = self._money_clues(one, role, total) if role else self._other_clues(one, subject)
+            clues["in a sentence"] = one.is_in_sentence
+            yield Candidate(Printed(value, (one.span,), one.amount.certainty), clues, self._doubt(one, role, clues))
+
+    def _likeliest_total(self) -> Decimal | None:
+        def score(one: LabelledAmount) -> float:
+            return Candidate(Printed(None, ()), self._money_clues(one, "total", None)).score
+
+        return max(self._all, key=score).amount.value if self._all else None
+
+    def _other_clues(self, one: LabelledAmount, subject: Subject) -> dict[str, float]:
+        wanted = subject.wanted
+        label = one.label if set(wanted) & set(one.label.concepts) else label_of(one.span, wanted)
+        unit = concepts_in(" ".join(one.span.line.text[one.span.end :].split("  ")[0].split()[:1]))
+        clues = label_clues(wanted, Label(label.concepts + unit, label.is_adjacent))
+        return clues | {"number": 1, "wrong unit": one.amount.is_percent != ("rate" in wanted) and "rate" in wanted}
+
+    def _money_clues(self, one: LabelledAmount, role: str, total: Decimal | None) -> dict[str, float]:
+        value = one.amount.value
+        suits = SUITS.get(role, {role: 1.0})
+        clues: dict[str, float] = {
+            "money": 1,
+            "role": suits.get(one.role, -0.5) if one.role else 0,
+            "wrong unit": one.amount.is_percent,
+            "no cents": self._prints_cents and not _looks_like_money(one.amount),
+            "in the table": one.is_in_table,
+            "not last": not one.is_last,
+        }
+        if role in ("total", "due", "paid"):
+            return clues | self._total_clues(value, role)
+        if total is not None:
+            return clues | self._part_clues(value, role, total)
+        return clues | {"optional charge": 1}
+
+    def _total_clues(self, value: Decimal, role: str) -> dict[str, float]:
+        sums = self._arithmetic
+        is_balance = value in sums.balances
+        return {
+            "sum holds": sums.confirms_total(value) or (is_balance and role == "due"),
+            "could be a taxed sum": any(pair.total == value for pair in sums.taxed_pairs),
+            "was paid": abs(value) in sums.paid,
+            "sum of the items": value == sums.sum_of_items,
+            "more is added": sums.is_base(value),
+            "left after a deposit": is_balance and role != "due",
+            "largest": abs(value) == self._largest,
+            "zero": not value and role != "due",
+        }
+
+    def _part_clues(self, value: Decimal, role: str, total: Decimal) -> dict[str, float]:
+        """Judge a net amount or a tax by whether it leads to the total."""
+        sums = self._arithmetic
+        rounded = {total, *(one.base for one in sums.additions if one.total == total and not one.taxes)}
+        additions = [one for one in (*sums.additions, *sums.taxed_pairs) if one.total in rounded and one.taxes]
+        if role == "tax":
+            is_part = any(sum(one.taxes) == value for one in additions)
+            is_one_of_several = not is_part and any(value in one.taxes for one in additions)
+            return {
+                "part of the total": is_part,
+                "one of several": is_one_of_several,
+                "too large": abs(value) * 2 > abs(total),
+            }
+        if role == "subtotal":
+            return {"part of the total": any(one.base == value for one in additions), "optional charge": 1}
+        is_net = any(one.total - sum(one.taxes) == value for one in additions)
+        return {"part of the total": is_net, "one of several": bool(additions) and not is_net, "optional charge": 1}
+
+    def _doubt(self, one: LabelledAmount, role: str | None, clues: dict[str, float]) -> float:
+        """A sum that should hold and does not means that some amount was misread, perhaps this one."""
+        sums = self._arithmetic
+        if role not in ("total", "due", "paid", "net", "subtotal", "tax"):
+            return 0.0
+        checks = ("sum holds", "was paid", "could be a taxed sum", "part of the total")
+        if any(clues.get(name) for name in checks):
+            return 0.0
+        is_expected = sums.expects_addition or (sums.has_change and "was paid" in clues)
+        return 0.35 if is_expected else 0.0 if clues.get("sum of the items") else 0.05
+
+
+def wanted_role(subject: Subject) -> str | None:
+    """The part of a bill that the field asks for. None if it asks for some other number, such as a total weight."""
+    concepts = subject.concepts
+    role = role_of(concepts) or ("amount" if concepts == ("price",) else None)
+    described = role_of(subject.described_concepts)
+    if role == "amount" or (role == "total" and described in ("net", "subtotal", "due")):
+        role = described or role
+    has_other_words = any(not is_general(concept) and role_of([concept]) is None for concept in concepts)
+    if role is None or (role in ("amount", "total") and has_other_words and not _are_fillers(concepts)):
+        role = described if role is None or described not in ("amount", "total") or "price" in concepts else None
+    if role in (None, "quantity", "points", "exchange", "carried", "tax_id", "balance") or "rate" in concepts:
+        return "due" if role == "balance" and len(concepts) == 1 else None
+    return _SAME_ROLES.get(role, role)
+
+
+def _are_fillers(concepts: tuple[str, ...]) -> bool:
+    """Whether a name such as `order_total` or `total_eur` still means the sum to pay."""
+    fillers = {"document", "order", "~eur", "~usd", "~gbp", "~chf", "~euro", "~dolla", "~charg", "~money"}
+    return all(is_general(concept) or concept in fillers for concept in concepts)
+
+
+def _looks_like_money(amount: Amount) -> bool:
+    return not amount.is_percent and (amount.decimals in (2, 3) or bool(amount.currency))
+
+
+def _labelled(line: Line, is_in_table: bool) -> Iterator[LabelledAmount]:
+    money = [amount for amount in line.amounts if _looks_like_money(amount)]
+    spans = [Span(line, amount.start, amount.end) for amount in line.amounts]
+    labels = [label_of(span, prefer_header=len(money) > 1 and _has_bare_neighbour(span, money)) for span in spans]
+    for index, (amount, span, label) in enumerate(zip(line.amounts, spans, labels, strict=True)):
+        cell = next(cell for cell in line.cells if cell.end > amount.start)
+        later = zip(line.amounts[index + 1 :], labels[index + 1 :], strict=True)
+        is_last = not any(other in money and theirs.concepts == label.concepts for other, theirs in later)
+        is_in_sentence = len(cell.text.split()) >= MIN_SENTENCE_WORDS
+        yield LabelledAmount(amount, span, label, role_of(label.concepts), is_in_table, is_in_sentence, is_last)
+
+
+def _has_bare_neighbour(span: Span, money: list[Amount]) -> bool:
+    """Whether another amount stands beside it with no label between, as in the row of a table."""
+    gaps = (
+        span.line.text[min(span.end, other.end) : max(span.start, other.start)]
+        for other in money
+        if other.start != span.start
+    )
+    return any(not re.search(r"[^\W\d]{2}", gap) for gap in gaps)

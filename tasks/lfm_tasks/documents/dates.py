@@ -1,0 +1,33 @@
+"""The dates and times that a field might mean."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .candidates import Candidate
+from .document import Document, Span
+from .glossary import is_general
+from .labels import label_clues, label_of
+from .subject import Kind, Subject
+from .values import values_in
+
+MIN_SENTENCE_WORDS = 10
+
+
+def date_candidates(document: Document, subject: Subject, kind: Kind) -> Iterator[Candidate]:
+    """A text field gets the date as it is printed."""
+    wanted = [*subject.wanted, "time" if kind == "time" else "date"]
+    is_own_date = all(is_general(concept) or concept == "document" for concept in wanted)
+    wanted = list(dict.fromkeys([*wanted, *["document"] * is_own_date]))
+    found = [one for line in document.lines for one in values_in(Span(line, 0, len(line.text)), kind)]
+    for index, printed in enumerate(found):
+        [span] = printed.spans
+        cell = next(cell for cell in span.line.cells if cell.end > span.start)
+        clues = label_clues(wanted, label_of(span, wanted)) | {
+            "date": 1,
+            "first date": index == 0 and is_own_date,
+            "with a time": is_own_date and any(date.time for date in span.line.dates),
+            "in a list of dates": len(span.line.dates) > 1 and cell.text != span.text,
+            "in a sentence": is_own_date and len(cell.text.split()) >= MIN_SENTENCE_WORDS,
+            "later page": is_own_date and span.line.page != document.lines[0].page,
+        }
+        yield Candidate(replace(printed, value=span.text) if subject.kind == "text" else printed, clues)

@@ -1,0 +1,132 @@
+"""Find the printed label of a value: the words before it or above it, and the heading of its block."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from ..notation.currencies import find_currencies
+from .document import Span
+from .glossary import OWN_WORD, concepts_in, is_general, is_specific
+
+PARTIES = ("seller", "customer")
+MAX_LABEL_WORDS = 7
+MAX_GAP = 3.0  # In line heights. A wider gap ends a block.
+_SHORT_HEADINGS = {"customer": "to|an|à|aan|para|for", "seller": "from|von|de|van|da"}
+_VALUE = re.compile(r"[^\s:#]*\d[^\s:]*(?<![^\W\d]{4})|\d+|\s{2}")  # A label ends at a cell's end, or at a number.
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    concepts: tuple[str, ...] = ()
+    is_adjacent: bool = True  # No other value stands between it and its own.
+
+
+def label_of(span: Span, wanted: Collection[str] = (), *, prefer_header: bool = False) -> Label:
+    """Return the nearest label that says something: one with a known concept, or with one of the `wanted` ones."""
+    nearest, *further = list(_labels_before(span)) or [Label()]
+    header = _header_of(span, may_skip_values=prefer_header)
+    choices = [header, nearest] if prefer_header else [nearest, header]
+    if not nearest.is_adjacent and not prefer_header:
+        choices.reverse()
+    telling = (
+        label
+        for label in (*choices, *further)
+        if any(concept in wanted or not concept.startswith(OWN_WORD) for concept in label.concepts)
+    )
+    return next(telling, nearest)
+
+
+def label_clues(wanted: Collection[str], label: Label) -> dict[str, float]:
+    """Compare a label's concepts with those of a field."""
+    weights = {concept: 0.4 if is_general(concept) else 0.7 if concept == "document" else 1.0 for concept in wanted}
+    shared = [concept for concept in label.concepts if concept in weights]
+    qualifiers = [concept for concept in wanted if not is_general(concept) and concept != "document"]
+    is_qualified = any(not is_general(concept) for concept in shared)
+    others = [concept for concept in label.concepts if concept not in weights and concept != "document"]
+    has_other = any(map(is_specific, others))
+    lacks_qualifier = bool(qualifiers) and not set(qualifiers) & set(shared)
+    return {
+        "label": sum(weights[concept] for concept in shared) / (sum(weights.values()) or 1),
+        "other label": has_other and not is_qualified,
+        "mixed label": has_other and is_qualified,
+        "wordy label": min(sum(concept.startswith(OWN_WORD) for concept in others), 3) / 3,
+        "distant label": not label.is_adjacent,
+        "qualifier missing": lacks_qualifier and any(map(is_specific, qualifiers)),
+        "own word missing": lacks_qualifier and not any(map(is_specific, qualifiers)),
+    }
+
+
+def party_of(span: Span) -> str | None:
+    """Return "seller" or "customer" if the span stands after or under a heading such as "Bill to"."""
+    line = span.line
+    before = [Span(line, cell.start, min(cell.end, span.start)) for cell in line.cells if cell.start < span.start]
+    own = _heading_party(before[-1].text) if before else None
+    if own == "customer":
+        return own
+    # In a form, the heading stands above the labels and not above the values.
+    column = before[-1] if before and before[-1].text.endswith(":") else span
+    place = column.place
+    for cell in islice(cells_in_column(column, -1), 7):
+        if abs(cell.place.left - place.left) < 4 * place.height or cell.place.shared_width(span.place) > 0:
+            heading = cell.text.partition(":")[0]
+            if party := _heading_party(heading):
+                return party
+    return own
+
+
+def cells_in_column(span: Span, step: int) -> Iterator[Span]:
+    """Yield the cells under the span, or for a step of -1 above it, until a wide gap ends the block."""
+    last = place = span.place
+    for line in span.line.neighbours(step):
+        if max(line.place.top - last.bottom, last.top - line.place.bottom) > MAX_GAP * place.height:
+            return
+        cell = max(line.cells, key=lambda cell: cell.place.shared_width(place))
+        if cell.place.shared_width(place) > 0:
+            yield cell
+            last = cell.place
+
+
+def _heading_party(text: str) -> str | None:
+    for party, words in _SHORT_HEADINGS.items():
+        if re.fullmatch(rf"({words})\s*:?", text, re.IGNORECASE):
+            return party
+    concepts = concepts_in(text)
+    is_heading = not re.search(r"\d", text) and not any(c.startswith(OWN_WORD) or c == "number" for c in concepts)
+    return next((party for party in PARTIES[::-1] if party in concepts), None) if is_heading else None
+
+
+def _labels_before(span: Span) -> Iterator[Label]:
+    """Yield the stretches of words to the left of the span, nearest first."""
+    text = span.line.text[: span.start]
+    for currency in find_currencies(span.line.text):
+        text = text[: currency.start] + " " * len(text[currency.start : currency.end]) + text[currency.end :]
+    edges = [0, *(edge for found in _VALUE.finditer(text) for edge in found.span()), len(text)]
+    stretches = [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if _concepts(text[start:end])]
+    for index, (start, end) in reversed(list(enumerate(stretches))[-3:]):
+        concepts = _concepts(text[start:end])
+        if index:
+            earlier_start, earlier_end = stretches[index - 1]
+            is_same_phrase = "  " not in span.line.text[earlier_end:start]
+            # In "Order 12 of 3 May" and "Total with 7% tax", the words before the number still belong to the label.
+            is_fragment = all(map(is_general, concepts)) and ":" not in text[start:end]
+            if is_same_phrase and (is_fragment or "%" in text[earlier_end : start + 1]):
+                concepts = _concepts(text[earlier_start:earlier_end]) + concepts
+        skipped = re.sub(r"[\d.,]+ ?%", "", text[end:])
+        yield Label(concepts, is_adjacent=not re.search(r"\d", skipped))
+
+
+def _header_of(span: Span, *, may_skip_values: bool) -> Label:
+    for cell in islice(cells_in_column(span, -1), 4 if may_skip_values else 1):
+        if not re.search(r"\d{2}", re.sub(r"[\d.,]+ ?%", "", cell.text)) and (concepts := _concepts(cell.text)):
+            if len(cell.text.split()) > MAX_LABEL_WORDS:
+                break
+            return Label(concepts)
+    above = next(span.line.neighbours(-1), None)
+    if above and len(above.cells) == len(span.line.cells) == 1 and span.text == span.line.text:
+        return Label(() if re.search(r"\d{2}", above.text) else _concepts(above.text))
+    return Label()
+
+
+def _concepts(text: str) -> tuple[str, ...]:
+    return concepts_in(" ".join(text.split()[-MAX_LABEL_WORDS:]))

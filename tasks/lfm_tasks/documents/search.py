@@ -1,0 +1,82 @@
+"""Decide what sort of value a field asks for, and list the document's candidates for it."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from ..background import cached_property
+from .amounts import Amounts, wanted_role
+from .candidates import Candidate, likeliest
+from .dates import date_candidates
+from .document import Document, Printed
+from .glossary import OWN_WORD, is_general
+from .identifiers import CODES, currency_candidates, identifier_candidates
+from .parties import Names, address_candidates, name_candidates
+from .subject import Subject
+from .texts import text_candidates
+
+Sort = Literal["amount", "date", "identifier", "currency", "name", "address", "text"]
+WORDS = ("name", "address", "text")  # Values of these sorts cannot all be listed, so the model may quote another.
+
+
+class Search:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+
+    def candidates(self, subject: Subject, quoted: Printed | None = None) -> list[Candidate]:
+        """Return the likeliest values that fit the field's schema, best first. `quoted` is considered too."""
+        found = [*self._all(subject), *([self._quoted(subject, quoted)] if quoted else [])]
+        ranked = sorted(found, key=lambda candidate: -candidate.score)[:500]  # Checking a schema is slow.
+        return likeliest(candidate for candidate in ranked if subject.accepts(candidate.printed.value))
+
+    @cached_property
+    def _amounts(self) -> Amounts:
+        return Amounts(self.document)
+
+    def _all(self, subject: Subject) -> Iterable[Candidate]:
+        document = self.document
+        match sort_of(subject):
+            case "amount":
+                return self._amounts.candidates(subject)
+            case "date":
+                is_time = "time" in subject.wanted and "date" not in subject.wanted
+                kind = subject.kind if subject.kind != "text" else "time" if is_time else "date"
+                return date_candidates(document, subject, kind)
+            case "identifier":
+                return identifier_candidates(document, subject)
+            case "currency":
+                return currency_candidates(document, subject)
+            case "name":
+                return name_candidates(document, _party(subject))
+            case "address":
+                return address_candidates(document, _party(subject))
+        return text_candidates(document, subject)
+
+    def _quoted(self, subject: Subject, quoted: Printed) -> Candidate:
+        if sort_of(subject) == "name":
+            return Names(self.document, _party(subject)).candidate(quoted.spans)
+        return Candidate(quoted, {"text": 1, "own word missing": subject.may_be_absent / 2}, doubt=0.1)
+
+
+def sort_of(subject: Subject) -> Sort:
+    """A text field's name may ask for a date, an amount or a code, which is then given as it is printed."""
+    if subject.kind != "text":
+        return "amount" if subject.kind in ("number", "integer") else "date"
+    wanted = set(subject.wanted)
+    if wanted & {"date", "time"} and not wanted & {"name", "number"}:
+        return "date"
+    if "currency" in wanted and not wanted & {"total", "amount"}:
+        return "currency"
+    if wanted & CODES and not wanted & {"name"}:
+        return "identifier"
+    if "address" in wanted:
+        return "address"
+    has_own_word = any(concept.startswith(OWN_WORD) for concept in subject.concepts)
+    parties = wanted & {"seller", "customer"}
+    if parties and (not has_own_word or "name" in wanted or not parties & set(subject.concepts)):
+        return "name"
+    is_sum = any(map(is_general, wanted)) or wanted <= {"tax", "subtotal", "net", "discount", "tip", "change"}
+    return "amount" if is_sum and not has_own_word and wanted_role(subject) else "text"
+
+
+def _party(subject: Subject) -> str:
+    return "customer" if "customer" in subject.wanted or "delivery" in subject.wanted else "seller"

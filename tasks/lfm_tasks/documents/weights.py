@@ -1,0 +1,81 @@
+"""How much each clue adds to the log-odds that a printed value is the one that a field asks for.
+
+They were set by hand, and checked on the tuning half of the sets that docs/documents.md describes.
+"""
+
+WEIGHTS = {
+    # Each sort of value starts from its own odds.
+    "money": -2.0,
+    "optional charge": -0.5,  # Many bills print no net amount, tip or discount.
+    "number": -1.5,
+    "date": 1.5,
+    "identifier": -2.0,
+    "currency": 1.0,
+    "name": -1.5,
+    "customer": -1.0,
+    "address": -1.0,
+    "text": -1.5,
+    # The model's opinion, and the page's own agreement.
+    "scored": 0.4,  # For each unit of log-probability by which the model prefers another candidate.
+    "quoted": 2.0,
+    "quoted by a large model": 6.0,
+    "repeated": 0.6,
+    # The label, compared with the field's name.
+    "label": 6.0,
+    "role": 6.0,
+    "other label": -3.0,
+    "mixed label": -1.5,
+    "wordy label": -1.0,
+    "distant label": -1.5,
+    "qualifier missing": -5.0,
+    "own word missing": -2.0,
+    "own heading": 4.0,
+    "other party": -5.0,
+    "after a colon": 1.0,
+    "unusual side": -2.5,
+    # Where and how it is printed.
+    "in a sentence": -2.0,
+    "later page": -0.7,
+    "in the table": -4.0,
+    "not last": -2.0,
+    "no cents": -3.0,
+    "wrong unit": -6.0,
+    "first date": 1.0,
+    "with a time": 1.5,
+    "in a list of dates": -1.5,
+    "own form": 4.0,
+    "few digits": -1.5,
+    "in brackets": -2.5,
+    "currency code": 1.0,
+    "beside an amount": 1.5,
+    # Arithmetic.
+    "sum holds": 2.5,
+    "could be a taxed sum": 1.2,
+    "was paid": 2.0,
+    "sum of the items": 1.0,
+    "largest": 1.2,
+    "more is added": -3.0,
+    "left after a deposit": -2.5,
+    "zero": -2.0,
+    "part of the total": 3.5,
+    "one of several": -5.0,
+    "too large": -4.0,
+    # Names and addresses.
+    "legal form": 3.0,
+    "at the top": 2.5,
+    "large print": 1.0,
+    "in a web address": 2.0,
+    "address follows": 1.0,
+    "details follow": 0.5,
+    "named again": 0.7,
+    "a trade": 0.7,
+    "looks like the issuer": -2.0,
+    "has a postcode": 2.0,
+    "not a name": -5.0,
+    "is an address": -4.0,
+    "is a label": -4.0,
+    "has digits": -1.0,
+    "part of a cell": -0.7,
+    "two lines": -0.7,
+    "a bank": -4.0,
+}
