@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from lfm_tasks import Choice, Engine, JsonSchema, RequestError, Task
+from lfm_tasks import Choice, Engine, ImageError, JsonSchema, RequestError, Task, open_pages
+from lfm_tasks.answer.fields import is_one_choice
 from lfm_tasks.engine import capabilities
 from lfm_tasks.evaluation.labels import Case
 from lfm_tasks.evaluation.metrics import Evaluation, evaluate
 from lfm_tasks.grammar import as_grammar
+from lfm_tasks.image import forget_words, has_readable_words
+from lfm_tasks.media import ocr
 from lfm_tasks.prepared_task import task_name
 
 from .. import roster
@@ -30,14 +33,18 @@ class Trial:
     def run(self, task: Task[Any], cases: Sequence[Case], renames: Mapping[str, str]) -> Evaluation:
         if clear_cache := capabilities(self.engine).clear_cache:
             clear_cache()  # Otherwise later trials would reuse earlier work, and look faster than they are.
+        forget_words()
         return evaluate(task, self.engine, cases, renames, {**self.options, **self.varied})
 
 
-def plan(task: Task[Any], models: Sequence[str], options: Mapping[str, Any], *, tune: bool, save: bool) -> list[Trial]:
+def plan(
+    task: Task[Any], cases: Sequence[Case], models: Sequence[str], options: Mapping[str, Any], *, tune: bool, save: bool
+) -> list[Trial]:
     """With `tune`, each model tries every strategy and detail level that `options` leaves open, cheapest first."""
     levels = {"detail": ["low", "auto", "high"]}
-    if isinstance(as_grammar(task.schema), JsonSchema | Choice):
-        levels = {"strategy": ["whole", "fields"]} | levels
+    if isinstance(grammar := as_grammar(task.schema), JsonSchema | Choice):
+        can_ground = tune and not is_one_choice(grammar) and _can_read_words(cases)
+        levels = {"strategy": ["whole", "fields", *["grounded"] * can_ground]} | levels
     levels = {name: values for name, values in levels.items() if tune and name not in options}
     trials = []
     for model in dict.fromkeys(models):
@@ -48,6 +55,15 @@ def plan(task: Task[Any], models: Sequence[str], options: Mapping[str, Any], *, 
         for values in product(*tried.values()):
             trials.append(Trial(model, engine, options, dict(zip(tried, values, strict=True))))
     return trials
+
+
+def _can_read_words(cases: Sequence[Case]) -> bool:
+    if ocr.is_installed():
+        return True
+    try:
+        return all(has_readable_words(page) for case in cases for page in open_pages(case.path))
+    except ImageError:
+        return False
 
 
 def winners(results: Mapping[Trial, Evaluation]) -> list[Trial]:
@@ -64,4 +80,6 @@ def save_winner(trial: Trial, task: Task[Any]) -> None:
     spec = roster.resolve(trial.model)
     tuned = {**spec.tasks, name: dict(trial.varied)} if (name := task_name(task, "")) else spec.tasks
     strategy, detail = trial.varied.get("strategy", spec.strategy), trial.varied.get("detail", spec.detail)
+    if strategy == "grounded" and name:  # It suits documents only, so the model's other tasks must not get it.
+        strategy = spec.strategy
     roster.save(replace(spec, strategy=strategy, detail=detail, tasks=tuned))

@@ -32,8 +32,9 @@ from lfm_tasks import (
 from lfm_tasks.answer.label_scoring import blank_picture
 from lfm_tasks.presets import Classify
 from llm_lfm import LLMEngine, OnnxEngine
-from support import noise
+from support import noise, record
 from support.cli import llm
+from support.documents import pdf_with_text
 from support.hub import Quiet, serving
 
 
@@ -116,6 +117,15 @@ def test_otherwise_the_schema_is_described_and_retried_once(connect, provider):
     with pytest.raises(ParseError) as caught:
         run(TASK, connect("one", "two", "three", native=False))
     assert caught.value.raw == "two"
+
+
+def test_a_hosted_model_reads_a_document_in_a_job_with_evidence(connect, provider, tmp_path):
+    (path := tmp_path / "bill.pdf").write_bytes(pdf_with_text([[(50, 50, "Terms")], [(50, 50, "Total: 1.234,56 €")]]))
+    task, rows = JsonTask("Read.", record(total={"type": "number"})), []
+    engine = connect(*['{"total": 1234.56}'] * 3, native=True)
+    run_folder(task, engine, path, on_row=rows.append, per="document", strategy="grounded", locale="de-DE")
+    [row] = rows
+    assert (row["value"], row["error"]) == ({"total": 1234.56}, None) and row["evidence"]["total"]["page"] == 2
 
 
 def test_strict_refuses_what_cannot_be_enforced(connect, provider):

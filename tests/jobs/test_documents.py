@@ -18,7 +18,7 @@ from support import noise
 from support.documents import pdf_of, pdf_with_text
 from support.editing import OUTPUTS, by_file, edit, save_csv, table
 from support.jobs import command
-from support.page_readers import Bill, PageReader, Pictures, Reading, WarningReader
+from support.page_readers import Bill, PageReader, Pictures, Reading, ScoringReader, WarningReader
 
 
 def write_pdf(name, pages):
@@ -181,12 +181,13 @@ def test_the_workers_warnings_are_given_once_by_the_main_process(capfd):
 
 @pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning")
 def test_answers_made_without_ocr_are_made_again_with_it_and_not_the_other_way_round(monkeypatch):
-    def answered(task, is_installed):
+    def answered(task, is_installed, engine=ScoringReader):
         monkeypatch.setattr(ocr, "is_installed", lambda: is_installed)
-        return len(job(f"{type(task).__name__}.csv", task, paths="bills/photo.png", strategy="whole"))
+        return len(job(f"{type(task).__name__}{engine.__name__}.csv", task, engine(), "bills/photo.png"))
 
     assert [answered(Reading(), has_ocr) for has_ocr in (False, False, True, True, False)] == [1, 0, 1, 0, 0]
     assert [answered(Bill(), has_ocr) for has_ocr in (False, True)] == [1, 0]
+    assert [answered(Reading(), has_ocr, PageReader) for has_ocr in (False, True)] == [1, 0]
 
 
 @pytest.mark.parametrize("per", ["page", "document"])

@@ -34,6 +34,13 @@ class PageReader:
         )
 
 
+class ScoringReader(PageReader):
+    """Only an engine that can score, as a local one does, reads a page's words by default."""
+
+    def score(self, request, candidates):
+        raise AssertionError("No task here has anything to score.")
+
+
 class WarningReader(PageReader):
     def generate(self, request):
         warn("Install it.")
@@ -47,7 +54,7 @@ class Bill:
 
 
 class Reading(Bill):
-    per, reads_documents = "page", True
+    per, reads_documents, schema = "page", True, None
 
 
 class Pictures(Bill):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ... import roster
-from .terminal import Pairs, echo_table
+from .terminal import Pairs, echo_table, printable
 
 if TYPE_CHECKING:
     from lfm_tasks.evaluation.labels import Case
@@ -48,6 +48,7 @@ def evaluate(
     LABELS is a CSV file with the column "file" and a column for each field, or "label" for a task with one answer.
     It can also be JSON lines like {"file": "a.jpg", "total": 4.9}.
     """
+    from lfm_tasks import ImageError
     from lfm_tasks.evaluation.labels import read_cases
     from lfm_tasks.grammar import JsonSchema, as_grammar
 
@@ -64,12 +65,18 @@ def evaluate(
         given["labels"] = _labels_in(read_cases(path), dict(renames).get("label", "label"), path)
     task = inline_task(prompt, schema) if is_inline else load_task(arguments[0], given)
     grammar = as_grammar(task.schema)
-    cases = read_cases(path, grammar.schema if isinstance(grammar, JsonSchema) else None, dict(renames))
-    trials = tuning.plan(task, models or [roster.DEFAULT_MODEL], options_from_text(dict(options)), tune=tune, save=save)
+    cases = read_cases(path, grammar.schema if isinstance(grammar, JsonSchema) else None, dict(renames))[:limit]
+    models = models or [roster.DEFAULT_MODEL]
+    trials = tuning.plan(task, cases, models, options_from_text(dict(options)), tune=tune, save=save)
     results = {}
     for trial in trials:
-        click.echo(f"Running {trial.title} on {len(cases[:limit])} pictures", err=True)
-        results[trial] = trial.run(task, cases[:limit], dict(renames))
+        click.echo(f"Running {trial.title} on {len(cases)} pictures", err=True)
+        try:
+            results[trial] = trial.run(task, cases, dict(renames))
+        except ImageError as error:
+            if trial.varied.get("strategy") != "grounded":
+                raise
+            click.echo(f"Left out, because it could read no picture. {printable(str(error))}", err=True)
     _print({trial.title: result for trial, result in results.items()})
     for trial in tuning.winners(results):
         if save:

@@ -92,10 +92,12 @@ class Worker:
             if per == "document":
                 per_document.add(name)
                 hashes[name] = document_hash(hashes[name], spec.pages)
-            strategy = can.strategy if request.strategy == "auto" else request.strategy
-            if getattr(prepared.task, "reads_documents", False) or strategy == "grounded":
+            is_grounded = (can.strategy if request.strategy == "auto" else request.strategy) == "grounded"
+            if is_grounded or getattr(prepared.task, "reads_documents", False):
                 read_words.add(name)
-                hashes[name] += "" if ocr.is_installed() else NO_OCR_SUFFIX
+                # With a hosted model or another strategy, OCR would change nothing, so nothing is answered again.
+                would_use_ocr = is_grounded or (request.strategy == "auto" and can.score)
+                hashes[name] += NO_OCR_SUFFIX if would_use_ocr and not ocr.is_installed() else ""
         self.info = JobInfo(
             can.name, can.revision, hashes, frozenset(per_document), frozenset(read_words), can.concurrency, can.batches
         )
