@@ -9,11 +9,11 @@ from ..notation.amounts import Amount
 from .arithmetic import Arithmetic
 from .candidates import Candidate
 from .document import Document, Line, Printed, Span
-from .glossary import concepts_in, is_general
-from .labels import Label, label_clues, label_of
+from .glossary import OWN_WORD, concepts_in, is_general
+from .labels import Label, header_of, label_clues, label_of
 from .roles import TOTALS, role_of
 from .subject import Subject
-from .tables import line_items
+from .tables import LineItems
 from .values import as_json_number
 
 MIN_SENTENCE_WORDS = 9
@@ -28,6 +28,7 @@ SUITS = {
     "subtotal": {"subtotal": 1.1, "net": 0.85, "amount": 0.2, "total": 0.1},
     "cash": {"cash": 1.0, "paid": 0.6},
 }
+_FILLERS = {"document", "order", "~eur", "~usd", "~gbp", "~chf", "~euro", "~dolla", "~charg", "~money"}
 _SAME_ROLES = {"gross": "total", "amount": "total"}
 
 
@@ -45,12 +46,10 @@ class LabelledAmount:
 class Amounts:
     """All the amounts of one document."""
 
-    def __init__(self, document: Document) -> None:
-        items = line_items(document)
+    def __init__(self, document: Document, items: LineItems | None) -> None:
         table = items.lines if items else set()
         self._all = [found for line in document.lines for found in _labelled(line, line.index in table)]
-        money = [one for one in self._all if _looks_like_money(one.amount)]
-        self._prints_cents = len(money) >= 2
+        self._prints_cents = sum(_looks_like_money(one.amount) for one in self._all) >= 2
         summary = [
             one
             for one in self._all
@@ -60,7 +59,11 @@ class Amounts:
         roles = [(one.role if one.is_last else None, one.amount.value) for one in summary]
         self._arithmetic = Arithmetic(roles, items.prices if items else [])
         not_handed_over = (one for one in summary if one.role in (*TOTALS, "net", "subtotal", "amount", None))
-        self._largest = max((abs(one.amount.value) for one in not_handed_over if one in money[-500:]), default=None)
+        self._largest = max(
+            (abs(one.amount.value) for one in not_handed_over if _looks_like_money(one.amount)), default=None
+        )
+        taxed_lines = {one.span.line for one in summary if one.role in ("tax", "net")}
+        self._rates = {one.value for line in taxed_lines for one in line.amounts if one.is_percent and one.value}
 
     def candidates(self, subject: Subject) -> Iterator[Candidate]:
         role = wanted_role(subject)
@@ -71,6 +74,11 @@ class Amounts:
             value = one.span.text if subject.kind == "text" else as_json_number(one.amount.value, subject.kind)
             clues = self._money_clues(one, role, total) if role else self._other_clues(one, subject)
             clues["in a sentence"] = one.is_in_sentence
+            if role and (
+                own_words := {concept for concept in subject.concepts if concept.startswith(OWN_WORD)} - _FILLERS
+            ):
+                is_named = bool(own_words & set(one.label.concepts))
+                clues |= {"own word": is_named, "own word missing": not is_named}
             yield Candidate(Printed(value, (one.span,), one.amount.certainty), clues, self._doubt(one, role, clues))
 
     def _likeliest_total(self) -> Decimal | None:
@@ -81,9 +89,12 @@ class Amounts:
 
     def _other_clues(self, one: LabelledAmount, subject: Subject) -> dict[str, float]:
         wanted = subject.wanted
-        label = one.label if set(wanted) & set(one.label.concepts) else label_of(one.span, wanted)
         unit = concepts_in(" ".join(one.span.line.text[one.span.end :].split("  ")[0].split()[:1]))
-        clues = label_clues(wanted, Label(label.concepts + unit, label.is_adjacent))
+        beside, above = label_of(one.span, wanted), header_of(one.span, may_skip_values=True)
+        shared_above = (concept for concept in above.concepts if concept in wanted)  # A column names its values too.
+        clues = label_clues(
+            wanted, Label(tuple(dict.fromkeys((*beside.concepts, *shared_above, *unit))), beside.is_adjacent)
+        )
         return clues | {"number": 1, "wrong unit": one.amount.is_percent != ("rate" in wanted) and "rate" in wanted}
 
     def _money_clues(self, one: LabelledAmount, role: str, total: Decimal | None) -> dict[str, float]:
@@ -100,7 +111,7 @@ class Amounts:
         if role in ("total", "due", "paid"):
             return clues | self._total_clues(value, role)
         if total is not None:
-            return clues | self._part_clues(value, role, total)
+            return clues | self._part_clues(one, role, total)
         return clues | {"optional charge": 1}
 
     def _total_clues(self, value: Decimal, role: str) -> dict[str, float]:
@@ -117,23 +128,28 @@ class Amounts:
             "zero": not value and role != "due",
         }
 
-    def _part_clues(self, value: Decimal, role: str, total: Decimal) -> dict[str, float]:
+    def _part_clues(self, part: LabelledAmount, role: str, total: Decimal) -> dict[str, float]:
         """Judge a net amount or a tax by whether it leads to the total."""
-        sums = self._arithmetic
-        rounded = {total, *(one.base for one in sums.additions if one.total == total and not one.taxes)}
-        additions = [one for one in (*sums.additions, *sums.taxed_pairs) if one.total in rounded and one.taxes]
+        sums, value, beside = self._arithmetic, part.amount.value, part.span.line.amounts
+        additions = [
+            one for one in (*sums.additions, *sums.taxed_pairs) if one.taxes and one.total - total in sums.roundings
+        ]
         if role == "tax":
             is_part = any(sum(one.taxes) == value for one in additions)
-            is_one_of_several = not is_part and any(value in one.taxes for one in additions)
-            return {
-                "part of the total": is_part,
-                "one of several": is_one_of_several,
-                "too large": abs(value) * 2 > abs(total),
-            }
-        if role == "subtotal":
-            return {"part of the total": any(one.base == value for one in additions), "optional charge": 1}
-        is_net = any(one.total - sum(one.taxes) == value for one in additions)
-        return {"part of the total": is_net, "one of several": bool(additions) and not is_net, "optional charge": 1}
+            is_partial = any(value in one.taxes for one in additions)
+        elif role == "net":
+            is_part = any(one.total - sum(one.taxes) - value in sums.roundings for one in additions)
+            is_partial = any(one.taxes for one in sums.additions if one.total == total)
+        else:
+            is_part, is_partial = any(one.base == value for one in additions), False
+        is_for_one_rate = len(self._rates) > 1 and any(one.is_percent for one in beside)
+        return {
+            "part of the total": is_part,
+            "beside the total": is_part and any(one.value == total for one in beside),
+            "one of several": not is_part and (is_partial or is_for_one_rate),
+            "too large": role == "tax" and abs(value) * 2 > abs(total),
+            "optional charge": role != "tax",
+        }
 
     def _doubt(self, one: LabelledAmount, role: str | None, clues: dict[str, float]) -> float:
         """A sum that should hold and does not means that some amount was misread, perhaps this one."""
@@ -164,8 +180,7 @@ def wanted_role(subject: Subject) -> str | None:
 
 def _are_fillers(concepts: tuple[str, ...]) -> bool:
     """Whether a name such as `order_total` or `total_eur` still means the sum to pay."""
-    fillers = {"document", "order", "~eur", "~usd", "~gbp", "~chf", "~euro", "~dolla", "~charg", "~money"}
-    return all(is_general(concept) or concept in fillers for concept in concepts)
+    return all(is_general(concept) or concept in _FILLERS for concept in concepts)
 
 
 def _looks_like_money(amount: Amount) -> bool:
@@ -180,7 +195,10 @@ def _labelled(line: Line, is_in_table: bool) -> Iterator[LabelledAmount]:
         cell = next(cell for cell in line.cells if cell.end > amount.start)
         later = zip(line.amounts[index + 1 :], labels[index + 1 :], strict=True)
         is_last = not any(other in money and theirs.concepts == label.concepts for other, theirs in later)
-        is_in_sentence = len(cell.text.split()) >= MIN_SENTENCE_WORDS
+        # A suggested tip comes with the total that it would give.
+        is_in_sentence = len(cell.text.split()) >= MIN_SENTENCE_WORDS or (
+            len(money) > 1 and "tip" in concepts_in(line.text)
+        )
         yield LabelledAmount(amount, span, label, role_of(label.concepts), is_in_table, is_in_sentence, is_last)
 
 

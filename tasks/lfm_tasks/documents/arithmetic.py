@@ -31,6 +31,7 @@ class Arithmetic:
         self._amounts = amounts
         self._printed = {value for _, value in amounts}
         self.sum_of_items = sum(prices, Decimal()) if prices else None
+        self.roundings = {Decimal(), *(sign * value for value in self._with_role("rounding")[:2] for sign in (1, -1))}
         self.additions = list(dict.fromkeys(self._labelled_additions()))
         self.taxed_pairs = list(self._unlabelled_additions())
         payments, changes = self._with_role(*PAYMENTS), self._with_role("change")
@@ -56,16 +57,22 @@ class Arithmetic:
         bases = self._with_role("subtotal", "net", "amount", "total", "gross")[-3 * MAX_TERMS :]
         bases += [self.sum_of_items] if self.sum_of_items else []
         taxes = [value for role, value in self._amounts if role == "tax" and value][-MAX_TERMS - 1 :]
-        extras = [value for value in self._with_role("shipping", "fee", "tip") if value]
+        extras = [value for value in self._with_role("shipping", "fee") if value]
         extras += [-abs(value) for value in self._with_role("discount") if value]
-        roundings = [0, *(sign * value for value in self._with_role("rounding")[:2] for sign in (1, -1))]
         totals = set(self._with_role(*TOTALS, *PAYMENTS, "net", "amount", "balance", None))
         for some_taxes in _subsets(taxes):
-            for extra in {sum(some) + rounding for some in _subsets(extras[-MAX_TERMS:]) for rounding in roundings}:
+            for extra in {
+                sum(some) + rounding for some in _subsets(extras[-MAX_TERMS:]) for rounding in self.roundings
+            }:
                 for base in bases:
                     total = base + sum(some_taxes) + extra
                     if total != base and total in totals and abs(sum(some_taxes)) < abs(base):
                         yield Addition(base, some_taxes, total)
+        # A tip is part of the total only if the bill itself calls the sum a total.
+        for tip in self._with_role("tip")[-MAX_TERMS:]:
+            yield from (
+                Addition(base, (), base + tip) for base in bases if tip and base + tip in self._with_role(*TOTALS)
+            )
 
     def _unlabelled_additions(self) -> Iterable[Addition]:
         """An amount and a share of it that could be tax, whose sum is printed. This needs no known language."""

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from .candidates import Candidate
 from .document import Document, Span
-from .glossary import is_general
-from .labels import label_clues, label_of
+from .glossary import concepts_in, is_general
+from .labels import Label, label_clues, label_of
 from .subject import Kind, Subject
 from .values import values_in
 
 MIN_SENTENCE_WORDS = 10
 
 
-def date_candidates(document: Document, subject: Subject, kind: Kind) -> Iterator[Candidate]:
-    """A text field gets the date as it is printed."""
+def date_candidates(document: Document, subject: Subject, kind: Kind, table: set[int]) -> Iterator[Candidate]:
+    """A text field gets the date as it is printed. `table` has the indices of the lines of items."""
     wanted = [*subject.wanted, "time" if kind == "time" else "date"]
     is_own_date = all(is_general(concept) or concept == "document" for concept in wanted)
     wanted = list(dict.fromkeys([*wanted, *["document"] * is_own_date]))
@@ -22,11 +22,20 @@ def date_candidates(document: Document, subject: Subject, kind: Kind) -> Iterato
     for index, printed in enumerate(found):
         [span] = printed.spans
         cell = next(cell for cell in span.line.cells if cell.end > span.start)
-        clues = label_clues(wanted, label_of(span, wanted)) | {
+        label = label_of(span, wanted)
+        if "due" in wanted and "due" in concepts_in(span.line.text[cell.start : span.start]):
+            label = Label(("due",))  # Terms of payment are often a sentence, whose earlier date earns a discount.
+        clues = label_clues(wanted, label if label.is_adjacent else Label()) | {
             "date": 1,
+            "own date": is_own_date,
+            "in the table": span.line.index in table,
+            "earlier of several": "due" in wanted
+            and any(
+                one.date.isoformat() > printed.value for one in span.line.dates if cell.start <= one.start < cell.end
+            ),
             "first date": index == 0 and is_own_date,
             "with a time": is_own_date and any(date.time for date in span.line.dates),
-            "in a list of dates": len(span.line.dates) > 1 and cell.text != span.text,
+            "in a list of dates": is_own_date and len(span.line.dates) > 1 and cell.text != span.text,
             "in a sentence": is_own_date and len(cell.text.split()) >= MIN_SENTENCE_WORDS,
             "later page": is_own_date and span.line.page != document.lines[0].page,
         }

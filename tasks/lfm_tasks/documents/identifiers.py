@@ -25,7 +25,7 @@ _FORMS = {
 }
 
 
-def identifier_candidates(document: Document, subject: Subject) -> Iterator[Candidate]:
+def identifier_candidates(document: Document, subject: Subject, table: set[int]) -> Iterator[Candidate]:
     wanted = _with_tax_id(subject.wanted)
     if all(map(is_general, wanted)):  # A bare "number" is the document's own.
         wanted = (*wanted, "document")
@@ -46,6 +46,7 @@ def identifier_candidates(document: Document, subject: Subject) -> Iterator[Cand
                     clues |= {"own form": 1, "qualifier missing": 0}
                 clues |= {
                     "identifier": 1,
+                    "in the table": line.index in table,
                     "few digits": not form and digits < 3,
                     "in brackets": line.text[span.start - 1 : span.end + 1] == f"({span.text})",
                     "other party": bool(wanted_party) and wanted_party not in concepts,
@@ -73,7 +74,11 @@ def _codes(cell: Span, form: str | None) -> Iterator[Span]:
     line = cell.line
     text = line.text[: cell.end]
     taken = [(date.start, date.time_end) for date in line.dates]
-    taken += [(one.start, one.end) for one in line.amounts if one.currency or one.is_percent]
+    taken += [
+        (one.start, one.end)
+        for one in line.amounts
+        if one.currency or one.is_percent or _is_price(line.text[one.start : one.end])
+    ]
     for start, end in taken:
         text = text[:start] + "|" * len(text[start:end]) + text[end:]
     for found in (_FORMS[form] if form else _CODE).finditer(text, cell.start):
@@ -84,6 +89,10 @@ def _codes(cell: Span, form: str | None) -> Iterator[Span]:
             start += len(first_word) + 1  # It is a label such as "VAT".
         if form != "phone" or sum(map(str.isdigit, found[0])) >= 7:
             yield Span(line, start, found.end())
+
+
+def _is_price(text: str) -> bool:
+    return bool(re.search(r",\d\d$|^\d{1,3}\.\d\d$", text))
 
 
 def _with_tax_id(concepts: tuple[str, ...]) -> tuple[str, ...]:

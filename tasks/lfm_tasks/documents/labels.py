@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ..notation.currencies import find_currencies
-from .document import Span
+from .document import Line, Span
 from .glossary import OWN_WORD, concepts_in, is_general, is_specific
 
 PARTIES = ("seller", "customer")
 MAX_LABEL_WORDS = 7
+MAX_HEADER_WORDS = 5
+MAX_TABLE_ROWS = 12  # A header is looked for this far above a value.
 MAX_GAP = 3.0  # In line heights. A wider gap ends a block.
 _SHORT_HEADINGS = {"customer": "to|an|à|aan|para|for", "seller": "from|von|de|van|da"}
-_VALUE = re.compile(r"[^\s:#]*\d[^\s:]*(?<![^\W\d]{4})|\d+|\s{2}")  # A label ends at a cell's end, or at a number.
+_SALUTATION = re.compile(
+    r"(Herrn?|Frau|Familie|Mrs?|Ms|Miss|Mme|Monsieur|Madame|Sra?|Sig|Dhr|Mevr|De heer)\b\.?(?: |$)"
+)
+_VALUE = re.compile(r"\d(?:[^\s:]*\d)?|\s{2}")  # A label ends at a number, or at the end of its cell.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +30,7 @@ class Label:
 def label_of(span: Span, wanted: Collection[str] = (), *, prefer_header: bool = False) -> Label:
     """Return the nearest label that says something: one with a known concept, or with one of the `wanted` ones."""
     nearest, *further = list(_labels_before(span)) or [Label()]
-    header = _header_of(span, may_skip_values=prefer_header)
+    header = header_of(span, may_skip_values=prefer_header)
     choices = [header, nearest] if prefer_header else [nearest, header]
     if not nearest.is_adjacent and not prefer_header:
         choices.reverse()
@@ -42,10 +47,10 @@ def label_clues(wanted: Collection[str], label: Label) -> dict[str, float]:
     weights = {concept: 0.4 if is_general(concept) else 0.7 if concept == "document" else 1.0 for concept in wanted}
     shared = [concept for concept in label.concepts if concept in weights]
     qualifiers = [concept for concept in wanted if not is_general(concept) and concept != "document"]
-    is_qualified = any(not is_general(concept) for concept in shared)
+    is_qualified = bool(set(qualifiers) & set(shared))
     others = [concept for concept in label.concepts if concept not in weights and concept != "document"]
     has_other = any(map(is_specific, others))
-    lacks_qualifier = bool(qualifiers) and not set(qualifiers) & set(shared)
+    lacks_qualifier = bool(qualifiers) and not is_qualified
     return {
         "label": sum(weights[concept] for concept in shared) / (sum(weights.values()) or 1),
         "other label": has_other and not is_qualified,
@@ -62,8 +67,10 @@ def party_of(span: Span) -> str | None:
     line = span.line
     before = [Span(line, cell.start, min(cell.end, span.start)) for cell in line.cells if cell.start < span.start]
     own = _heading_party(before[-1].text) if before else None
-    if own == "customer":
-        return own
+    if own == "customer" or _SALUTATION.match(
+        line.text, before[-1].start if before and before[-1].end >= span.start - 1 else span.start
+    ):
+        return "customer"
     # In a form, the heading stands above the labels and not above the values.
     column = before[-1] if before and before[-1].text.endswith(":") else span
     place = column.place
@@ -91,6 +98,8 @@ def _heading_party(text: str) -> str | None:
     for party, words in _SHORT_HEADINGS.items():
         if re.fullmatch(rf"({words})\s*:?", text, re.IGNORECASE):
             return party
+    if _SALUTATION.match(text):
+        return "customer"
     concepts = concepts_in(text)
     is_heading = not re.search(r"\d", text) and not any(c.startswith(OWN_WORD) or c == "number" for c in concepts)
     return next((party for party in PARTIES[::-1] if party in concepts), None) if is_heading else None
@@ -105,27 +114,35 @@ def _labels_before(span: Span) -> Iterator[Label]:
     stretches = [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if _concepts(text[start:end])]
     for index, (start, end) in reversed(list(enumerate(stretches))[-3:]):
         concepts = _concepts(text[start:end])
-        if index:
-            earlier_start, earlier_end = stretches[index - 1]
-            is_same_phrase = "  " not in span.line.text[earlier_end:start]
+        first = start
+        for earlier_start, earlier_end in reversed(stretches[:index]):
             # In "Order 12 of 3 May" and "Total with 7% tax", the words before the number still belong to the label.
-            is_fragment = all(map(is_general, concepts)) and ":" not in text[start:end]
-            if is_same_phrase and (is_fragment or "%" in text[earlier_end : start + 1]):
-                concepts = _concepts(text[earlier_start:earlier_end]) + concepts
+            is_fragment = all(map(is_general, concepts)) and ":" not in text[first:end]
+            is_same_cell = "  " not in span.line.text[earlier_end:first]
+            if not (is_same_cell and (is_fragment or text[first] == "%" or text[first : first + 2] == " %")):
+                break
+            concepts, first = _concepts(text[earlier_start:earlier_end]) + concepts, earlier_start
         skipped = re.sub(r"[\d.,]+ ?%", "", text[end:])
         yield Label(concepts, is_adjacent=not re.search(r"\d", skipped))
 
 
-def _header_of(span: Span, *, may_skip_values: bool) -> Label:
-    for cell in islice(cells_in_column(span, -1), 4 if may_skip_values else 1):
-        if not re.search(r"\d{2}", re.sub(r"[\d.,]+ ?%", "", cell.text)) and (concepts := _concepts(cell.text)):
-            if len(cell.text.split()) > MAX_LABEL_WORDS:
-                break
-            return Label(concepts)
+def header_of(span: Span, *, may_skip_values: bool) -> Label:
+    """Return the label above the span. In a table, other values may stand between."""
+    for cell in islice(cells_in_column(span, -1), MAX_TABLE_ROWS if may_skip_values else 1):
+        prices = _count_prices(cell.line, cell.start)
+        if not prices and not re.search(r"\d{2}", re.sub(r"[\d.,]+ ?%", "", cell.text)) and _concepts(cell.text):
+            return Label(_concepts(cell.text) if len(cell.words) <= MAX_HEADER_WORDS else ())
+        if prices and _count_prices(cell.line) != _count_prices(span.line):  # It is a row of another table.
+            break
     above = next(span.line.neighbours(-1), None)
     if above and len(above.cells) == len(span.line.cells) == 1 and span.text == span.line.text:
-        return Label(() if re.search(r"\d{2}", above.text) else _concepts(above.text))
+        is_label = len(above.words) <= MAX_HEADER_WORDS and not re.search(r"\d{2}", above.text)
+        return Label(_concepts(above.text) if is_label else ())
     return Label()
+
+
+def _count_prices(line: Line, start: int = 0) -> int:
+    return sum(one.start >= start and one.decimals == 2 and not one.is_percent for one in line.amounts)
 
 
 def _concepts(text: str) -> tuple[str, ...]:

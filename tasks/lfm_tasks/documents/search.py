@@ -4,14 +4,16 @@ from collections.abc import Iterable
 from typing import Literal
 
 from ..background import cached_property
+from .addresses import ADDRESS_PARTS, address_candidates
 from .amounts import Amounts, wanted_role
 from .candidates import Candidate, likeliest
 from .dates import date_candidates
 from .document import Document, Printed
 from .glossary import OWN_WORD, is_general
 from .identifiers import CODES, currency_candidates, identifier_candidates
-from .parties import Names, address_candidates, name_candidates
+from .names import Names, name_candidates
 from .subject import Subject
+from .tables import LineItems, line_items
 from .texts import text_candidates
 
 Sort = Literal["amount", "date", "identifier", "currency", "name", "address", "text"]
@@ -30,25 +32,31 @@ class Search:
 
     @cached_property
     def _amounts(self) -> Amounts:
-        return Amounts(self.document)
+        return Amounts(self.document, self._items)
+
+    @cached_property
+    def _items(self) -> LineItems | None:
+        return line_items(self.document)
 
     def _all(self, subject: Subject) -> Iterable[Candidate]:
-        document = self.document
+        document, table = self.document, self._items.lines if self._items else set()
         match sort_of(subject):
             case "amount":
                 return self._amounts.candidates(subject)
             case "date":
                 is_time = "time" in subject.wanted and "date" not in subject.wanted
                 kind = subject.kind if subject.kind != "text" else "time" if is_time else "date"
-                return date_candidates(document, subject, kind)
+                return date_candidates(document, subject, kind, table)
             case "identifier":
-                return identifier_candidates(document, subject)
+                return identifier_candidates(document, subject, table)
             case "currency":
                 return currency_candidates(document, subject)
             case "name":
                 return name_candidates(document, _party(subject))
             case "address":
-                return address_candidates(document, _party(subject))
+                return address_candidates(
+                    document, _party(subject), next(iter(ADDRESS_PARTS & set(subject.wanted)), None)
+                )
         return text_candidates(document, subject)
 
     def _quoted(self, subject: Subject, quoted: Printed) -> Candidate:
@@ -66,9 +74,9 @@ def sort_of(subject: Subject) -> Sort:
         return "date"
     if "currency" in wanted and not wanted & {"total", "amount"}:
         return "currency"
-    if wanted & CODES and not wanted & {"name"}:
+    if wanted & CODES and not wanted & {"name", "postcode"}:
         return "identifier"
-    if "address" in wanted:
+    if wanted & ADDRESS_PARTS or "address" in wanted:
         return "address"
     has_own_word = any(concept.startswith(OWN_WORD) for concept in subject.concepts)
     parties = wanted & {"seller", "customer"}
