@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -12,12 +13,13 @@ from ..background import map_in_threads
 from .ocr_networks import Character, Networks, Pixels, Quad, resized, sides
 
 # Lines are found in a small copy of the picture, and then read from the picture itself.
-FIRST_LOOK_PIXELS = 500_000
+FIRST_LOOK_PIXELS = 800_000
 MIN_SHORT_SIDE = 400  # A long receipt keeps this width.
 MAX_LOOK_PIXELS = 6_000_000
 MAX_ENLARGEMENT = 2
 MIN_LINE_PIXELS = 15  # If the usual line is lower than this in the copy, the text gets a closer look.
 GOOD_LINE_PIXELS = 22
+CLOSER = 2.2  # If most of what was found cannot be read, the copy is made this many times as wide.
 MAX_SKEW = math.radians(10)  # Text that is turned further gets a second look, upright.
 SAMPLE_LINES = 5
 SURE_SCORE = 0.97
@@ -29,8 +31,16 @@ class Line(NamedTuple):
     characters: list[Character]
 
     @property
+    def text(self) -> str:
+        return "".join(character.text for character in self.characters)
+
+    @property
     def score(self) -> float:
         return sum(character.score for character in self.characters) / max(1, len(self.characters))
+
+    @property
+    def area(self) -> float:
+        return math.prod(sides(self.quad))
 
     @property
     def weight(self) -> float:
@@ -46,9 +56,15 @@ class LineReader:
 
     def read(self) -> list[Line]:
         height, width = self._pixels.shape[:2]
-        whole = np.array([[0, 0], [width, height]])
         scale = max(math.sqrt(FIRST_LOOK_PIXELS / (width * height)), MIN_SHORT_SIDE / min(width, height))
-        scale = min(scale, MAX_ENLARGEMENT)
+        lines = self._read_at(min(scale, MAX_ENLARGEMENT))
+        sure = sum(line.area for line in lines if line.score > 0.8 and len(line.characters) > 1)
+        if scale < 1 and sure <= sum(line.area for line in lines) / 2:  # Tiny lines are missed, or found as one block.
+            return max(lines, self._read_at(scale * CLOSER), key=_weight)
+        return lines
+
+    def _read_at(self, scale: float) -> list[Line]:
+        whole = np.array([[0, 0], self._pixels.shape[1::-1]])
         if not (quads := self._find(whole, scale, 0)):
             return []
         angle = self._upright_angle(quads)
@@ -88,18 +104,32 @@ class LineReader:
         if abs(angle) < MAX_SKEW and median(line.score for line in ahead) > SURE_SCORE:
             return angle
         behind = self._read_all([_facing(quad, angle + math.pi) for quad in samples])
-        is_behind = sum(line.weight for line in behind) > sum(line.weight for line in ahead)
-        return angle + math.pi if is_behind else angle
+        return angle + math.pi if _weight(behind) > _weight(ahead) else angle
 
     def _read_all(self, quads: list[Quad]) -> list[Line]:
-        return list(map_in_threads(self._read, quads, self._threads))
+        return [line for lines in map_in_threads(self._read_any, quads, self._threads) for line in lines]
+
+    def _read_any(self, quad: Quad) -> list[Line]:
+        """A tall box holds one character, a note up or down the page, or a column of single digits."""
+        upright, (length, height) = self._read(quad), sides(quad)
+        if height < 2 * length:
+            return [upright]
+        turned = max((self._read(np.roll(quad, turn, axis=0)) for turn in (1, 3)), key=lambda line: line.weight)
+        if len(turned.characters) < 2 or turned.weight <= upright.weight:
+            return [upright]
+        if all(character.text.isdigit() for character in turned.characters):
+            edges = np.linspace(quad[[0, 1]], quad[[3, 2]], len(turned.characters) + 1)
+            digits = [self._read(np.vstack([top, bottom[::-1]])) for top, bottom in pairwise(edges)]
+            if _weight(digits) > 0.6 * len(digits) and "".join(line.text for line in digits).isdigit():
+                return digits
+        return [turned]
 
     def _read(self, quad: Quad) -> Line:
-        length, height = sides(quad)
-        turns = (0, 1, 3) if height > 2 * length else (0,)  # A tall line may be written up or down the page.
-        turned = [np.roll(quad, turn, axis=0) for turn in turns]
-        lines = [Line(corners, self._networks.read_line(self._pixels, corners)) for corners in turned]
-        return max(lines, key=lambda line: line.weight if len(line.characters) > 1 or line is lines[0] else 0)
+        return Line(quad, self._networks.read_line(self._pixels, quad))
+
+
+def _weight(lines: list[Line]) -> float:
+    return sum(line.weight for line in lines)
 
 
 def _facing(quad: Quad, angle: float) -> Quad:

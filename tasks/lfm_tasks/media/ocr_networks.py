@@ -29,8 +29,10 @@ Quad = NDArray[Any]  # [4, 2]: the corners of a line, clockwise from the top lef
 GRID = 32  # The sides of the detector's input are multiples of this.
 STRIP_PIXELS = 500_000  # The detector needs about 140 MiB for a strip of this size.
 STRIPS_AT_ONCE = 2
-MAX_LINES = 3000
+MIN_CONTRAST = 16  # Out of 255.
+MAX_SPOTS = 50_000  # Of the places that might be text, most are specks.
 LINE_HEIGHT = 48  # The recogniser takes lines of this height.
+CROWDED_WIDTH, ROOMY_WIDTH = 17, 22  # In pixels for each character, at that height.
 MAX_LINE_WIDTH = 4096  # A longer line is squeezed, which bounds the recogniser's memory.
 
 
@@ -47,7 +49,15 @@ class Networks:
         cv2.setNumThreads(0)
         self._detector, self._recogniser = _open("det"), _open("rec")
         self._alphabet = ["", *self._recogniser.get_character_list(), " "]
-        self._outline = DBPostProcess(box_thresh=0.5, max_candidates=MAX_LINES, unclip_ratio=1.6, use_dilation=True)
+        # These thresholds also find a lone digit, and the slow score also accepts a bent line.
+        self._outline = DBPostProcess(
+            thresh=0.2,
+            box_thresh=0.45,
+            max_candidates=MAX_SPOTS,
+            unclip_ratio=1.6,
+            score_mode="slow",
+            use_dilation=True,
+        )
 
     def find_lines(self, pixels: Pixels, threads: int) -> list[Quad]:
         """Return each line's corners, starting at its top left in the picture."""
@@ -58,7 +68,9 @@ class Networks:
         def text_chances(top: int) -> NDArray[Any]:
             stop_if_abandoned()
             start = max(0, top - GRID)  # Strips overlap, so that a line at the seam is seen whole.
-            chances: NDArray[Any] = self._detector(_as_input(pixels[start : top + step + GRID]))
+            strip = pixels[start : top + step + GRID]
+            is_blank = np.ptp(strip, axis=(0, 1)).max() < MIN_CONTRAST  # The detector imagines text in a blank.
+            chances = np.zeros((1, 1, *strip.shape[:2]), np.float32) if is_blank else self._detector(_as_input(strip))
             return chances[:, :, top - start : top - start + step]
 
         strips = list(map_in_threads(text_chances, range(0, height, step), min(threads, STRIPS_AT_ONCE)))
@@ -68,7 +80,16 @@ class Networks:
     def read_line(self, pixels: Pixels, quad: Quad) -> list[Character]:
         """Return the line's characters apart from its spaces."""
         stop_if_abandoned()
-        chances = self._recogniser(_as_input(_cut_out(pixels, quad)))[0]  # [steps, alphabet]
+        line = _cut_out(pixels, quad)
+        width = LINE_HEIGHT * line.shape[1] / len(line)
+        characters = self._recognise(line, width)
+        if width < CROWDED_WIDTH * len(characters):  # The recogniser drops letters of a narrow font.
+            return self._recognise(line, ROOMY_WIDTH * len(characters))
+        return characters
+
+    def _recognise(self, line: Pixels, width: float) -> list[Character]:
+        line = resized(line, min(max(16, 8 * round(width / 8)), MAX_LINE_WIDTH), LINE_HEIGHT)
+        chances = self._recogniser(_as_input(line))[0]  # [steps, alphabet]
         best = chances.argmax(axis=1)
         # The recogniser repeats a character for as many steps as it likes, and gives 0 between characters.
         starts = np.flatnonzero(np.diff(best, prepend=-1)).tolist()
@@ -93,7 +114,7 @@ def _cut_out(pixels: Pixels, quad: Quad) -> Pixels:
     corners = np.array([[0, 0], [length, 0], [length, height], [0, height]], np.float32)
     matrix = cv2.getPerspectiveTransform(quad.astype(np.float32), corners)
     line = cv2.warpPerspective(pixels, matrix, (length, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    return resized(line, min(max(16, 8 * round(LINE_HEIGHT * length / height / 8)), MAX_LINE_WIDTH), LINE_HEIGHT)
+    return np.asarray(line)
 
 
 def resized(pixels: Pixels, width: int, height: int) -> Pixels:

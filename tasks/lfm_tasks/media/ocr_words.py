@@ -17,13 +17,13 @@ from .straightening import Straightening
 from .words import Box, PageWords, Word
 
 MIN_LINE_SCORE = 0.5  # Below this, a line is a logo, a barcode or dirt.
-MIN_SPACE_CHANCE = 0.05
-MIN_SPACE_CHANCE_IN_NUMBERS = 0.25  # A wrong space there would change a value.
+LIKELY_SPACE_CHANCE = 0.25
+MIN_SPACE_CHANCE = 0.05  # This is enough where there is a gap too, but not in a number, whose value it would change.
 SPACE_PITCHES = 2.2  # Characters whose middles are this many times the usual distance apart have a space between them.
-_EAST_ASIAN = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
-_FULL_WIDTH = {
+_EAST_ASIAN = re.compile("(?![一二])[\u3040-\u30ff\u3400-\u9fff]")  # Those two are how dashed rules get read.
+_FULL_WIDTH: dict[int, str | int] = {
     **{code: unicodedata.normalize("NFKC", chr(code)) for code in [*range(0xFF01, 0xFF5F), *range(0xFFE0, 0xFFE7)]},
-    **str.maketrans("。、【】", ".,[]"),
+    **str.maketrans("。、【】一二", ".,[]-="),
 }
 
 
@@ -74,5 +74,5 @@ def _is_space(before: Character, after: Character, pitch: float, height: float) 
     """The recogniser leaves out some spaces, of which it was unsure. `height` is a fraction of the line's length."""
     step = after.position - before.position
     is_number = all(text.isdigit() or text in ".,:/-" for text in (before.text, after.text))
-    chance = MIN_SPACE_CHANCE_IN_NUMBERS if is_number else MIN_SPACE_CHANCE
+    chance = MIN_SPACE_CHANCE if step > 1.2 * pitch and not is_number else LIKELY_SPACE_CHANCE
     return after.space_before > chance or step > max(SPACE_PITCHES * pitch, 0.9 * height)

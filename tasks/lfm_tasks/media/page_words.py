@@ -29,7 +29,7 @@ def own_words(page: Page, name: str, digest: str) -> PageWords | None:
 def read_words(page: Page, name: str, digest: str, threads: int | None) -> PageWords:
     if (words := own_words(page, name, digest)) is not None or (words := _recall(digest)) is not None:
         return words
-    with _ocr_lock:
+    with _ocr_lock:  # OCR reads one page at a time anyway.
         if (words := _recall(digest)) is None:  # Another thread may have read it while this one waited.
             _remember(digest, words := ocr.read_words(page, name, threads))
         return words

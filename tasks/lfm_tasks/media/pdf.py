@@ -39,12 +39,11 @@ class PdfPage:
         return f"{self.document_digest}-page{self.number - 1}"
 
     def render(self, name: str, at_least: tuple[int, int] | None) -> PIL.Image.Image:
-        with opened(self.document, name) as document:
-            with closing(document[self.number - 1]) as page:
-                bitmap = page.render(scale=LONG_SIDE_PIXELS / max(*page.get_size(), 1))
-                picture: PIL.Image.Image = bitmap.to_pil().convert("RGB").resize(self.size)
-                bitmap.close()
-                return picture
+        with opened(self.document, name) as document, closing(document[self.number - 1]) as page:
+            bitmap = page.render(scale=max(self.size) / max(*page.get_size(), 1))
+            picture: PIL.Image.Image = bitmap.to_pil().convert("RGB").resize(self.size)
+            bitmap.close()
+            return picture
 
 
 def read_pages(data: bytes, name: str, max_pages: int) -> list[PdfPage]:

@@ -17,6 +17,7 @@ from .words import Box, enclosing
 
 SPACE_HEIGHTS = 0.1  # A narrower gap is not a space.
 MIN_SPACED_LETTERS = 4
+WHITE = 245  # A lighter level of colour passes for paper.
 LINE_END_HYPHEN, SOFT_HYPHEN, UNKNOWN = 2, 0xAD, 0xFFFD  # The first is PDFium's own mark.
 _SPACES = [9, 10, 13, 0x20, 0xA0, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000]
 _PLAIN = {
@@ -33,6 +34,7 @@ class PdfWord(NamedTuple):
     box: Box  # On the displayed page.
     degrees: int  # The direction of writing there, clockwise.
     is_transparent: bool
+    is_white: bool
     follows_space: bool  # A typed space comes before it, and not just a gap.
 
 
@@ -53,11 +55,11 @@ def words_in(page: Any, text: Any, size: tuple[int, int]) -> list[PdfWord]:
     starts = np.flatnonzero(is_typed | _follows_gap(codes, boxes, np.diff(np.cumsum(is_space)[indices]) > 0))
     corners = np.hstack([np.minimum.reduceat(boxes[:, :2], starts), np.maximum.reduceat(boxes[:, 2:], starts)])
     characters, turn = "".join(map(chr, codes.tolist())), page.get_rotation()
-    words, last_object, style = [], None, (0, False)
+    words, last_object, style = [], None, (0, False, False)
     for (start, end), box in zip(pairwise([*starts.tolist(), len(codes)]), corners.tolist(), strict=True):
         index = int(indices[start])
         if (text_object := bytes(raw.FPDFText_GetTextObject(text, index))) != last_object:
-            last_object, style = text_object, (_degrees(text, index, turn), _is_transparent(text, index))
+            last_object, style = text_object, (_degrees(text, index, turn), *_paint(text, index))
         words.append(PdfWord(_plain(characters[start:end]), Box(*box), *style, bool(is_typed[start])))
     return [word for word in words if word.text]
 
@@ -110,11 +112,13 @@ def _degrees(text: Any, index: int, page_turn: int) -> int:
     return round(page_turn - math.degrees(math.atan2(sign * matrix.b, sign * matrix.a))) % 360
 
 
-def _is_transparent(text: Any, index: int) -> bool:
+def _paint(text: Any, index: int) -> tuple[bool, bool]:
+    """Tell whether a character is transparent, and whether it is plain white."""
     red, green, blue, alpha = (ctypes.c_uint(255) for _ in range(4))
     raw.FPDFText_GetFillColor(text, index, red, green, blue, alpha)
     mode = raw.FPDFTextObj_GetTextRenderMode(raw.FPDFText_GetTextObject(text, index))
-    return alpha.value == 0 or mode in (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
+    is_transparent = alpha.value == 0 or mode in (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
+    return is_transparent, mode == raw.FPDF_TEXTRENDERMODE_FILL and min(red.value, green.value, blue.value) > WHITE
 
 
 def upright(word: PdfWord) -> Box:

@@ -13,7 +13,7 @@ from pypdfium2 import raw
 
 from .layout import in_rows_by_direction
 from .pdf import PdfPage, opened
-from .pdf_characters import PdfWord, in_runs, upright, words_in
+from .pdf_characters import WHITE, PdfWord, in_runs, upright, words_in
 from .words import Box, Cell, PageWords, TextRow, Word
 
 CHECK_PIXELS = 900  # The long side of the rendering that shows which words can be seen.
@@ -30,13 +30,12 @@ def read_words(source: PdfPage, name: str) -> PageWords | None:
     with opened(source.document, name) as document:
         _merge_annotations(document, source.number - 1)
         with closing(document[source.number - 1]) as page, closing(page.get_textpage()) as text:
-            ink = _ink(page)
-            height, width = ink.shape
+            grey = _in_grey(page)
+            height, width = grey.shape
             words = [] if _ends_with_a_scan(page) else words_in(page, text.raw, (width, height))
     # One unreadable glyph on its own is a bullet or an icon.
     words = [word for word in words if not word.is_transparent and not _UNREADABLE.fullmatch(word.text)]
-    words, other_ink = _seen(words, ink)
-    is_picture = other_ink > MAX_OTHER_INK * (np.count_nonzero(ink) - other_ink) + FRAME_INK
+    words, is_picture = _seen(words, grey)
     if is_picture or any(_UNREADABLE.search(word.text) for word in words):
         return None
     runs: dict[int, list[list[Word]]] = {}
@@ -74,33 +73,33 @@ def _ends_with_a_scan(page: Any) -> bool:
     return False
 
 
-def _ink(page: Any) -> NDArray[np.bool_]:
-    """Mark the corners and curves on the page. Letters are full of them, while rules and plain fills have none."""
+def _in_grey(page: Any) -> NDArray[np.int16]:
     with closing(page.render(scale=CHECK_PIXELS / max(*page.get_size(), 1), grayscale=True)) as bitmap:
-        grey = bitmap.to_numpy().reshape(bitmap.height, bitmap.width).astype(np.int16)
-    ink = np.zeros(grey.shape, bool)
-    ink[1:, 1:] = np.abs(np.diff(np.diff(grey, axis=0), axis=1)) > MIN_CONTRAST
-    return ink
+        return np.array(bitmap.to_numpy().reshape(bitmap.height, bitmap.width), np.int16)
 
 
-def _seen(words: list[PdfWord], ink: NDArray[np.bool_]) -> tuple[list[PdfWord], int]:
-    """Return the words that leave ink, and the amount of ink outside them.
+def _seen(words: list[PdfWord], grey: NDArray[np.int16]) -> tuple[list[PdfWord], bool]:
+    """Return the words that leave ink, and whether the page is mostly something else.
 
-    Text leaves none if it is off the page, covered, clipped or in the colour of its background.
+    Text leaves no ink if it is off the page, covered, clipped or in the colour of its background.
     """
+    # Only corners and curves count as ink. Letters are full of them, while rules and plain fills have none.
+    ink = np.pad(np.abs(np.diff(np.diff(grey, axis=0), axis=1)) > MIN_CONTRAST, (1, 0))
     seen, other = [], ink.copy()
     for word in words:
         left, top, right, bottom = word.box
-        if 0 <= (left + right) / 2 <= ink.shape[1] and 0 <= (top + bottom) / 2 <= ink.shape[0]:
-            area = np.s_[int(max(top, 0)) : int(bottom) + 1, int(max(left, 0)) : int(right) + 2]
-            if upright(word).height >= MIN_HEIGHT_PIXELS and np.count_nonzero(ink[area]) >= _least_ink(word.text):
-                seen.append(word)
-                other[area] = False
-    return seen, int(np.count_nonzero(other))
-
-
-def _least_ink(text: str) -> int:
-    return max(1, sum(map(str.isalnum, text)))
+        is_on_page = 0 <= (left + right) / 2 < ink.shape[1] and 0 <= (top + bottom) / 2 < ink.shape[0]
+        area = np.s_[int(max(top, 0)) : int(bottom) + 1, int(max(left, 0)) : int(right) + 2]
+        if (
+            is_on_page
+            and upright(word).height >= MIN_HEIGHT_PIXELS
+            and np.count_nonzero(ink[area]) >= max(1, sum(map(str.isalnum, word.text)))
+            and not (word.is_white and np.median(grey[area]) > WHITE)  # It may cut through a rule or other text.
+        ):
+            seen.append(word)
+            other[area] = False
+    outside = np.count_nonzero(other)
+    return seen, bool(outside > MAX_OTHER_INK * (np.count_nonzero(ink) - outside) + FRAME_INK)
 
 
 def _as_word(word: PdfWord, width: int, height: int) -> Word:
