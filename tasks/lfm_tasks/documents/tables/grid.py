@@ -45,11 +45,12 @@ def find_grid(document: Document, fields: Mapping[str, Subject], name: str) -> G
         if len(filled) < max(min(2, len(fields)), len(fields) / 2):
             continue
         above = " ".join(other.text for other in document.lines[max(0, header.lines[0].index - 2) : line.index + 1])
-        if len(fields) == 1 and not _asks_for_all(*fields.values(), above):
+        if len(fields) == 1 and not all(_asks_for_all(field, above) for field in fields.values()):
             continue
         is_titled = any(not is_general(concept) and concept in concepts_in(above) for concept in concepts_in(name))
         count = len(filled & set(named))
-        score = count + len(filled) / 2 + is_titled + len(filled) / len(header.headings) - 1 / len(values)
+        literal = sum(fields[key].name.casefold() in header.headings[named[key]].text.casefold() for key in named)
+        score = count + (len(filled) + literal) / 2 + is_titled + len(filled) / len(header.headings) - 1 / len(values)
         grids.append(Grid(header, values, count, is_titled, score))
         end = max(span.line.index for spans in rows[-1].values() for span in spans)
     return max(grids, key=lambda grid: grid.score, default=None)
@@ -76,9 +77,12 @@ def _rows(header: Header) -> Iterator[Cells]:
                 break
             header, last, strays = other, other.lines[-1], 0
             continue
-        is_near = line.page == last.page and strays <= MAX_STRAY_LINES and gap_between(last, line) <= MAX_GAP
+        allowed = MAX_STRAY_LINES if not shape or any(shape.values()) else 0  # Prose would fit a table of text.
+        is_near = line.page == last.page and strays <= allowed and gap_between(last, line) <= MAX_GAP
         if not is_near and line.page == last.page:
             continue
+        if other and is_near and len(line.cells) > 2 and any(shape.values()) and not re.search(r"\d", line.text):
+            break  # Another table starts.
         cells = header.split(line)
         figures = {column: _is_figure(span) for column, span in cells.items()}
         if any(figures.values()) and _is_summary(line, is_summed=is_summed):
@@ -96,8 +100,6 @@ def _rows(header: Header) -> Iterator[Cells]:
             if row:
                 yield row
             row = {column: [span] for column, span in cells.items()}
-        elif other and len(line.cells) > 2 and is_near:  # Another table starts.
-            break
         else:
             strays += 1
             continue
@@ -122,7 +124,7 @@ def _is_summary(line: Line, *, is_summed: bool) -> bool:
 def _with_unnamed(
     named: dict[str, int], fields: Mapping[str, Subject], header: Header, rows: list[Cells]
 ) -> dict[str, int]:
-    """Give the fields that no heading names the columns that are left, by their types, unless those mean another thing."""
+    """Give the fields that no heading names the other columns, by type, unless those mean something else."""
     columns, roles = dict(named), field_roles(fields)
     for key, field in fields.items():
         if key in columns or (field.may_be_absent and roles[key] not in ("name", "date")):

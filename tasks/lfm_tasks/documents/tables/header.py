@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby, islice
 
 from ...media.words import Box, enclosing
@@ -10,6 +11,7 @@ from ..document import Line, Span
 from ..glossary import OWN_WORD, concepts_in, plain_words
 
 MAX_HEADING_WORDS = 6
+MAX_CELL_WORDS = 10  # A cell may hold several headings.
 MAX_EXTRA_LINES = 3  # A header may have this many more lines, above and below its main one.
 
 
@@ -37,12 +39,15 @@ class Header:
     def role_at(self, span: Span) -> str | None:
         return self.headings[self.column_of(span)].role
 
+    def is_under(self, role: str, span: Span) -> bool:
+        heading = self.headings[self.column_of(span)]
+        return heading.role == role and heading.place.shared_width(span.place) > 0
+
     def number_under(self, role: str, line: Line) -> Span | None:
         """The line's number in a column, unless it is only the end of a long name."""
         starts = {cell.start for cell in line.cells}
         for span in (Span(line, one.start, one.end) for one in line.amounts if not one.is_percent):
-            heading = self.headings[self.column_of(span)]
-            if heading.role == role and (span.start in starts or heading.place.shared_width(span.place) > 0):
+            if self.role_at(span) == role if span.start in starts else self.is_under(role, span):
                 return span
         return None
 
@@ -58,6 +63,7 @@ class Header:
         return {column: Span(line, spans[0].start, spans[-1].end) for column, spans in groups}
 
 
+@lru_cache(maxsize=4096)
 def column_role(text: str) -> str | None:
     """Say what a column holds, going by its heading or by a field's name."""
     has, words = set(concepts_in(text)), set(plain_words(text))
@@ -69,7 +75,7 @@ def column_role(text: str) -> str | None:
         return role
     if "rate" in has and "%" in text:
         return "tax_rate"
-    if has & {"price", "rate"} or has >= {"unit", "amount"}:
+    if has & {"price", "rate"} or has >= {"unit", "amount"} or words & {"pu", "each"}:
         return "price" if has & {"total", "subtotal"} or words & {"line", "ext", "extended"} else "unit_price"
     if has & {"quantity", "hours"}:
         return "quantity"
@@ -84,7 +90,11 @@ def column_role(text: str) -> str | None:
 
 def header_at(line: Line) -> Header | None:
     """Read the line as a header, with the lines around it that belong to it. Return None if it can't be one."""
-    if len(line.words) < 2 or not _is_headings(line):
+    if (
+        len(line.words) < 2
+        or any(len(cell.text.split()) > MAX_CELL_WORDS for cell in line.cells)
+        or not _is_headings(line)
+    ):
         return None
     columns = [[span] for cell in line.cells for span in _headings_in(cell)]
     if len(columns) < 2 or any(len(spans[0].words) > MAX_HEADING_WORDS for spans in columns):
@@ -138,7 +148,10 @@ def _starts_heading(before: str, word: str) -> bool:
         return False
     if "quantity" in (first, second) and first != "price":
         return True
-    return {first, second} == {"unit_price", "tax"} or (first == "unit_price" and "amount" in concepts_in(word))
+    both = concepts_in(f"{before} {word}")
+    if "tax" in (first, second):  # "VAT rate" and "VAT amount" are single headings.
+        return "price" in both or "subtotal" in both
+    return first == "unit_price" and "amount" in concepts_in(word)
 
 
 def _tokens(cell: Span) -> Sequence[Span]:

@@ -1,8 +1,9 @@
 """Find the name, quantity and unit price that go with each price of a bill."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import median
 
 from ...notation.amounts import Amount
 from ..document import Line, Span
@@ -11,9 +12,14 @@ from .purchases import TIMES, Entry, Purchases
 from .sums import factors, label_of
 from .wrapping import gap_between, wraps
 
+FULL_SHARE = 0.75  # The names' column is taken to reach at least this far towards the next one.
+MAX_LINES_ABOVE = 4
 _UNITS = r"(?i:kgs?|lbs?|ltr|pcs?|pkt|stk|std|szt|nos|each|units?|unit[eé]s?|hours?|hrs|st[uü]ck|was|now|for|eur|usd)"
 _WORD = re.compile(rf"(?<![^\W\d])(?!{_UNITS}\b)(?:[^\W\d_]{{3}}|[^\W\d_]{{2}}(?= \w\w)|[\u3040-\ud7af])")
-_COUNT = re.compile(rf"(\d{{1,2}}(?:[.,]0+)?) ?(?:{TIMES} ?|of: |\s+)(?!{_UNITS}\b|%)|(\d+) ?{TIMES} ")
+_COUNT_AFTER = re.compile(rf"(?: {TIMES} ?|  )(\d{{1,2}}(?:[.,]\d)?)(?=  |$)")
+_COUNT_BEFORE = re.compile(
+    rf"(\d{{1,2}}(?:[.,]0+)?) ?(?:{TIMES} ?|of: |\s+)(?!{_UNITS}\b|%)|(\d+) ?{TIMES} |(\d\d?[.,]\d)  "
+)
 _CODE_BEFORE = re.compile(r"\*?\d{5,} |[-*] ")
 _AFTER_NAME = re.compile(rf"( \d{{6,}}| {TIMES}|[ .:_]{{2,}}|[ :])+$")
 
@@ -23,6 +29,7 @@ class Item:
     entry: Entry
     lines: list[Line]  # Those that hold its values, from the top down.
     name: list[Span] = field(default_factory=list)
+    position: Span | None = None
     quantity: Span | None = None
     unit_price: Span | None = None
     is_product: bool = False
@@ -32,17 +39,24 @@ def items_of(purchases: Purchases) -> list[Item]:
     items = [Item(entry, [entry.line]) for entry in purchases.entries]
     taken = {item.entry.line for item in items}
     taken |= {line for item in items if item.entry.header for line in item.entry.header.lines}
+    _mark_positions(items)
     step = _side_of_names(items, taken)
     for item in items:
         _add_name_line(item, step, taken)
         _add_factors(item, taken)
         item.name = [span for line in item.lines if (span := _name_in(line, item))]
     _add_wrapped_lines([item for item in items if item.name], taken)
-    counts = [item.quantity and item.quantity.text for item in items if not item.is_product]
-    if len(items) > 2 and counts == [str(number + 1) for number in range(len(items))]:  # They number the lines.
-        for item in items:
-            item.quantity = None
     return items
+
+
+def _mark_positions(items: list[Item]) -> None:
+    """Numbers that count up from line to line are no quantities."""
+    numbers = [found for item in items if (found := re.match(r"(\d{1,4})[.)]? ", item.entry.line.text))]
+    counted = [int(found[1]) for found in numbers]
+    if len(counted) == len(items) > 2 and counted == [counted[0] * step for step in range(1, len(items) + 1)]:
+        for item, found in zip(items, numbers, strict=True):
+            if not item.entry.header or item.entry.header.roles[0] != "quantity":
+                item.position = Span(item.entry.line, 0, found.end() - 1)
 
 
 def _free(line: Line, step: int, taken: set[Line]) -> Line | None:
@@ -83,30 +97,37 @@ def _add_name_line(item: Item, step: int, taken: set[Line]) -> None:
 
 
 def _add_factors(item: Item, taken: set[Line]) -> None:
-    """Find the quantity and unit price by arithmetic, or else by their columns or the words around them."""
+    """Find the quantity and unit price by arithmetic, on the item's lines or on one beside them."""
     price, header = item.entry.price, item.entry.header
     near = (_free(item.lines[-1], 1, taken), _free(item.lines[0], -1, taken))
     for line in (item.entry.line, *item.lines, *(line for line in near if line and re.search(TIMES, line.text))):
         amounts = [one for one in line.amounts if one is not price and _role(one, line, header) != "code"]
+        if item.position and line is item.entry.line:
+            amounts = [one for one in amounts if one.start > 0]
         if pairs := list(factors(price.value, amounts)):
-            pair = max(pairs, key=lambda pair: _likelihood(*pair, line, header))
+            pair = max(pairs, key=lambda pair: _likelihood(pair[0], pair[1], line, header))
             item.quantity, item.unit_price = (Span(line, amount.start, amount.end) for amount in pair)
             item.is_product = True
             if line not in taken:
                 item.lines.append(line)
                 taken.add(line)
             return
+    _add_unchecked_factors(item)
+
+
+def _add_unchecked_factors(item: Item) -> None:
+    """Without arithmetic, go by the columns, or by the forms "2 Coffee" and "Coffee x 2"."""
+    header, own = item.entry.header, item.entry.line
     for line in item.lines:
-        if header and (line is item.entry.line or len(line.cells) > 1):
-            item.quantity = item.quantity or header.number_under("quantity", line)
+        if header and (line is own or len(line.cells) > 1):
+            role = "quantity" if "quantity" in header.roles else "unit"
+            item.quantity = item.quantity or header.number_under(role, line)
             item.unit_price = item.unit_price or header.number_under("unit_price", line)
-        elif not header and line is item.entry.line:
-            before = [one for one in line.amounts if one.end <= price.start and one.value == price.value]
-            item.unit_price = Span(line, before[-1].start, before[-1].end) if before else None
-        if not header or not {"quantity", "code"} & set(header.roles):
-            count = _COUNT.match(line.text) or re.search(rf"(?: {TIMES} ?|  )(\d{{1,2}})(?=  |$)", line.text)
-            if count and count.lastindex and (line is not item.entry.line or count.end() <= price.start):
-                item.quantity = item.quantity or Span(line, *count.span(count.lastindex))
+        if not item.quantity and not (header and "quantity" in header.roles):
+            text = line.text[: item.entry.price.start] if line is own else line.text
+            may_lead = not item.position and not (header and header.roles[0] == "code")
+            if count := _COUNT_AFTER.search(text) or (may_lead and _COUNT_BEFORE.match(text)):
+                item.quantity = Span(line, *count.span(count.lastindex or 0))
 
 
 def _likelihood(quantity: Amount, unit_price: Amount, line: Line, header: Header | None) -> tuple[int, bool, bool, int]:
@@ -122,10 +143,14 @@ def _role(amount: Amount, line: Line, header: Header | None) -> str | None:
 def _name_in(line: Line, item: Item) -> Span | None:
     """The line's name: the cell under the heading for names or with the most letters, without the numbers around it."""
     header = item.entry.header
-    values = [span for span in (item.entry.span, item.quantity, item.unit_price) if span and span.line is line]
+    spans = (item.entry.span, item.position, item.quantity, item.unit_price)
+    values = [span for span in spans if span and span.line is line]
+    if header and "code" in header.roles and len(line.cells) > 1:  # A code may be too close to the name to be a cell.
+        words = [Span(line, start, start + len(word.text)) for start, word in line.words[:2]]
+        values += [word for word in words if re.search(r"\d", word.text) and header.is_under("code", word)]
     values += [Span(line, date.start, date.end) for date in line.dates if date.start == 0]
     names = [name for cell in line.cells if _WORD.search((name := _without(cell, values)).text)]
-    if header and "name" in header.roles:
+    if header and "name" in header.roles and names:
         under = [name for name in names if header.role_at(name) == "name"]
         names = under or [
             name for name in names if header.column_of(name) <= header.roles.index("name") or " " in name.text
@@ -157,26 +182,38 @@ def _add_wrapped_lines(items: list[Item], taken: set[Line]) -> None:
     """A name continues on the next line where that line's first word had no room."""
     if not items:
         return
-    names = [item.name[0].place for item in items]
-    left = Counter(round(place.left) for place in names).most_common(1)[0][0]
-    nexts = [(_cells_after(item.name[0]) or [item.entry.span])[0].place.left for item in items]
-    right = max(*(place.right for place in names), left + 0.75 * (min(nexts) - left))
+    left = median(item.name[0].place.left for item in items)
+    limit = min((_cells_after(item.name[0]) or [item.entry.span])[0].place.left for item in items)
+    right = max(*(item.name[0].place.right for item in items), left + FULL_SHARE * (limit - left))
+    for item in items:
+        above = _lines_above(item, taken)
+        first, *rest = [*above, *item.name]
+        is_note_smaller = item.entry.header and item.name[0].place.height < 0.9 * first.place.height
+        if above and (is_note_smaller or all(wraps(*pair, right) for pair in pairwise([first, *rest]))):
+            item.name = [first]
+            while rest and wraps(item.name[-1], rest[0], right):
+                item.name.append(rest.pop(0))
+            item.lines[:0] = [span.line for span in above]
+            taken.update(item.lines)
     for item in items:
         below = max(item.lines, key=lambda line: line.index)
         while (more := _text_beside(below, 1, item, taken)) and wraps(item.name[-1], more, right):
             item.name.append(more)
             item.lines.append(below := more.line)
             taken.add(below)
-    for item in items:
-        while more := _text_beside(item.name[0].line, -1, item, taken):
-            line = more.line
-            above = next(line.neighbours(-1), line)
-            is_nearer = gap_between(above, line) > gap_between(line, item.name[0].line) + 0.2
-            if not (is_nearer or item.name[0].text[0].islower()) or not wraps(more, item.name[0], right):
-                break
-            item.name.insert(0, more)
-            item.lines.insert(0, line)
-            taken.add(line)
+
+
+def _lines_above(item: Item, taken: set[Line]) -> list[Span]:
+    """A price may be beside the middle or the end of its text. A wider gap then shows where the text starts."""
+    spans = [item.name[0]]
+    while len(spans) <= MAX_LINES_ABOVE and (more := _text_beside(spans[0].line, -1, item, taken)):
+        before = next(more.line.neighbours(-1), None)
+        is_start = not before or gap_between(before, more.line) > max(gap_between(more.line, spans[0].line), 0) + 0.2
+        is_sentence_start = item.name[0].text[0].islower() and more.text[0].isupper()
+        if (is_start and item.entry.header) or (is_sentence_start and (is_start or before in taken)):
+            return [more, *spans[:-1]]
+        spans.insert(0, more)
+    return []
 
 
 def _text_beside(line: Line, step: int, item: Item, taken: set[Line]) -> Span | None:

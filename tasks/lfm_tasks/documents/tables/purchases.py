@@ -9,12 +9,14 @@ from itertools import accumulate, islice
 
 from ...notation.amounts import Amount
 from ..document import Document, Line, Span
+from ..glossary import concepts_in
 from .header import Header, header_at
 from .sums import Label, factors, is_printed_below, is_sum, label_of
 
 MAX_EXTRAS = Decimal("1.3")  # Tax and charges raise a total to at most this many times the sum of the prices.
 MAX_EXTRA_LINES = 3
-MAX_SECTIONS = 30
+MAX_TABLES = 8  # A table in several parts is looked for from each of the first few runs.
+MAX_SECTIONS = 12
 _AFTER_PRICE = re.compile(r"(\s*(\S{1,2}|[A-Z]{3}|\d+([.,]\d+)? ?%)(?!\S)){0,3}\s*")  # Such as a tax code.
 TIMES = r"(?:(?<![^\W\d])[xX](?![^\W\d])|[\u00d7@*à])"
 
@@ -41,6 +43,7 @@ class Purchases:
     entries: list[Entry] = field(default_factory=list)
     header: Header | None = None
     closing: Line | None = None
+    parts_add_up: bool = False  # It was joined from sections that each give their subtotal.
 
     @property
     def total(self) -> Decimal:
@@ -50,7 +53,7 @@ class Purchases:
     def adds_up(self) -> bool:
         """Whether the sum of the prices is printed below them, perhaps only with tax and charges added."""
         total = self.total
-        if is_printed_below(total, self.entries[-1].line):
+        if self.parts_add_up or is_printed_below(total, self.entries[-1].line):
             return True
         for line in (self.closing, *islice(self.closing.neighbours(1), MAX_EXTRA_LINES)) if self.closing else ():
             if not line.amounts or is_sum(line):
@@ -74,12 +77,14 @@ class Purchases:
 
 
 def find_purchases(document: Document) -> Purchases | None:
-    """Try the lines both with and without their headers, which OCR may have garbled, and return the best reading."""
+    """Return the best reading. If the prices under a header give no printed sum, OCR may have garbled the header."""
     has_cents = any(amount.decimals == 2 for line in document.lines for amount in line.amounts)
     readings: list[Purchases] = []
     for use_headers in (True, False):
         runs = [_trimmed(run) for run in _runs(document, use_headers=use_headers, has_cents=has_cents) if run.entries]
         readings += [*runs, *_joined(runs)]
+        if any(run.header and run.adds_up for run in readings):
+            break
     readings = [run for run in readings if has_cents or run.header or (run.closing and run.adds_up)]
     best = max(readings, key=lambda run: run.score, default=None)
     return best if best and best.score >= 1 else None
@@ -99,7 +104,8 @@ def _runs(document: Document, *, use_headers: bool, has_cents: bool) -> Iterator
                 header = priced if use_headers else None
                 run, total = Purchases(header=header), Decimal(0)
         elif line.amounts:
-            entry, label = _entry(line, header, has_cents=has_cents), label_of(line)
+            entry = _entry(line, header, has_cents=has_cents)
+            label = entry.label if entry else label_of(line)
             repeats_sum = total and any(amount.value == total for amount in line.amounts)
             is_bare = len(run.entries) > 1 and not re.search(r"[^\W\d]{3}", line.text)
             if entry and _is_row(entry) and not (repeats_sum and is_sum(line)):
@@ -216,13 +222,23 @@ def _readings(run: Purchases, unaligned: Purchases) -> Iterator[Purchases]:
 
 
 def _joined(runs: list[Purchases]) -> Iterator[Purchases]:
-    """Join the sections of a table that has a subtotal for each section or page."""
-    for start, first in enumerate(runs):
-        joined = first
-        for run in runs[start + 1 : start + MAX_SECTIONS]:
-            if all(entry.label != "item" for entry in run.entries):
-                continue
-            is_continued = first.header and run.header and first.header.roles == run.header.roles
-            joined = Purchases(joined.entries + run.entries, first.header, run.closing)
-            if is_continued or joined.adds_up:
-                yield joined
+    """Join the parts of a table that has a subtotal for each section or page."""
+    runs = [run for run in runs if any(entry.label == "item" for entry in run.entries)]
+    for start, first in enumerate(runs[:MAX_TABLES]):
+        end, total, is_continued = start, first.total, True
+        for index in range(start + 1, len(runs)):
+            run = runs[index]
+            total += run.total
+            is_continued = is_continued and _continues(runs[index - 1], run)
+            if is_continued or (index <= start + MAX_SECTIONS and is_printed_below(total, run.entries[-1].line)):
+                end = index
+        if len(parts := runs[start : end + 1]) > 1:
+            entries = [entry for part in parts for entry in part.entries]
+            yield Purchases(entries, first.header, parts[-1].closing, all(part.adds_up for part in parts))
+
+
+def _continues(before: Purchases, run: Purchases) -> bool:
+    header = before.entries[0].header
+    is_alike = (header and run.header and header.roles == run.header.roles) or run.entries[0].is_product
+    is_copy = [entry.line.text for entry in before.entries] == [entry.line.text for entry in run.entries]
+    return bool(is_alike and not is_copy and before.closing and "subtotal" in concepts_in(before.closing.text))

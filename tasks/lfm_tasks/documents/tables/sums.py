@@ -31,7 +31,8 @@ def label_of(line: Line) -> Label:
     if role not in _CLOSING:
         is_label = role in _CLOSING_ALONE and ("total" in concepts or not (own_words or len(line.amounts) > 1))
         return "closing" if is_label or concepts == ("included",) else "item"
-    is_tax = role == "tax" and own_words <= 2 and (concepts[-1] == "tax" or "%" in line.text)
+    has_rate = any("%" in cell.text and "tax" in concepts_in(cell.text) for cell in line.cells)
+    is_tax = role == "tax" and own_words <= 2 and (concepts[-1] == "tax" or has_rate)
     is_mostly_label = own_words <= 1 < len({*_CLOSING, "including", "excluding"} & set(concepts) - set(PAYMENTS))
     return "closing" if is_tax or is_mostly_label or role == "subtotal" or not own_words else "doubtful"
 

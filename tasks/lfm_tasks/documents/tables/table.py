@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 
 from ..document import Document, Printed, Span, text_of
 from ..glossary import concepts_in, is_general, plain_words
@@ -35,22 +36,28 @@ class LineItems:
     lines: set[int]
 
 
+@lru_cache(maxsize=1)  # A document's totals and each of its lists ask for the same purchases.
+def _bill(document: Document) -> tuple[Purchases, list[Item]] | None:
+    purchases = find_purchases(document)
+    return (purchases, items_of(purchases)) if purchases else None
+
+
 def line_items(document: Document) -> LineItems | None:
-    if not (purchases := find_purchases(document)):
+    if not (bill := _bill(document)):
         return None
-    items = items_of(purchases)
-    headers = [item.entry.header for item in items if item.entry.header]
-    lines = {line.index for part in (*items, *headers) for line in part.lines}
+    _, items = bill
+    lines = {line.index for item in items for line in item.lines}
+    lines |= {line.index for item in items if item.entry.header for line in item.entry.header.lines}
     return LineItems([item.entry.price.value for item in items], lines)
 
 
 def read_table(document: Document, columns: Mapping[str, Subject], name: str = "") -> Table | None:
     """`columns` are the fields of the list's objects, and `name` is the list's own name and description."""
     roles = field_roles(columns)
+    bill = _bill(document) if _may_be_purchases(roles, name) else None
     grid = find_grid(document, columns, name)
-    purchases = find_purchases(document) if _may_be_purchases(roles, name) else None
-    if purchases and not (grid and _suits_better(grid, purchases, columns, name)):
-        return _purchase_table(purchases, columns, roles)
+    if bill and not (grid and _suits_better(grid, bill[0], columns, name)):
+        return _purchase_table(*bill, columns, roles)
     return Table(grid.rows, 0.5 + 0.35 * grid.named / len(columns)) if grid else None
 
 
@@ -70,20 +77,26 @@ def _suits_better(grid: Grid, purchases: Purchases, fields: Mapping[str, Subject
     if {"balance", "credit"} & set(roles) and "unit_price" not in roles:  # It is an account's statement.
         return True
     is_other_table = not header or header.lines[-1] not in grid.header.lines
-    if is_other_table and grid.is_titled and not _names_purchases(name):
+    is_unsure = not header and not purchases.adds_up
+    if is_other_table and (grid.is_titled or is_unsure) and not _names_purchases(name):
         return True
-    known = {key for key, role in field_roles(fields).items() if role in _OWN_ROLES}
+    wanted = field_roles(fields)
+    if not header and "price" not in wanted.values() and grid.named > 1:  # A delivery note's weights are no prices.
+        return True
+    known = {key for key, role in wanted.items() if role in _OWN_ROLES}
     return grid.named > len(known.union(named_columns(fields, header) if header else ()))
 
 
-def _purchase_table(purchases: Purchases, fields: Mapping[str, Subject], roles: dict[str, str | None]) -> Table | None:
+def _purchase_table(
+    purchases: Purchases, items: list[Item], fields: Mapping[str, Subject], roles: dict[str, str | None]
+) -> Table | None:
     named = named_columns(fields, purchases.header) if purchases.header else {}
     if "name" not in roles.values():  # The first text that is nothing else, such as "dish", is the name.
         texts = [key for key, field in fields.items() if field.kind == "text" and not roles[key]]
         roles = roles | dict.fromkeys([key for key in texts if key not in named][:1] or texts[:1], "name")
     own = _own_fields(fields, roles, named, purchases.header)
     adds_up, rows = purchases.adds_up, []
-    for item in items_of(purchases):
+    for item in items:
         row: dict[str, Printed] = {}
         for key, field in fields.items():
             if key in own:
