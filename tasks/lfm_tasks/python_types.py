@@ -18,6 +18,7 @@ _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _HOST = rf"(([a-z0-9]+[.-])*[a-z][a-z0-9]*|{_OCTET}(\.{_OCTET}){{3}})"
 _URL_REST = rf"://{_HOST}(:[1-5]?[0-9]{{1,4}})?([/?#][!#-;=?-Z_a-z~]*)?$"
 _NAIVE_DATETIME = r"^[12][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])T([01][0-9]|2[0-3])(:[0-5][0-9]){2}$"
+_ZONE = "(Z|[+-][0-9]{2}:[0-9]{2})$"  # The format date-time alone leaves the zone optional.
 
 
 class SettingsError(RequestError, pydantic.ValidationError):
@@ -88,8 +89,9 @@ class _StrictSchema(GenerateJsonSchema):
         return number | (forms[0] if can_merge else {"anyOf": forms})
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
-        is_naive = schema.get("tz_constraint") == "naive"  # JSON Schema's date-time always has a zone.
-        return {"type": "string", "pattern": _NAIVE_DATETIME} if is_naive else super().datetime_schema(schema)
+        if schema.get("tz_constraint") == "naive":
+            return {"type": "string", "pattern": _NAIVE_DATETIME}
+        return super().datetime_schema(schema) | ({"pattern": _ZONE} if schema.get("tz_constraint") else {})
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:
         schemes = "|".join(name.replace("+", r"\+") for name in schema.get("allowed_schemes") or ["[a-z]{2,10}"])

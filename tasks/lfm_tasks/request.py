@@ -91,8 +91,6 @@ class Request:
         if self.locale and (self.raw or self.strategy == "plain"):
             option = "raw" if self.raw else "strategy plain"
             raise RequestError(f"{option} sends the prompt as it is, with no place for locale. Drop one.")
-        if self.locale and self.grammar is None:
-            raise RequestError("locale is for reading dates and amounts into a schema. Give one, or drop locale.")
 
     def _check_tools(self) -> None:
         if not isinstance(self.tools, Sequence) or not all(isinstance(tool, Tool) for tool in self.tools):
@@ -141,6 +139,8 @@ def build_request(messages: Sequence[Message], schema: object = None, /, **optio
             grammars[name] = make(given[name])
     if len(grammars) > 1:
         raise RequestError(f"An answer can follow one shape, but {' and '.join(grammars)} were given. Keep one.")
+    if "locale" in given and not grammars:
+        raise RequestError("locale is for reading dates and amounts into a schema. Give one, or drop locale.")
     return Request(
         messages,
         next(iter(grammars.values()), None),

@@ -24,7 +24,6 @@ from lfm_tasks import (
     run,
     run_many,
 )
-from lfm_tasks.answer import numbers_dates
 from llm_lfm import OnnxEngine
 from llm_lfm.engine import drawings
 from support import noise, record
@@ -179,38 +178,6 @@ def test_run_many_keeps_order_and_fails_row_by_row(engine):
     assert [first.value, last.value] == [run(task, engine, pictures).value for pictures in inputs[::2]]
     with pytest.raises(RequestError, match="detial"):
         run_many(task, engine, inputs, detial="low")
-
-
-@pytest.mark.parametrize(
-    ("text", "number"),
-    [
-        ("$1,234.50", 1234.5),
-        ("1.234,50 €", 1234.5),
-        ("1,234", 1234),
-        ("4,90", 4.9),
-        ("0.125", 0.125),
-        ("-3 kg", -3),
-        ("Two", 2),
-        ("4.1.18", None),
-    ],
-)
-def test_numbers_are_read_as_people_write_them(text, number):
-    assert numbers_dates.read_number(text) == number
-
-
-@pytest.mark.parametrize(
-    ("text", "dates"),
-    [
-        ("2024-03-04", ["2024-03-04"]),
-        ("03/04/2024 7:31 PM", ["2024-04-03", "2024-03-04"]),
-        ("12/25/99", ["1999-12-25"]),
-        ("March 3rd, 2024", ["2024-03-03"]),
-        ("5 SEP 21", ["2021-09-05"]),
-        ("31/02/2024", []),
-    ],
-)
-def test_dates_are_read_as_people_write_them(text, dates):
-    assert [date.isoformat() for date in numbers_dates.read_dates(text)] == dates
 
 
 def test_real_weights_classify_shapes_and_find_several_labels(smolvlm):

@@ -9,6 +9,7 @@ from typing import Any
 from llguidance import LLMatcher, LLParserLimits
 
 from lfm_tasks import Choice, Grammar, JsonSchema, Lark, Regex, UnsupportedGrammar
+from lfm_tasks.schema.formats import TIME
 from lfm_tasks.schema.lengths import check_shortest, shortest_answer
 from lfm_tasks.schema.patterns import loosened, search, shortest_match
 from lfm_tasks.schema.shapes import Array, Node, Object, Scalar, Shape, Values, reachable
@@ -19,6 +20,9 @@ LIMITS = LLParserLimits(
 )
 # The most digits in a row, for formats that set no limit themselves.
 MAX_DIGITS_IN_FORMAT = {"duration": 5, "time": 9, "date-time": 9}
+# llguidance's own formats for times demand a zone, so these patterns replace them.
+_DAY = "(0[1-9]|1[0-2])-(0[1-9]|[12][0-9])|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31"
+FORMAT_PATTERNS = {"time": f"^{TIME}$", "date-time": f"^[0-9]{{4}}-({_DAY})T{TIME}$"}
 # With fixed separators the model cannot loop on whitespace, and most punctuation can be forced.
 STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": False}
 
@@ -171,11 +175,14 @@ def _leaf(shape: Values | Scalar) -> dict[str, Any]:
     if isinstance(shape, Values):
         return {"enum": shape.values}
     patterns = [{"pattern": pattern} for pattern in shape.patterns]
-    if digits := MAX_DIGITS_IN_FORMAT.get(shape.keywords.get("format", "")):
-        patterns.append({"pattern": f"^[^0-9]*([0-9]{{1,{digits}}}[^0-9]+)*$"})
-    if shape.keywords.get("format") in ("date", "date-time"):
+    keywords, name = dict(shape.keywords), shape.keywords.get("format", "")
+    if name in FORMAT_PATTERNS:
+        patterns.append({"pattern": FORMAT_PATTERNS[keywords.pop("format")]})
+    if digits := MAX_DIGITS_IN_FORMAT.get(name):
+        patterns.append({"pattern": f"^([0-9]{{0,{digits}}}[^0-9])*[0-9]{{0,{digits}}}$"})
+    if name in ("date", "date-time"):
         patterns.append({"pattern": "^0{0,3}[1-9]"})  # There is no year 0000, and the cursor would notice too late.
-    return {"type": shape.kind} | shape.keywords | ({"allOf": patterns} if patterns else {})
+    return {"type": shape.kind} | keywords | ({"allOf": patterns} if patterns else {})
 
 
 def _shape_error(shape: Shape, node: Node) -> str | None:
@@ -186,5 +193,6 @@ def _shape_error(shape: Shape, node: Node) -> str | None:
             return f"{keyword} at {node.path} holds a lone surrogate, which no model can write. Remove it."
     if not isinstance(shape, Values | Scalar) or not (problem := _compile_error(_json_source(_leaf(shape)))):
         return None
-    keywords = ", ".join(key.replace("allOf", "pattern") for key in _leaf(shape) if key != "type")
+    names = ["enum"] if isinstance(shape, Values) else [*shape.keywords, *["pattern"][: len(shape.patterns)]]
+    keywords = ", ".join(names)
     return f"{keywords} at {node.path} cannot be enforced: {problem}. Loosen that part."

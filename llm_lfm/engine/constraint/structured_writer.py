@@ -5,6 +5,7 @@ schema rules that a mask cannot express. When one is broken, the writer picks an
 """
 
 from collections import defaultdict
+from statistics import geometric_mean
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -52,7 +53,7 @@ class StructuredWriter:
         self._records: list[TokenRecord] = []
         self._banned: defaultdict[int, set[int]] = defaultdict(set)  # By position. Rewinding clears later ones.
         self._loop_check_from = 0
-        self._end_probability = 1.0
+        self._end_record = TokenRecord(None, 1)
         self.tokens: list[int] = []
         self.text = ""
         self.finish: Finish | None = None
@@ -66,16 +67,23 @@ class StructuredWriter:
         return Result(text=self.text, finish=finish, closed=self.closed, usage=usage, probabilities=probabilities)
 
     def _probabilities(self) -> dict[str, float]:
-        """The probability of each innermost field's tokens, among those that the mask allowed."""
+        """For each innermost field, the mean probability of the tokens that the model chose among those allowed.
+
+        It is a geometric mean, because a product would make every long value look unsure.
+        """
         if self.closed:  # The model did not choose the filler.
             return {}
-        fields: dict[str, float] = {}
+        fields: dict[str, list[TokenRecord]] = {}
         for record in self._records:
             if (name := record.cursor.field if record.cursor else WHOLE_ANSWER) is not None:
-                fields[name] = fields.get(name, 1.0) * record.probability
+                fields.setdefault(name, []).append(record)
         if WHOLE_ANSWER in fields:
-            fields[WHOLE_ANSWER] *= self._end_probability
-        return {name: p for name, p in fields.items() if not any(other.startswith(f"{name}.") for other in fields)}
+            fields[WHOLE_ANSWER].append(self._end_record)
+        return {
+            name: geometric_mean([max(r.probability, 1e-30) for r in records if r.allowed_count > 1] or [1.0])
+            for name, records in fields.items()
+            if not any(other.startswith(f"{name}.") for other in fields)
+        }
 
     def advance(self, logits: Floats) -> str:
         allowed = self._constraint.allowed(self._matcher)
@@ -105,7 +113,7 @@ class StructuredWriter:
                 return self._recover(outcome, allowed_count)
             cursor = outcome
         if is_end:
-            self._end_probability = probability
+            self._end_record = TokenRecord(None, allowed_count, probability)
             self._end("stop")
         else:
             self._constraint.consume(self._matcher, [token])

@@ -4,16 +4,20 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field as dataclass_field, replace
+from functools import partial
+from statistics import geometric_mean
 from typing import Any
 
 from ..engine import Engine, capabilities
 from ..errors import Truncated
 from ..grammar import Choice, Regex
+from ..notation.conventions import Conventions
+from ..notation.dates import find_dates
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
 from ..schema.shapes import Array, Node, Scalar, Shape, Values, listed_values, shapes_besides_null
+from . import readings
 from .label_scoring import answer_logprobs, label_probabilities, log_softmax
-from .numbers_dates import DATE_ANSWER, INTEGER_ANSWER, NUMBER_ANSWER, find_date, read_dates, read_number
 from .single_pass import ask_plain
 from .wording import add_to_prompt, description_of, join_labels, label, name_in_words
 
@@ -23,6 +27,7 @@ UNASKED: Any = object()  # The value of a field that no short question could ans
 BRIEF = "Give a very brief answer."
 MAX_YES_NO_LABELS = 1000
 ABSENCE_THRESHOLD = 0.1  # A field is null or left out only if its presence is less probable than this.
+KEYWORDS = re.compile(r"\b(tags|keywords|labels)\b")  # The items of such a list hold no commas.
 # These words in a field's name or description ask for sentences. Those in LONG_PROSE ask for more than one.
 _PROSE_STEMS = r"descri|caption|summar|explan|explain|reason|why|transcri|sentence|paragraph|story|alt\b"
 PROSE = re.compile(rf"\b({_PROSE_STEMS})|^text$")
@@ -74,7 +79,8 @@ class FieldQuestioner:
 
     def __init__(self, engine: Engine, request: Request, *, strict: bool, is_alone: bool) -> None:
         self._engine = engine
-        self._request = replace(request, on_length="error")
+        self._request = replace(request, on_length="error", locale=None)
+        self._conventions = partial(readings.conventions_of, request)
         self._strict = strict
         self._score = None if request.sampling.temperature else capabilities(engine).score
         self._is_alone = is_alone
@@ -89,8 +95,12 @@ class FieldQuestioner:
             return absent
         method = self._method(field)
         answer = method(field) if method else None
-        if not answer or not field.node.accepts(answer.value):
+        if not answer:
             return FieldAnswer(UNASKED)
+        if answer.value is UNASKED or answer.value is ABSENT:
+            return answer
+        if not field.node.accepts(answer.value):  # For a number, the JSON pass will write a nearby one.
+            return FieldAnswer(UNASKED, 0.0 if method == self._ask_number else None)
         is_unscored = answer.distribution and not self._score  # A generated label has no real probabilities.
         return FieldAnswer(answer.value) if is_unscored else answer
 
@@ -113,7 +123,7 @@ class FieldQuestioner:
         if isinstance(shape := field.shapes[0], Scalar):
             if shape.kind != "string":
                 return self._ask_number
-            if shape.keywords.get("format") == "date":
+            if readings.date_format(field.node):
                 return self._ask_date
             return None if "format" in shape.keywords or shape.patterns else self._ask_text
         if not isinstance(shape, Array) or shape.prefix or not shape.items.shapes:
@@ -155,23 +165,35 @@ class FieldQuestioner:
         probabilities = [self._probability_of_yes(f"{opening} {name_in_words(label(value))}?") for value in values]
         ranked = sorted(range(len(values)), key=lambda index: -probabilities[index])
         kept = ranked[: max(shape.min_items, sum(yes > 0.5 for yes in probabilities))][: shape.max_items]
-        joint = math.prod(yes if index in kept else 1 - yes for index, yes in enumerate(probabilities))
+        # Of the labels left out, only the likeliest counts. The many clear ones would hide every doubt.
+        chances = [probabilities[index] for index in kept] + [1 - probabilities[i] for i in ranked[len(kept) :][:1]]
+        mean = geometric_mean([max(chance, 1e-30) for chance in chances] or [1.0])
         distribution = dict(zip(map(label, values), probabilities, strict=True))
-        return FieldAnswer([values[index] for index in kept], joint, distribution)
+        return FieldAnswer([values[index] for index in kept], mean, distribution)
 
-    def _ask_number(self, field: Field) -> FieldAnswer | None:
-        [shape] = field.shapes
-        is_integer = isinstance(shape, Scalar) and shape.kind == "integer"
-        text, probability = self._short_answer(field, INTEGER_ANSWER if is_integer else NUMBER_ANSWER)
-        number = read_number(text)
-        return None if number is None else FieldAnswer(number, probability)
+    def _ask_number(self, field: Field) -> FieldAnswer:
+        is_integer = any(isinstance(shape, Scalar) and shape.kind == "integer" for shape in field.shapes)
+        pattern = readings.INTEGER_ANSWER if is_integer else readings.NUMBER_ANSWER
+        return self._ask_printed(field, pattern, partial(readings.read_number, is_integer=is_integer))
 
-    def _ask_date(self, field: Field) -> FieldAnswer | None:
-        text, probability = self._short_answer(field, DATE_ANSWER)
-        if not (dates := read_dates(text)):
-            return None
-        is_month_first = re.search(r"(?i:month.first|mm/dd)|\bUS\b", field.subject + self._request.messages[-1].text)
-        return FieldAnswer(dates[-1 if is_month_first else 0].isoformat(), probability and probability / len(dates))
+    def _ask_date(self, field: Field) -> FieldAnswer:
+        return self._ask_printed(field, readings.DATE_ANSWER, partial(readings.read_date, node=field.node))
+
+    def _ask_printed(
+        self, field: Field, pattern: str, read: Callable[[str, Conventions], readings.Reading | None]
+    ) -> FieldAnswer:
+        """Let the model copy the value as it is printed, and convert that."""
+
+        def reading_of(text: str) -> readings.Reading | None:
+            return read(text, self._conventions(field.node, text))
+
+        text, probability = self._short_answer(field, pattern, reading_of)
+        if reading := reading_of(text):
+            return FieldAnswer(reading.value, probability and probability * reading.certainty)
+        if field.is_nullable or field.optional:
+            return FieldAnswer(None if field.is_nullable else ABSENT, 0.0)
+        readings.refuse_unless_guessed(text, ".".join(field.path), probability)
+        return FieldAnswer(UNASKED, 0.0)
 
     def _ask_text(self, field: Field) -> FieldAnswer:
         [shape] = field.shapes
@@ -185,32 +207,46 @@ class FieldQuestioner:
         text, probability = self._short_answer(field, rf"\S[^\n]{{0,{longest or ''}}}")
         text = re.sub(rf"(?i)^{re.escape(field.name)}: +(?=\S)", "", text)
         if field.name.split()[-1:] == ["date"]:  # A model that is asked for a date also copies the time beside it.
-            text = find_date(text) or text
+            text = next((text[found.start : found.end] for found in find_dates(text, Conventions())), text)
         return FieldAnswer(text[:longest], probability)
 
     def _ask_list(self, field: Field) -> FieldAnswer | None:
         [shape] = field.shapes
         assert isinstance(shape, Array)
-        question = f"{field.own_question or f'List the {field.subject}.'} Separate them with commas."
+        question = field.own_question or f"List the {field.subject}."
         more = "" if shape.max_items is None else max(shape.max_items - 1, 0)
-        item = r"[^,:\n\[\]\" ][^,:\n\[\]\"]{0,60}"
-        prefix = f"{field.name.capitalize()}: " if self._score else ""
+        item = r"[^,\n\[\" ]([^,\n]|,[^, \n]){0,200}"
+        pattern = rf"{item}((, |\n){item}){{0,{more}}}"
+        items, probability = self._list(field, f"{question} Separate them with commas.", pattern, " ")
+        if len(items) > 2 and self._score and not KEYWORDS.search(field.subject.lower()):
+            # Lines show which commas are inside an item. They give worse items, so they only regroup the same text.
+            pattern = rf"(?s:.){{0,{sum(len(item) + 6 for item in items)}}}"
+            lines, _ = self._list(field, f"{question} One per line.", pattern, "\n")
+            starts = (lines[:count] for count in range(2, len(lines) + 1))  # The model may talk on after its list.
+            items = next((start for start in starts if ", ".join(start) == ", ".join(items)), items)
+        # A small model repeats words that it has already said, but a price may really be printed twice.
+        may_repeat = probability is not None and not shape.unique
+        distinct: dict[str | int, str] = {}
+        for index, text in enumerate(items):
+            distinct.setdefault(index if may_repeat and re.search(r"\d", text) else text.casefold(), text)
+        return FieldAnswer(list(distinct.values()), probability)
+
+    def _list(self, field: Field, question: str, pattern: str, gap: str) -> tuple[list[str], float | None]:
+        prefix = f"{field.name.capitalize()}:{gap}" if self._score else ""
         try:
-            text, probability = self._generate(question, f"{item}(, {item}){{0,{more}}}", prefix)
+            text, probability = self._generate(question, pattern, prefix)
         except Truncated as error:
             if error.finish != "repetition":
                 raise
             # The model repeats itself when it has no more items. Keep all but the last, which may be unfinished.
-            text, probability = error.partial[len(prefix) :].rpartition(",")[0], None
-        items = [re.sub("^and ", "", item.strip()).removesuffix(".") for item in text.split(",")]
-        distinct: dict[str, str] = {}
-        for item in filter(None, items):
-            distinct.setdefault(item.casefold(), item)
-        return FieldAnswer(list(distinct.values()), probability)
+            return readings.list_items(error.partial[len(prefix) :])[:-1], None
+        return readings.list_items(text), probability
 
     def _value_question(self, field: Field) -> str:
         if count := re.fullmatch(r"(?:num|n|number of|count of|how many) (.+)|(.+) count", field.name):
             return field.own_question or f"How many {count[1] or count[2]} are there?"
+        if readings.date_format(field.node) == "date-time":  # Asked for a date, a model leaves out the time.
+            return field.own_question or f"What is the {field.subject}, with date and time?"
         return field.own_question or f"What is the {field.subject}?"
 
     def _yes_no_question(self, field: Field) -> str:
@@ -224,25 +260,28 @@ class FieldQuestioner:
             return f"{opening[1].capitalize()} it {field.name[opening.end() :]}?"
         return f"Does the image show {field.name}?"
 
-    def _short_answer(self, field: Field, pattern: str) -> tuple[str, float | None]:
-        """Ask for the value alone, and again inside a sentence. If the answers differ, keep the likelier one."""
+    def _short_answer(
+        self, field: Field, pattern: str, read: Callable[[str], object] = str
+    ) -> tuple[str, float | None]:
+        """Ask for the value alone, and inside a sentence. If the answers `read` differently, keep the likelier."""
         asked = "" if self._prompt_is_question else self._value_question(field)
         wordings = [(f"{asked} {BRIEF}".strip(), "")]  # Each has a question, and a prefix for its answer.
         if self._score and asked.startswith("What is the") and not field.own_question:
             wordings.append((asked, f"The {field.name} is "))
         answers = [self._generate(question, pattern, prefix) for question, prefix in wordings]
-        texts = list(dict.fromkeys(text.strip().removesuffix(".") for text, _ in answers))
-        if not self._score or len(texts) == 1:
+        texts = [text.strip().removesuffix(".") for text, _ in answers]
+        if not self._score or read(texts[0]) == read(texts[-1]):
             return texts[0], answers[0][1]
         means = [0.0] * len(texts)
         for question, prefix in wordings:
             candidates = [prefix + text for text in texts]
             logprobs, usage = answer_logprobs(self._score, add_to_prompt(self._request, question), candidates)
-            if prefix:  # Normalising removes the prefix's own probability, which says nothing about the value.
-                logprobs = log_softmax(logprobs)
             means = [mean + logprob / len(wordings) for mean, logprob in zip(means, logprobs, strict=True)]
             self.usages.append(usage)
-        return texts[means.index(max(means))], math.exp(max(means))
+        best, share = means.index(max(means)), math.exp(max(log_softmax(means)))
+        if readings.lacks_only_sign(read(texts[best]), read(texts[1 - best])):
+            best, share = 1 - best, 0.5
+        return texts[best], share * (answers[best][1] or 1.0)
 
     def _probability_of_yes(self, question: str, *, subtract_prior: bool = True) -> float:
         return self._probabilities(
@@ -261,7 +300,7 @@ class FieldQuestioner:
     def _generate(self, question: str, pattern: str, prefix: str = "") -> tuple[str, float | None]:
         """Return the text after `prefix`, and its probability. Forcing a prefix keeps the model from adding its own."""
         escaped = re.sub(r"[][\\.+*?(){}|^$#&~-]", r"\\\g<0>", prefix)
-        result = self._run(question, Regex(escaped + pattern))
+        result = self._run(question, Regex(f"{escaped}({pattern})"))
         return result.text[len(prefix) :], result.probabilities.get(WHOLE_ANSWER)
 
     def _run(self, question: str, grammar: Choice | Regex) -> Result:

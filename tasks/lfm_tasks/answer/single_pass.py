@@ -1,7 +1,9 @@
 """Ask for a whole answer in one pass, and ask again if it is rejected."""
 
+import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from ..engine import Engine, capabilities
@@ -9,22 +11,62 @@ from ..errors import ParseError, Truncated, UnsupportedGrammar, first_line
 from ..grammar import Choice, Grammar, JsonSchema, Regex
 from ..messages import Message
 from ..request import Request
-from ..result import Result, Usage
+from ..result import WHOLE_ANSWER, Result, Usage
 
 Check = Callable[[Result], object]
 
 # A greedy retry would repeat the rejected answer. So a local model retries at this temperature, and after that at 1.
 FIRST_RETRY_TEMPERATURE = 0.7
+_DATE_FORMAT = re.compile('"format": "(date|time|date-time)"')
 
 
 def ask_whole(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
     """Describe the grammar in the prompt, whether or not the engine enforces it."""
+    has_dates = isinstance(request.grammar, JsonSchema) and _DATE_FORMAT.search(request.grammar.text)
+    if has_dates and request.images and capabilities(engine).takes_any_grammar and not request.wants_logprobs:
+        with suppress(ParseError, Truncated):
+            if result := _ask_with_dates_as_printed(engine, request, strict):
+                if check:
+                    check(result)
+                return result
     return ask_plain(engine, request, check, strict, describe=True)
+
+
+def _ask_with_dates_as_printed(engine: Engine, request: Request, strict: bool) -> Result | None:
+    """A small model copies 15/03/2024, which a mask would bend into 1503-02-02. So let it, and convert afterwards.
+
+    Returns None if the model only guessed a date, and must be held to the format after all.
+    """
+    from ..schema.reduce import shapes_of
+    from . import readings
+
+    grammar = request.grammar
+    assert isinstance(grammar, JsonSchema)
+    described = with_grammar_described(request, enforced=True, strict=strict)
+    loose = JsonSchema(readings.without_date_formats(grammar.schema))
+    result = ask_plain(engine, replace(described, grammar=loose, on_length="error", max_retries=0), None, strict)
+    holder, probabilities = [json.loads(result.text)], dict(result.probabilities)
+    misfits = list(readings.misfits(holder, 0, [shapes_of(grammar)]))
+    for container, key, node, name in misfits:
+        text, probability = container[key], result.probabilities.get(name or WHOLE_ANSWER)
+        reading = readings.read_date(text, readings.conventions_of(request, node, result.text), node)
+        if not reading and not node.accepts(None):
+            readings.refuse_unless_guessed(text, name, probability)
+            return None
+        container[key], certainty = reading or (None, 0.0)
+        if probability is not None:
+            probabilities[name or WHOLE_ANSWER] = min(probability * certainty, probabilities[name or WHOLE_ANSWER])
+    text = json.dumps(holder[0], ensure_ascii=False) if misfits else result.text
+    return _validated(replace(result, text=text, probabilities=probabilities), grammar, enforced=True)
 
 
 def ask_plain(engine: Engine, request: Request, check: Check | None, strict: bool, *, describe: bool = False) -> Result:
     """Ask, and retry if the answer is rejected. The prompt stays as it is, unless the grammar cannot be enforced."""
     can, grammar = capabilities(engine), request.grammar
+    if request.locale:
+        from .wording import with_locale_stated
+
+        request = with_locale_stated(request)
     enforced = grammar is None or can.takes_any_grammar or engine.supports(grammar)
     if describe or not enforced:
         request = with_grammar_described(request, enforced=enforced, strict=strict or can.strict)

@@ -19,7 +19,7 @@ def answer_stream(engine: Engine, request: Request, check: Check | None = None) 
         if result := (yield from tool_turn(engine, request)):
             return result
         request = replace(request, tools=(), tool_choice="auto")
-        if request.grammar is None and (open_stream := capabilities(engine).stream):
+        if request.grammar is None and not request.locale and (open_stream := capabilities(engine).stream):
             with open_stream(request) as stream:
                 yield from stream
                 return stream.result
@@ -33,6 +33,7 @@ def answer_stream(engine: Engine, request: Request, check: Check | None = None) 
 def answer_partials(engine: Engine, request: Request, check: Check | None = None) -> Stream:
     """Stream a JSON answer. Each piece is the whole text so far, which may still change. Only the result is valid."""
     from .strategy import choose_strategy
+    from .wording import with_locale_stated
 
     if request.strategy in ("fields", "grounded") or request.may_call:
         raise RequestError(
@@ -40,7 +41,7 @@ def answer_partials(engine: Engine, request: Request, check: Check | None = None
         )
     can, request = capabilities(engine), with_defaults(engine, request)
     strategy = choose_strategy(request, can, one_pass=True)
-    asked = replace(request, strategy="auto")
+    asked = with_locale_stated(replace(request, strategy="auto"))
     if strategy == "whole":
         asked = with_grammar_described(asked, enforced=True, strict=False)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..limits import MAX_GRAMMAR_CHARACTERS
 from ..messages import Message
+from ..notation.conventions import in_words
 from ..request import Request
 from ..schema.shapes import Array, Node, Object, Scalar, Shape, Values
 
@@ -16,7 +17,12 @@ MAX_LISTED_CHARACTERS = 1500
 MAX_CHARACTERS = 4000
 MAX_DESCRIPTION_CHARACTERS = 400
 _NOUNS = {"string": "text", "number": "a number", "integer": "a whole number"}
-_FORMATS = {"date": "a date as YYYY-MM-DD", "date-time": "an ISO 8601 date and time", "uri": "a URL"}
+_FORMATS = {
+    "date": "a date as YYYY-MM-DD",
+    "date-time": "a date and time as YYYY-MM-DDTHH:MM:SS, with a time zone only if one is given",
+    "time": "a time as HH:MM:SS, with a time zone only if one is given",
+    "uri": "a URL",
+}
 
 
 def add_to_prompt(request: Request, words: str, **changes: Any) -> Request:
@@ -28,6 +34,11 @@ def add_to_prompt(request: Request, words: str, **changes: Any) -> Request:
         return replace(request, messages=[*earlier, last, Message("user", [words])], **changes)
     gap = "\n" if last.parts and isinstance(last.parts[-1], str) and last.parts[-1].strip() else ""
     return replace(request, messages=[*earlier, Message("user", [*last.parts, gap + words])], **changes)
+
+
+def with_locale_stated(request: Request) -> Request:
+    """Move the locale into the prompt, because no engine or provider takes it as an option."""
+    return add_to_prompt(request, in_words(request.locale), locale=None) if request.locale else request
 
 
 def name_in_words(name: str) -> str:

@@ -1,5 +1,6 @@
 """Labelled pictures, and whether an answer matches its label."""
 
+import datetime
 import os
 import re
 import unicodedata
@@ -9,7 +10,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from ..answer.numbers_dates import DATE, read_dates, read_number
+from ..notation.amounts import read_amount
+from ..notation.conventions import Conventions
+from ..notation.dates import find_dates
 from ..text_inputs import documents
 from .label_table import read_label_table
 
@@ -86,16 +89,21 @@ def matches(answer: Any, label: Any) -> bool:
     if answer_number is not None and label_number is not None:
         return abs(answer_number - label_number) <= NUMBER_TOLERANCE
     answer, label = str(answer).strip(), str(label).strip()
-    if re.fullmatch(DATE, answer) and re.fullmatch(DATE, label) and (dates := read_dates(label)):
-        return read_dates(answer)[:1] == dates[:1]
+    if (date := _date(label)) and _date(answer):
+        return _date(answer) == date
     return _normalised(answer) == _normalised(label)
+
+
+def _date(text: str) -> datetime.date | None:
+    return next((found.date for found in find_dates(text, Conventions()) if found.end - found.start == len(text)), None)
 
 
 def _number(value: Any) -> Decimal | None:
     if isinstance(value, str):
         # Digits with a leading zero are a code, and not an amount.
         is_amount = re.fullmatch(r"([$€£¥₹] ?)?-?(?!0\d)\d+([.,]\d+)*( ?[€%])?", value.strip())
-        value = read_number(value) if is_amount else None
+        amount = read_amount(value, Conventions()) if is_amount else None
+        return amount.value if amount else None
     return None if value is None else Decimal(repr(value))
 
 

@@ -9,7 +9,7 @@ from .conventions import Conventions, shifted
 from .currencies import Currency, find_currencies
 from .dates import find_dates, find_times
 
-__all__ = ["Amount", "Currency", "find_amounts", "find_currencies"]
+__all__ = ["Amount", "Currency", "find_amounts", "find_currencies", "read_amount"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,8 @@ _PLAIN = str.maketrans(
 )
 _NO_PRICE = r"(?![.,]?\d)"
 _CODES = re.compile(
-    rf"""(?i:\b(?:t[eé]l\w{{0,6}}|phone|fax|mobile?))[.:\ ]{{0,4}}[+(]{{0,2}}\d(?:[-./()\ ]{{0,2}}(?<!\ \ )\d){{6,14}}{_NO_PRICE}
+    rf"""(?i:\b(?:t[eé]l\w{{0,6}}|phone|fax|mobile?))[.:\ ]{{0,4}}
+      [+(]{{0,2}}\d(?:[-./()\ ]{{0,2}}(?<!\ \ )\d){{6,14}}{_NO_PRICE}
     | \+\d(?:[-()\ ]{{0,2}}(?<!\ \ )\d){{7,14}}{_NO_PRICE}
     | \(\d{{2,5}}\)\ ?\d{{3,4}}[-\ ]?\d{{3,4}}{_NO_PRICE}
     | (?<![\d.,])(?<!\d[\ \xa0'])0\d{{1,4}}(?:[-/\ ]\d{{2,8}}{_NO_PRICE}){{2,5}}  # A phone number with its area code.
@@ -48,7 +49,7 @@ _NUMBER = re.compile(
       (?P<split>\d+(?:[.,]\d{{3}}){{0,4}}(?:[.,]\ |\ [.,]|[€$£])\d\d)(?=$|\ \ |\ ?[¤)*-]|\ ?[A-Z]{{1,2}}\b)
     | [1-9]\d{{0,2}}(?:(?P<gap>[\ \xa0'])\d{{3}}(?!\d))+(?:[.,]\d+)?
     | \d+(?:[.,]\d+)*
-    | (?<![^\s¤(:=@-])[.,]\d\d{_NO_PRICE}
+    | (?<![^\s¤(:=@-])(?:\.\d+|,\d\d){_NO_PRICE}
     )(?P<dash>[.,]-{{1,2}}(?!\d))?""",
     re.VERBOSE,
 )
@@ -66,24 +67,44 @@ def find_amounts(text: str, conventions: Conventions) -> list[Amount]:
     if not re.search(r"\d", text):
         return []
     currencies = find_currencies(text, conventions)
-    row = _marked(text, currencies, conventions)
-    codes = {place: currency.code for currency in currencies for place in range(currency.start, currency.end)}
+    row = _with_currencies_marked(text, currencies)
+    spans = [(found.start, found.end) for found in find_dates(text, conventions)]
+    spans += [(found.start, found.end) for found in find_times(text)]
+    for start, end in spans + [found.span() for found in _CODES.finditer(row)]:
+        row = row[:start] + _TAKEN * (end - start) + row[end:]
     amounts: list[Amount] = []
     for number in _numbers(row, conventions):
-        amount = _with_signs(number, row, amounts[-1].end if amounts else 0)
-        code = next((codes[place] for place in range(amount.start, amount.end) if place in codes), "")
-        amounts.append(replace(amount, currency=code))
+        if likeness := _likeness(number, row):
+            amount = _with_signs(number, row, amounts[-1].end if amounts else 0)
+            amounts.append(replace(amount, currency=_code(amount, currencies), certainty=amount.certainty * likeness))
     return amounts
 
 
-def _marked(text: str, currencies: list[Currency], conventions: Conventions) -> str:
+def read_amount(text: str, conventions: Conventions) -> Amount | None:
+    """Read text that is known to hold one number, such as a cell or an answer. Words may stand around the number.
+
+    Returns None if more digits continue it, as in 1/2 or 4.1.18. The certainty is that of the digits alone.
+    """
+    currencies = find_currencies(text, conventions)
+    row = _with_currencies_marked(text, currencies)
+    number = next(_numbers(row, replace(conventions, space_groups=1.0)), None)
+    if not number or re.search(r"\d", row[: number.start]) or re.match(r"[-/:.,'eE]?\s?\d", row[number.end :]):
+        return None
+    amount = _with_signs(number, row, 0)
+    if amount.value > 0 and row[: amount.start].endswith("(") and row[amount.end :].startswith(")"):
+        amount = replace(amount, start=amount.start - 1, end=amount.end + 1, value=-amount.value)
+    return replace(amount, currency=_code(amount, currencies), certainty=number.certainty)
+
+
+def _code(amount: Amount, currencies: list[Currency]) -> str:
+    return next((currency.code for currency in currencies if amount.start <= currency.start < amount.end), "")
+
+
+def _with_currencies_marked(text: str, currencies: list[Currency]) -> str:
     row = list(text.translate(_PLAIN))
     for currency in currencies:
-        if not re.fullmatch(r"\d[€$£]\d\d(?![.,]?\d).?", text[max(0, currency.start - 1) : currency.end + 3]):
+        if not re.fullmatch(r"\d[€$£]\d\d(?![.,]?\d).{0,2}", text[max(0, currency.start - 1) : currency.end + 4]):
             row[currency.start : currency.end] = _CURRENCY * (currency.end - currency.start)
-    spans = [(found.start, found.end) for found in (*find_dates(text, conventions), *find_times(text))]
-    for start, end in spans + [found.span() for found in _CODES.finditer("".join(row))]:
-        row[start:end] = _TAKEN * (end - start)
     return "".join(row)
 
 
@@ -100,12 +121,9 @@ def _numbers(row: str, conventions: Conventions) -> Iterator[Amount]:
             if joined < 0.5:
                 digits, doubt = digits.partition(" ")[0], certainty
                 place = start + len(digits)
-        if not (reading := _value(digits, conventions, is_whole=bool(found["dash"]))):
-            continue
-        value, decimals = reading[0], 2 if found["dash"] else -int(reading[0].as_tuple().exponent)
-        likeness = _likeness(row[max(0, start - 3) : start], digits, row[place : place + 12], decimals)
-        if likeness:
-            yield Amount(start, place, value, decimals, "", False, certainty * reading[1] * likeness)
+        if reading := _value(digits, conventions, is_whole=bool(found["dash"])):
+            decimals = 2 if found["dash"] else -int(reading[0].as_tuple().exponent)
+            yield Amount(start, place, reading[0], decimals, "", False, certainty * reading[1])
 
 
 def _chance_of_one_number(found: re.Match[str], conventions: Conventions) -> float:
@@ -113,7 +131,7 @@ def _chance_of_one_number(found: re.Match[str], conventions: Conventions) -> flo
     before = found.string[max(0, found.start() - 2) : found.start()]
     if re.search(r"¤ ?$|[-(]$", before) or re.match(r"\d+ (0|\d{3} \d)", found[0]):
         return 1.0
-    return min(shifted(conventions.space_groups, -1.0 if "." in found[0] else 1.0), 0.99)
+    return shifted(conventions.space_groups, -1.0 if "." in found[0] else 1.0)
 
 
 def _value(digits: str, conventions: Conventions, *, is_whole: bool) -> tuple[Decimal, float] | None:
@@ -130,8 +148,10 @@ def _value(digits: str, conventions: Conventions, *, is_whole: bool) -> tuple[De
     return (Decimal(digits.replace(",", ".")), 1.0) if len(re.findall("[.,]", digits)) <= 1 else None
 
 
-def _likeness(before: str, digits: str, after: str, decimals: int) -> float:
+def _likeness(number: Amount, row: str) -> float:
     """How likely the digits are to be an amount, rather than a part of a code. Cents are enough to make them one."""
+    before, after = row[max(0, number.start - 3) : number.start], row[number.end : number.end + 12]
+    digits, decimals = row[number.start : number.end], number.decimals
     if decimals == 2 or before.endswith(_CURRENCY):
         return 1.0 if decimals == 2 or not re.match(r"[-/]\d|[A-Za-z]+\d", after) else 0.0
     is_multiplied = re.search(r"(?<![^\W\d])[xX]$", before)

@@ -50,7 +50,8 @@ _DECIMALS = re.compile(r"(?<![\d.,])\d+(?:[.,']\d{3})*([.,])\d\d(?![.,]?\d)")
 _GROUPS = re.compile(r"(?<![\d.,])[1-9](?:\d{0,2}([.,])\d{3}\1\d{3}|\d{1,2}([.,])[05]00)(?![.,]?\d)")
 
 _ORDERS = {
-    "day": r"days?[- ](?:comes? |is )?(?:first|before (?:the )?month)|day\W{1,3}month|dmy|(?:dd?|tt|jj)[-/. ]?mm?[-/. ]",
+    "day": r"days?[- ](?:comes? |is )?(?:first|before (?:the )?month)|day\W{1,3}month|dmy"
+    r"|(?:dd?|tt|jj)[-/. ]?mm?[-/. ]",
     "month": r"months?[- ](?:comes? |is )?(?:first|before (?:the )?day)|month\W{1,3}day|mdy|mm?[-/. ]?dd?[-/. ]"
     r"|(?:(?-i:US|U\.S\.)|american)[- ](?:style )?(?:date|format)",
     "year": r"years?[- ](?:comes? |is )?first|yy[-/.]mm[-/.]dd",
@@ -75,6 +76,14 @@ def conventions_for(text: str, *, locale: str | None = None, instructions: str =
     if found := _MARK.search(instructions):
         conventions = replace(conventions, decimal_comma=float(("comma" in found[0].lower()) != _is_denied(found)))
     return conventions
+
+
+def in_words(locale: str) -> str:
+    """Return a sentence that tells a model how the locale writes dates and numbers."""
+    conventions = _of_locale(locale)
+    first = "year" if conventions.year_first > 0.5 else "day" if conventions.day_first > 0.5 else "month"
+    mark = "comma" if conventions.decimal_comma else "point"
+    return f"The document's locale is {locale}: it prints dates with the {first} first, and a decimal {mark}."
 
 
 def shifted(probability: float, log_odds: float) -> float:

@@ -26,6 +26,8 @@ def find_currencies(text: str, conventions: Conventions | None = None) -> list[C
         codes = [name] if name in currency_countries() else _symbols().get(name)
         if not codes:
             continue
+        if name.lower() == "fr" and re.match(r"\s*\d\d?\.\d\d?\.(?!-)", text[end : end + 10]):  # Friday, in German.
+            continue
         if name in _WORDS.split() or (name.isalpha() and name not in codes):
             before, after = text[max(0, start - 4) : start], text[end : end + 4]
             gap = r"\s?" if name in codes else r"\s{0,2}"

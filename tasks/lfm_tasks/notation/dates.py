@@ -37,8 +37,10 @@ _ZONES |= {"JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "EDT": -4, "EST": -5, "MD
 _HALF = r"\s?(?:[AaPp]\.\s?[Mm]\b\.?|[AaPp][Mm](?![A-Za-z]))"
 _TIME = re.compile(
     rf"""(?:(?P<half_before>午前|午後|上午|下午|오전|오후)\ ?)?(?P<hour>[012]?\d)
-    (?: (?: :\ ?(?=\d\d(?![.,]\d\d\b)) | \ ?h\ ?(?=\d\d(?![.,]\d)) | [時时点시]\ ? | \.(?=\d\d(?:{_HALF}|\ Uhr)) )
-        (?P<minute>[0-5]\d)[分분]? (?: :(?P<second>[0-5]\d)(?:\.(?P<fraction>\d{{1,6}}))? | (?P<seconds>[0-5]\d)[秒초] )?
+    (?: (?: :\ ?(?=\d\d(?![.,]\d\d\b)) | \ ?h\ ?(?=\d\d(?![.,]\d))
+          | [時时点시]\ ? | \.(?=\d\d(?:{_HALF}|\ Uhr)) )
+        (?P<minute>[0-5]\d)[分분]?
+        (?: :(?P<second>[0-5]\d)(?:\.(?P<fraction>\d{{1,6}}))? | (?P<seconds>[0-5]\d)[秒초] )?
       | (?={_HALF}|\ Uhr) )
     (?!:\d)(?:(?!\d)|(?=\d\d[-/.]\d\d[-/.]\d\d))(?P<half>{_HALF})?
     (?:\ ?(?P<zone>{"|".join(_ZONES)})(?![A-Za-z]))?
@@ -48,17 +50,16 @@ _TIME = re.compile(
     re.VERBOSE,
 )
 _TIME_START = re.compile(r"[午上下오]|(?<![\d+])(?<!\d[:.,])\d|(?<=[-/.]\d\d)\d(?=\d:)|(?<=[-/.](?:19|20)\d\d)\d")
-_BEFORE_TIME = re.compile(
-    r"[\s,@|/\u2013-]{0,4}(?:\(\w{1,3}\)\s?)?(?:(?i:T|at|um|à|a las|às|alle|om|kl|time)[.:]?\s{0,2})?"
-)
+_TIME_WORDS = "T|at|um|à|a las|às|alle|om|kl|time|and"
+_BEFORE_TIME = re.compile(rf"[\s,@|/\u2013-]{{0,4}}(?:\(\w{{1,3}}\)\s?)?(?:(?i:{_TIME_WORDS})[.:]?\s{{0,2}})?")
 
 _CLOCK = r"[-,/]?(?:[01]?\d|2[0-3]):[0-5]\d"
 _START = r"(?:(?<!\d)|(?<=\d:\d\d))"
 _END = rf"(?:(?={_CLOCK})|(?![.,:]?\d|%))"
-_LONG_YEAR = r"(?:19|2[01])\d\d"
+_LONG_YEAR = r"(?:1\d|2[01])\d\d"
 _YEAR = rf"(?P<year>{_LONG_YEAR}|['\u2019]?\d\d){_END}"
 _DAY = r"(?P<day>[0-3]?\d)(?i:st|nd|rd|th|er|ste|º|°|\.º|e)?"
-_MONTH = r"(?P<name>[^\W\d_]{3,13})"
+_MONTH = r"(?P<name>[^\W\d_]{2,13})"
 _GAP = r"[.,]?\s{0,2}[-/]?\s?"
 _MARK = r"\ ?[-/.\u2013]\ ?"
 _FORMS = [
@@ -67,6 +68,7 @@ _FORMS = [
         rf"{_START}(?P<year>{_LONG_YEAR})(?P<mark>{_MARK})(?P<month>\d\d?){_MARK}(?P<day>\d\d?){_END}",
         rf"{_START}(?P<first>\d\d?)(?P<mark>{_MARK})(?P<second>\d\d?)(?:(?P=mark)|{_MARK}(?=\d{{4}})){_YEAR}",
         rf"(?<!\d\ ){_START}(?P<first>\d\d)(?P<mark>\ )(?P<second>\d\d)\ (?=\d{{4}}){_YEAR}(?!\ \d+(?![\d:]))",
+        r"(?<![\d.])(?P<year>\d\d)\. (?P<month>\d\d?)\. (?P<day>\d)(?=\.(?!\d))",  # Korea's short form.
         r"(?<!\d)(?P<year>\d{4})\s?[年년]\s?(?P<month>\d\d?)\s?[月월]\s?(?P<day>\d\d?)\s?[日일号]",
         rf"(?<!\d[.,]){_START}{_DAY}{_GAP}(?i:(?:de|of)\s|d['\u2019])?{_MONTH}{_GAP}(?i:del?\s)?{_YEAR}",
         rf"(?<![^\W\d_]){_MONTH}{_GAP}{_DAY}(?![\d]|\.\d\d(?!\d)){_GAP}{_YEAR}",
@@ -130,7 +132,7 @@ def _readings(found: re.Match[str], conventions: Conventions) -> dict[datetime.d
     """Return each date that the match may mean, with a weight."""
     parts, year = found.groupdict(), int(found["year"].lstrip("'\u2019"))
     if "name" in parts:
-        months = month_names().get(folded(found["name"]), {})
+        months = _months_named(found["name"])
         numbers = [months[conventions.language]] if conventions.language in months else list(months.values())
         orders = [(year, month, int(found["day"]), 1 / rank**2) for rank, month in enumerate(numbers, 1)]
     elif "month" in parts:
@@ -152,6 +154,15 @@ def _readings(found: re.Match[str], conventions: Conventions) -> dict[datetime.d
     return readings
 
 
+def _months_named(word: str) -> dict[str, int]:
+    """Return the month's number in each language. A letter with an accent is often misread, so it may be any letter."""
+    if (months := month_names().get(folded(word))) or sum(not letter.isascii() for letter in word) != 1:
+        return months or {}
+    similar = re.compile(re.sub("[^a-z]", ".", word.lower()))
+    found = [months for name, months in month_names().items() if len(word) > 3 and similar.fullmatch(name)]
+    return found[0] if len({number for months in found for number in months.values()}) == 1 else {}
+
+
 def _is_in_identifier(found: re.Match[str]) -> bool:
     """Whether the match continues a longer code, such as INV-2024-03-15 or 01.02.03.04.05."""
     if not (mark := found.groupdict().get("mark", "").strip()):
@@ -164,7 +175,8 @@ def _is_in_identifier(found: re.Match[str]) -> bool:
 def _likeness(found: re.Match[str]) -> float:
     """How likely the form is to be a date at all. 1.2.24 may be a version, and "2 set 12" a line of a bill."""
     is_loose = re.fullmatch(r"\d\.\d\.\d\d|\d+ \d+ \d+|\d+ +[^\W\d]{3} +\d\d|[^\W\d]{3} +\d+ +\d\d", found[0])
-    return 0.7 if is_loose else 1.0
+    is_misspelt = "name" in found.groupdict() and folded(found["name"]) not in month_names()
+    return 0.7 if is_loose or is_misspelt or 1000 <= int(found["year"].lstrip("'\u2019")) < 1900 else 1.0
 
 
 def _time_at(text: str, start: int) -> PrintedTime | None:

@@ -20,7 +20,8 @@ _MORE_SYMBOLS = {
     "\uffe5": "JPY CNY",
     "Rs": "INR PKR LKR NPR",
     **{"S$": "SGD", "C$": "CAD", "Fr": "CHF", "SFr": "CHF", "Euro": "EUR", "Eur": "EUR", "TL": "TRY", "lei": "RON"},
-    **{"円": "JPY", "元": "CNY", "원": "KRW", "฿": "THB", "₦": "NGN", "руб": "RUB", "грн": "UAH", "лв": "BGN"},
+    **{"円": "JPY", "元": "CNY", "원": "KRW", "฿": "THB", "₦": "NGN"},
+    **{"руб": "RUB", "грн": "UAH", "лв": "BGN"},  # noqa: RUF001
 }
 
 
@@ -45,7 +46,8 @@ def folded(word: str) -> str:
 @cache
 def month_names() -> dict[str, dict[str, int]]:
     """Map each folded name of a month to its number in each language that has the name."""
-    months = {"mrz": {"de": 3}, "maerz": {"de": 3}, "setiembre": {"es": 9}, "fev": {"fr": 2}, "juil": {"fr": 7}}
+    months = {"mrz": {"de": 3}, "maerz": {"de": 3}, "setiembre": {"es": 9}, "fev": {"fr": 2}, "ag": {"ca": 8}}
+    months |= {"juil": {"fr": 7}, "juill": {"fr": 7}}
     for locale in _locales():
         for context in ("format", "stand-alone"):
             for width in ("wide", "abbreviated"):

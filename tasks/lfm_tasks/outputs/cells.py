@@ -5,18 +5,17 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache
 from typing import Any
 
 from ..errors import ParseError
+from ..notation.amounts import read_amount
+from ..notation.conventions import Conventions
+from ..notation.dates import find_dates
+from ..notation.locales import folded, month_names
 
 # Spreadsheets save true and false in the language of their user.
 TRUE = "true 1 yes y x ja wahr oui vrai sí si verdadero vero sim verdadeiro waar sant sand sann tosi prawda истина"
 FALSE = "false 0 no n nein falsch non faux falso não nee onwaar nej falskt falsk usann epätosi fałsz ложь"
-MONTH_LANGUAGES = ("en", "de", "de_AT", "fr", "es", "it", "pt", "nl", "sv", "da", "nb", "pl", "ru")
-_CURRENCY = re.compile(r"\b[A-Z]{3}\b|(?<![a-zA-Z])(RM|R\$|kr\.?|zł|Kč|Fr\.?)|[$€£¥₹₩₽₺]")
-_GROUP_MARKS = re.compile(r"(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(?!\d))")
-_NUMBER = re.compile(r"\d*\.?\d+([eE][+-]?\d{1,3})?")
 
 
 def parse_cell(text: str, schema: Mapping[str, Any], *, decimal_comma: bool, day_first: bool | None = None) -> Any:
@@ -88,21 +87,13 @@ def parse_boolean(text: str) -> bool | None:
 
 def parse_number(text: str, *, decimal_comma: bool) -> Decimal:
     """Read forms such as 1.234,56 €, $1,234.56, (12.50) and 12,-."""
-    digits = _GROUP_MARKS.sub("", _CURRENCY.sub("", text)).replace("\u2212", "-").strip()
-    digits = re.sub(r"(?<=\d)[.,]-*$", "", digits)
-    signed = re.fullmatch(r"-(.*)|(.*)-|\((.*)\)", digits)
-    digits = (signed[signed.lastindex or 0] if signed else digits.removeprefix("+")).strip()
-    marks = re.findall("[.,]", digits)
-    usual_group = "." if decimal_comma else ","
-    for group, point in (".,", ",."):
-        # One mark before three digits could be either kind, so the file's convention decides.
-        is_grouped = re.fullmatch(rf"[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}([{point}]\d+)?", digits)
-        if is_grouped and (len(marks) > 1 or group == usual_group):
-            digits = digits.replace(group, "")
-            break
-    if not _NUMBER.fullmatch(digits := digits.replace(",", ".")):
+    bare = re.sub(r"(?<=\d)[.,]$", "", text.strip())
+    if re.fullmatch(r"[-+]?\d*[.,]?\d+[eE][+-]?\d{1,3}", bare):  # A spreadsheet writes a long number in this way.
+        return Decimal(bare.replace(",", "."))
+    amount = read_amount(bare, Conventions(decimal_comma=float(decimal_comma)))
+    if not amount or (amount.start, amount.end) != (0, len(bare)) or amount.is_percent or amount.certainty < 1:
         raise ValueError(f"{text!r} is not a number")
-    return -Decimal(digits) if signed else Decimal(digits)
+    return amount.value
 
 
 def parse_date(text: str, *, day_first: bool | None) -> datetime.date:
@@ -119,38 +110,23 @@ def parse_date(text: str, *, day_first: bool | None) -> datetime.date:
 def date_readings(text: str) -> dict[bool | None, datetime.date]:
     """Return the dates that the text may mean. The key says whether the day is first, or is None if that is certain."""
     text = re.sub(r"[ T]0?0:00(:00)?$", "", text.strip())
-    numbers, month = [int(digits) for digits in re.findall(r"\d{1,4}", text)], named_month(text)
-    orders: dict[bool | None, tuple[int, int, int]] = {}
-    if month and len(numbers) == 2:
-        orders = {None: (max(numbers), month, min(numbers)) if max(numbers) > 31 else (numbers[1], month, numbers[0])}
-    elif re.fullmatch(r"\d{4}([-/.] ?\d\d?){2}\.?|\d{4}年\d\d?月\d\d?日", text):
-        orders = {None: (numbers[0], numbers[1], numbers[2])}
-    elif re.fullmatch(r"(\d\d?\. ?){2}(\d\d){1,2}", text):
-        orders = {None: (numbers[2], numbers[1], numbers[0])}
-    elif re.fullmatch(r"(\d\d?[-/]){2}(\d\d){1,2}", text):
-        orders = {True: (numbers[2], numbers[1], numbers[0]), False: (numbers[2], numbers[0], numbers[1])}
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):  # This may have any year, and printed dates have only likely ones.
+        with suppress(ValueError):
+            return {None: datetime.date.fromisoformat(text)}
+    numeric = re.search(r"^\D*(\d\d?) ?([-/. ]) ?(\d\d?) ?[-/. ] ?\d\d", text)
     readings = {}
-    for day_first, (year, month_number, day) in orders.items():
-        with suppress(ValueError):  # POSIX reads two-digit years in this way.
-            readings[day_first] = datetime.date(year + (year < 100) * (2000 if year < 69 else 1900), month_number, day)
+    for day_first in (True, False) if numeric and numeric[2] != "." else (None,):
+        for found in find_dates(text, Conventions(day_first=float(day_first is not False), year_first=0))[:1]:
+            is_in_order = not numeric or found.date.day == int(numeric[3 if day_first is False else 1])
+            if is_in_order and not re.search(r"\d", text[: found.start] + text[found.end :]):
+                readings[day_first] = found.date
     return readings
 
 
 def named_month(text: str) -> int | None:
     """Return the month that a word in the text names. The last one counts, because a weekday may look like a month."""
-    words = re.findall(r"[^\W\d]{3,}", text.casefold())
-    return next((_months()[word] for word in reversed(words) if word in _months()), None)
-
-
-@cache
-def _months() -> dict[str, int]:
-    from babel.dates import get_month_names
-
-    months = {"mrz": 3, "sept": 9}  # Excel's German, and British English.
-    for language in MONTH_LANGUAGES:
-        for names in (get_month_names("wide", locale=language), get_month_names("abbreviated", locale=language)):
-            months = {name.casefold().strip("."): number for number, name in names.items()} | months
-    return months
+    names = (month_names().get(word) for word in reversed(re.findall(r"[^\W\d]{3,}", folded(text))))
+    return next((next(iter(numbers.values())) for numbers in names if numbers), None)
 
 
 def _parse_json(text: str) -> Any:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 # Other names that people use for these formats.
 ALIASES = {"url": "uri", "iri": "uri", "idn-email": "email", "idn-hostname": "hostname", "guid": "uuid"}
 
-_TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?([zZ]|[+-]([01]\d|2[0-3]):[0-5]\d)"
+# RFC 3339 demands a zone. Here it is optional, as in ISO 8601, because a model would have to invent one.
+TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]+)?([zZ]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])?"
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 
 
@@ -22,8 +23,8 @@ def _date(text: str) -> object:
 
 CHECKS: dict[str, Callable[[str], object]] = {
     "date": _date,
-    "time": _matches(_TIME),
-    "date-time": lambda text: _date(text[:10]) and re.fullmatch(f"[tT]{_TIME}", text[10:], re.ASCII),
+    "time": _matches(TIME),
+    "date-time": lambda text: _date(text[:10]) and re.fullmatch(f"[tT]{TIME}", text[10:], re.ASCII),
     "duration": _matches(r"P(\d+W|(?=.)(\d+Y)?(\d+M)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+S)?)?)"),
     "email": _matches(r"[^@\s]+@[^@\s]+"),
     "hostname": _matches(rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*"),
