@@ -53,6 +53,7 @@ class OnnxEngine:
             takes_any_option=True,
             retries_by_sampling=True,
             batches=True,
+            sees_pictures=family.has_vision,
             threads=threads,
         )
         self.name = spec.name

@@ -35,6 +35,7 @@ class Traits:
     takes_any_option: bool = False  # It understands every option, so the options that a task prefers are applied.
     retries_by_sampling: bool = False  # A rejected answer is sampled again, rather than sent back for correction.
     batches: bool = False  # Concurrent requests share their work, so all tasks for one picture start together.
+    sees_pictures: bool = True  # A model that does not can still be given the words of a document.
     threads: int | None = None  # How many CPU threads it computes with. OCR uses no more than these.
 
 

@@ -36,6 +36,8 @@ class PreparedTask(Generic[T]):
         self.system: str | None = options.get("system", system_prompt(self.task))
         self.strict: bool = options.get("strict", False)
         self.needs_pictures: bool = getattr(self.task, "needs_pictures", False)
+        self.reads_documents: bool = getattr(self.task, "reads_documents", False)
+        self.per: str = getattr(self.task, "per", "page")
         # The caller's options override the engine's, and the engine's override the task's own.
         can = capabilities(engine)
         try:
@@ -60,6 +62,11 @@ class PreparedTask(Generic[T]):
         if has_document and (request.strategy == "grounded" or self._reads_words(request)):
             return build_request(messages, self.task.schema, **self._options | {"strategy": "grounded"})
         return request
+
+    def prefers_words(self, request: Request) -> bool:
+        """A document task reads the pages' words unless told otherwise. A hosted model reads well enough by itself."""
+        is_default = request.strategy == "auto" and not (request.raw or request.wants_logprobs)
+        return self.reads_documents and is_default and capabilities(self.engine).score is not None
 
     def transcribes(self, request: Request) -> bool:
         """Whether the answer is simply the pages' text, with no model."""
@@ -97,9 +104,8 @@ class PreparedTask(Generic[T]):
         return {name: getattr(self.task, name) for name in names if name != "schema" and hasattr(self.task, name)}
 
     def _reads_words(self, request: Request) -> bool:
-        """Whether this is a document task that can use the pages' words. It warns once if OCR is all that it lacks."""
-        is_default = request.strategy == "auto" and not (request.raw or request.wants_logprobs)
-        if not (getattr(self.task, "reads_documents", False) and is_default and capabilities(self.engine).score):
+        """Whether the task would use the pages' words, and can. It warns once if OCR is all that it lacks."""
+        if not self.prefers_words(request):
             return False
         with keeping_open():
             if all(map(has_readable_words, request.images)):
@@ -154,8 +160,3 @@ def system_prompt(task: Task[Any]) -> str | None:
 def task_classes(task: Task[Any]) -> list[type]:
     """The classes whose code decides a task's value: its own, and the type that a `JsonTask` parses into."""
     return [kind for kind in (type(task), getattr(task, "kind", None)) if isinstance(kind, type)]
-
-
-def default_per(task: Task[Any]) -> str:
-    """Whether a folder job asks the task about each "page" or each "document", unless the caller chooses."""
-    return getattr(task, "per", "page")

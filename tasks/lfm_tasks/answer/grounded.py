@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..documents.candidates import Candidate
 from ..documents.document import Document
 from ..documents.search import Search
-from ..engine import Engine
+from ..engine import Engine, capabilities
 from ..errors import ImageError, RequestError, warn
 from ..grammar import JsonSchema
 from ..image import Image
@@ -18,7 +18,7 @@ from ..schema.reduce import shapes_of
 from ..schema.shapes import reachable
 from .fields import ask_by_fields, leaf_fields
 from .grounded_fields import GroundedQuestioner
-from .opinions import Opinions
+from .opinions import Opinions, excerpt
 from .single_pass import Check, ask_whole
 from .subjects import subject_of
 from .transcription import document_pages, read_words
@@ -41,9 +41,11 @@ def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: 
     search = Search(document)
     subjects = {field.path: subject for field in leaf_fields(grammar) if (subject := subject_of(field))}
     candidates = {path: search.candidates(subject) for path, subject in subjects.items()}
+    text = excerpt(document, list(candidates.values()))
     shown = [pages[number] for number in _pages_that_matter(document, list(candidates.values()))]
-    request = _with_pictures(request, shown)
-    opinions = Opinions(engine, request, document, list(candidates.values()), shown[0])
+    sees = capabilities(engine).sees_pictures
+    opinions = Opinions(engine, request, text, shown[0] if sees else None)
+    request = _in_place_of_pages(request, shown if sees else [text + "\n"])
     questioner = GroundedQuestioner(engine, request, search, candidates, opinions, strict=strict)
 
     if (result := ask_by_fields(engine, request, check, strict, questioner)) is None:
@@ -61,10 +63,9 @@ def _pages_that_matter(document: Document, candidates: Sequence[Sequence[Candida
     return sorted(list(ranked)[:MAX_SHOWN_PAGES])
 
 
-def _with_pictures(request: Request, pictures: list[Image]) -> Request:
-    """Put these pictures in place of the document's pages."""
+def _in_place_of_pages(request: Request, parts: Sequence[Image | str]) -> Request:
     turns = list(request.messages)
     index = max(index for index, turn in enumerate(turns) if turn.images)
     texts = (part for part in turns[index].parts if isinstance(part, str))
-    turns[index] = Message(turns[index].role, [*pictures, *texts], tool_name=turns[index].tool_name)
+    turns[index] = Message(turns[index].role, [*parts, *texts], tool_name=turns[index].tool_name)
     return replace(request, messages=turns)

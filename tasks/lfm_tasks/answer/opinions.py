@@ -20,35 +20,28 @@ MAX_EXCERPT_CHARACTERS = 1200  # A small model is slow on a longer text, and no 
 HEAD_LINES = 8
 MAX_QUOTE_TOKENS = 40
 MAX_DISLIKE = 5.0  # In log-probability. A small model is often far too sure that a right value is wrong.
-MAX_SCORE_GAP = 7.0  # A candidate that trails the best by more cannot win, so it is not scored.
+MAX_SCORE_GAP = 5.0  # A candidate that trails the best by more cannot win, so it is not scored.
 
 
 class Opinions:
-    """`candidates` are those of all the fields, each list best first. They decide which lines the model reads."""
+    """The model reads `text`, which is an `excerpt`, beside the picture of one page."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        request: Request,
-        document: Document,
-        candidates: Sequence[Sequence[Candidate]],
-        picture: Image,
-    ) -> None:
+    def __init__(self, engine: Engine, request: Request, text: str, picture: Image | None) -> None:
         self._engine, can = engine, capabilities(engine)
         self._score = can.score
         self.usages: list[Usage] = []
-        text = f"This is the text of a document:\n{excerpt(document, candidates)}"
-        instructions = "\n".join(
-            turn.text for turn in request.messages if turn.role in ("system", "user") and turn.text
-        )
-        # The text is a turn of its own, because an engine keeps its state after a first turn for the next question.
-        turns = [Message("user", [text]), Message("assistant", ["I have read it."]), Message("user", [instructions])]
-        if PICTURE or not can.score:
-            turns = [Message("user", [text, picture, instructions])]
+        said = "\n".join(turn.text for turn in request.messages if turn.role in ("system", "user") and turn.text)
+        # An engine keeps its state after a picture and after a first turn, so the text is read once for all questions.
+        if picture:
+            turns = [Message("user", [text, picture, said])]
+        else:
+            turns = [Message("user", [text]), Message("assistant", ["I have read it."]), Message("user", [said])]
         self._request = replace(request, messages=turns, grammar=None, locale=None)
         if can.takes_any_option:
             sampling = replace(request.sampling, max_tokens=MAX_QUOTE_TOKENS, temperature=0, repetition_penalty=1)
-            self._request = replace(self._request, sampling=sampling, detail="low")
+            self._request = replace(self._request, sampling=sampling)
+            if request.detail == "auto":  # The text has the small print, so one view is enough.
+                self._request = replace(self._request, detail="low")
 
     @property
     def can_score(self) -> bool:
@@ -64,7 +57,9 @@ class Opinions:
         logprobs, usage = answer_logprobs(self._score, add_to_prompt(self._request, f"{question} {BRIEF}"), texts)
         self.usages.append(usage)
         dislikes = [min(max(logprobs) - logprob, MAX_DISLIKE) for logprob in logprobs]
-        dislikes += [MAX_DISLIKE] * (len(candidates) - len(close))
+        if candidates[0].score < 0:  # No label says which it is, so the model's reading is all that there is.
+            dislikes = [2 * dislike for dislike in dislikes]
+        dislikes += [max(dislikes)] * (len(candidates) - len(close))
         return [one.with_clue("scored", -dislike) for one, dislike in zip(candidates, dislikes, strict=True)]
 
     def quote(self, question: str) -> str:
@@ -79,9 +74,6 @@ class Opinions:
         return [one.with_clue(clue, _agreement(one.printed.value, value)) for one in candidates]
 
 
-PICTURE = False
-
-
 def excerpt(document: Document, candidates: Sequence[Sequence[Candidate]]) -> str:
     """Return the lines that matter, in their order: those of the best candidates, the first ones, then the nearest."""
     ranked = [found[rank] for rank in range(3) for found in candidates if rank < len(found)]
@@ -93,11 +85,11 @@ def excerpt(document: Document, candidates: Sequence[Sequence[Candidate]]) -> st
             chosen[index] = " ".join(document.lines[index].text.split())[:200]
             if (size := size + len(chosen[index])) > MAX_EXCERPT_CHARACTERS:
                 break
-    return "\n".join(chosen[index] for index in sorted(chosen))
+    return "\n".join(["This is the text of a document:", *(chosen[index] for index in sorted(chosen))])
 
 
 def _agreement(value: object, quoted: object) -> float:
     """A name with a word more or less than the model's still gains a little."""
-    if isinstance(value, str) and isinstance(quoted, str) and value != quoted and not value[:1].isdigit():
-        return max(0.0, 2 * likeness_of(value, quoted) - 1)
+    if isinstance(value, str) and isinstance(quoted, str) and value != quoted and " " in value + quoted:
+        return max(0.6 * (quoted in value), 2 * likeness_of(value, quoted) - 1)
     return float(value == quoted)

@@ -19,7 +19,7 @@ _POSTCODES = (
     r"\b(?P<postcode>\d{2}-\d{3}|\d{4}-\d{3}|\d{3} \d{2}|\d{4} ?[A-Z]{2}|\d{4,5}),? (?P<city>[^\W\d]{2}[^\d,(·|]*)",
     r"(?P<city>[^\W\d][^\d,]*?),? ?(?:\b[A-Z]{2} ?)?-?(?P<postcode>\d{5,6}(?:-\d{4})?)\b",
 )
-_SEPARATOR = re.compile(r"\s*[·•|]\s*|\s[-\u2013\u2014]\s|,\s?(?=[^,]*\d)|\s?\((?=[^)]*\d{4})|:\s*")
+_SEPARATOR = re.compile(r"\s*[·•|]\s*|\s[-\u2013\u2014]\s|,\s?(?=[^,·•|(\u2013-]*\d)|\s?\((?=[^)]*\d{4})|:\s*")
 
 
 def address_candidates(document: Document, party: str, part: str | None) -> Iterator[Candidate]:

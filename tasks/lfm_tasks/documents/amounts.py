@@ -1,22 +1,20 @@
 """The amounts that a number field might mean, judged by their labels and by the document's arithmetic."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 
-from ..notation.amounts import Amount
+from .addresses import is_address
 from .arithmetic import Arithmetic
 from .candidates import Candidate
-from .document import Document, Line, Printed, Span
-from .glossary import OWN_WORD, concepts_in, is_general
+from .document import Document, Printed
+from .glossary import concepts_in
+from .labelled_amounts import LabelledAmount, labelled_amounts, looks_like_money
 from .labels import Label, header_of, label_clues, label_of
-from .roles import TOTALS, role_of
+from .roles import TOTALS, own_words_of, wanted_role
 from .subject import Subject
 from .tables import LineItems
 from .values import as_json_number
 
-MIN_SENTENCE_WORDS = 9
 # For the role of a field, how well each role of a label suits it. Any other role suits it by -0.5.
 _SUM_TO_PAY = {"gross": 1.0, "due": 0.9, "total": 0.85, "balance": 0.4, "card": 0.4, "paid": 0.3, "amount": 0.3}
 _SUM_TO_PAY |= {"net": 0.25, "subtotal": 0.1, "cash": 0.1}
@@ -28,19 +26,6 @@ SUITS = {
     "subtotal": {"subtotal": 1.1, "net": 0.85, "amount": 0.2, "total": 0.1},
     "cash": {"cash": 1.0, "paid": 0.6},
 }
-_FILLERS = {"document", "order", "~eur", "~usd", "~gbp", "~chf", "~euro", "~dolla", "~charg", "~money"}
-_SAME_ROLES = {"gross": "total", "amount": "total"}
-
-
-@dataclass(frozen=True, slots=True)
-class LabelledAmount:
-    amount: Amount
-    span: Span
-    label: Label
-    role: str | None
-    is_in_table: bool
-    is_in_sentence: bool
-    is_last: bool  # No other sum of money follows it under the same label.
 
 
 class Amounts:
@@ -48,19 +33,19 @@ class Amounts:
 
     def __init__(self, document: Document, items: LineItems | None) -> None:
         table = items.lines if items else set()
-        self._all = [found for line in document.lines for found in _labelled(line, line.index in table)]
-        self._prints_cents = sum(_looks_like_money(one.amount) for one in self._all) >= 2
+        self._all = [found for line in document.lines for found in labelled_amounts(line, line.index in table)]
+        self._prints_cents = sum(looks_like_money(one.amount) for one in self._all) >= 2
         summary = [
             one
             for one in self._all
             if not (one.is_in_table or one.is_in_sentence or one.amount.is_percent)
-            and (_looks_like_money(one.amount) or (one.role and one.is_last))
+            and (looks_like_money(one.amount) or (one.role and one.is_last))
         ]
         roles = [(one.role if one.is_last else None, one.amount.value) for one in summary]
         self._arithmetic = Arithmetic(roles, items.prices if items else [])
         not_handed_over = (one for one in summary if one.role in (*TOTALS, "net", "subtotal", "amount", None))
         self._largest = max(
-            (abs(one.amount.value) for one in not_handed_over if _looks_like_money(one.amount)), default=None
+            (abs(one.amount.value) for one in not_handed_over if looks_like_money(one.amount)), default=None
         )
         taxed_lines = {one.span.line for one in summary if one.role in ("tax", "net")}
         self._rates = {one.value for line in taxed_lines for one in line.amounts if one.is_percent and one.value}
@@ -74,9 +59,7 @@ class Amounts:
             value = one.span.text if subject.kind == "text" else as_json_number(one.amount.value, subject.kind)
             clues = self._money_clues(one, role, total) if role else self._other_clues(one, subject)
             clues["in a sentence"] = one.is_in_sentence
-            if role and (
-                own_words := {concept for concept in subject.concepts if concept.startswith(OWN_WORD)} - _FILLERS
-            ):
+            if role and (own_words := own_words_of(subject)):
                 is_named = bool(own_words & set(one.label.concepts))
                 clues |= {"own word": is_named, "own word missing": not is_named}
             yield Candidate(Printed(value, (one.span,), one.amount.certainty), clues, self._doubt(one, role, clues))
@@ -95,7 +78,13 @@ class Amounts:
         clues = label_clues(
             wanted, Label(tuple(dict.fromkeys((*beside.concepts, *shared_above, *unit))), beside.is_adjacent)
         )
-        return clues | {"number": 1, "wrong unit": one.amount.is_percent != ("rate" in wanted) and "rate" in wanted}
+        cell = next(cell for cell in one.span.line.cells if cell.end > one.span.start)
+        return clues | {
+            "number": 1,
+            "looks like money": subject.kind == "number" and bool(one.amount.currency) and not clues["label"],
+            "is an address": is_address(cell.text) and not clues["label"],
+            "wrong unit": "rate" in wanted and not one.amount.is_percent and not one.amount.currency,
+        }
 
     def _money_clues(self, one: LabelledAmount, role: str, total: Decimal | None) -> dict[str, float]:
         value = one.amount.value
@@ -104,7 +93,7 @@ class Amounts:
             "money": 1,
             "role": suits.get(one.role, -0.5) if one.role else 0,
             "wrong unit": one.amount.is_percent,
-            "no cents": self._prints_cents and not _looks_like_money(one.amount),
+            "no cents": self._prints_cents and not looks_like_money(one.amount),
             "in the table": one.is_in_table,
             "not last": not one.is_last,
         }
@@ -142,7 +131,10 @@ class Amounts:
             is_partial = any(one.taxes for one in sums.additions if one.total == total)
         else:
             is_part, is_partial = any(one.base == value for one in additions), False
-        is_for_one_rate = len(self._rates) > 1 and any(one.is_percent for one in beside)
+        parts_of_total = {one.base for one in sums.additions if one.total == total and not one.taxes} - {value}
+        is_for_one_rate = any(
+            one.value in parts_of_total or (one.is_percent and len(self._rates) > 1) for one in beside
+        )
         return {
             "part of the total": is_part,
             "beside the total": is_part and any(one.value == total for one in beside),
@@ -154,6 +146,8 @@ class Amounts:
     def _doubt(self, one: LabelledAmount, role: str | None, clues: dict[str, float]) -> float:
         """A sum that should hold and does not means that some amount was misread, perhaps this one."""
         sums = self._arithmetic
+        if role and clues.get("own word missing"):  # The field may mean another tax or total than the usual one.
+            return 0.4
         if role not in ("total", "due", "paid", "net", "subtotal", "tax"):
             return 0.0
         checks = ("sum holds", "was paid", "could be a taxed sum", "part of the total")
@@ -161,52 +155,3 @@ class Amounts:
             return 0.0
         is_expected = sums.expects_addition or (sums.has_change and "was paid" in clues)
         return 0.35 if is_expected else 0.0 if clues.get("sum of the items") else 0.05
-
-
-def wanted_role(subject: Subject) -> str | None:
-    """The part of a bill that the field asks for. None if it asks for some other number, such as a total weight."""
-    concepts = subject.concepts
-    role = role_of(concepts) or ("amount" if concepts == ("price",) else None)
-    described = role_of(subject.described_concepts)
-    if role == "amount" or (role == "total" and described in ("net", "subtotal", "due")):
-        role = described or role
-    has_other_words = any(not is_general(concept) and role_of([concept]) is None for concept in concepts)
-    if role is None or (role in ("amount", "total") and has_other_words and not _are_fillers(concepts)):
-        role = described if role is None or described not in ("amount", "total") or "price" in concepts else None
-    if role in (None, "quantity", "points", "exchange", "carried", "tax_id", "balance") or "rate" in concepts:
-        return "due" if role == "balance" and len(concepts) == 1 else None
-    return _SAME_ROLES.get(role, role)
-
-
-def _are_fillers(concepts: tuple[str, ...]) -> bool:
-    """Whether a name such as `order_total` or `total_eur` still means the sum to pay."""
-    return all(is_general(concept) or concept in _FILLERS for concept in concepts)
-
-
-def _looks_like_money(amount: Amount) -> bool:
-    return not amount.is_percent and (amount.decimals in (2, 3) or bool(amount.currency))
-
-
-def _labelled(line: Line, is_in_table: bool) -> Iterator[LabelledAmount]:
-    money = [amount for amount in line.amounts if _looks_like_money(amount)]
-    spans = [Span(line, amount.start, amount.end) for amount in line.amounts]
-    labels = [label_of(span, prefer_header=len(money) > 1 and _has_bare_neighbour(span, money)) for span in spans]
-    for index, (amount, span, label) in enumerate(zip(line.amounts, spans, labels, strict=True)):
-        cell = next(cell for cell in line.cells if cell.end > amount.start)
-        later = zip(line.amounts[index + 1 :], labels[index + 1 :], strict=True)
-        is_last = not any(other in money and theirs.concepts == label.concepts for other, theirs in later)
-        # A suggested tip comes with the total that it would give.
-        is_in_sentence = len(cell.text.split()) >= MIN_SENTENCE_WORDS or (
-            len(money) > 1 and "tip" in concepts_in(line.text)
-        )
-        yield LabelledAmount(amount, span, label, role_of(label.concepts), is_in_table, is_in_sentence, is_last)
-
-
-def _has_bare_neighbour(span: Span, money: list[Amount]) -> bool:
-    """Whether another amount stands beside it with no label between, as in the row of a table."""
-    gaps = (
-        span.line.text[min(span.end, other.end) : max(span.start, other.start)]
-        for other in money
-        if other.start != span.start
-    )
-    return any(not re.search(r"[^\W\d]{2}", gap) for gap in gaps)

@@ -36,7 +36,7 @@ class Arithmetic:
         self.taxed_pairs = list(self._unlabelled_additions())
         payments, changes = self._with_role(*PAYMENTS), self._with_role("change")
         self.paid = {abs(given) - abs(change) for given in payments for change in changes}
-        self.paid |= {abs(given) for given in self._with_role("card")}
+        self.paid |= {abs(given) for given in self._with_role("card", *([] if changes else ["cash"]))}
         self.has_change = any(changes) and bool(payments)
         deposits = [abs(value) for value in self._with_role("paid") if value]
         self.balances = {total - deposit for total in self._with_role(*TOTALS) for deposit in deposits}
@@ -68,6 +68,10 @@ class Arithmetic:
                     total = base + sum(some_taxes) + extra
                     if total != base and total in totals and abs(sum(some_taxes)) < abs(base):
                         yield Addition(base, some_taxes, total)
+        # A summary of taxes has a gross amount for each rate.
+        for parts in _subsets(self._with_role("gross")[-MAX_TERMS:]):
+            if len(parts) > 1 and sum(parts) in self._with_role(*TOTALS):
+                yield from (Addition(part, (), sum(parts, Decimal())) for part in parts if all(parts))
         # A tip is part of the total only if the bill itself calls the sum a total.
         for tip in self._with_role("tip")[-MAX_TERMS:]:
             yield from (

@@ -51,7 +51,8 @@ def choose(candidates: Sequence[Candidate], *, may_be_absent: bool) -> Chosen:
     """Share the probability among the candidates and "none of them", whose score is 0."""
     best = max(candidates, key=lambda candidate: candidate.score, default=None)
     total = 1 + sum(math.exp(candidate.score) for candidate in candidates)
-    if best is None or (may_be_absent and best.score < 0):
+    # The model's scores only compare the candidates with each other, so they cannot make a field absent.
+    if best is None or (may_be_absent and best.with_clue("scored", 0).score < 0):
         return Chosen(None, 0.9 / total)  # OCR may have missed the value.
     return Chosen(best.printed, math.exp(best.score) / total * best.printed.certainty * (1 - best.doubt))
 

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from ..notation.currencies import find_currencies
 from .candidates import Candidate
-from .document import Document, Printed, Span
+from .document import Document, Line, Printed, Span
 from .glossary import OWN_WORD, concepts_in, is_general
-from .labels import PARTIES, label_clues, label_of, party_of
+from .labels import PARTIES, best_label_clues, label_clues, label_of, party_of
+from .roles import TOTALS, role_of
 from .subject import Subject
 
 # A field with one of these concepts asks for a code.
-CODES = frozenset(("number", "account", "registration", "tax_id", "phone", "email", "website"))
+CODES = frozenset(("number", "account", "bic", "registration", "tax_id", "phone", "fax", "email", "website"))
 _TOKEN = r"(?:[^\W_][\w./+-]*)?\d(?:[\w./-]*[^\W_])?"
 # Codes are often printed in groups, and a country or a series may come first.
 _CODE = re.compile(rf"(?<![\w./-])(?:[A-Z]{{1,3}} )?{_TOKEN}(?:(?: | ?[/-] ?)(?:[A-Z]{{4}} (?=\d))?{_TOKEN})*")
@@ -21,6 +23,7 @@ _FORMS = {
     "email": re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+"),
     "website": re.compile(r"(?i)(?:https?://|www\.)[\w./-]*\w|(?<![\w@.])[\w-]{3,}\.(?:com|net|org)\b"),
     "phone": re.compile(r"(?<![\w/-])\+?\(?\d{1,4}\)?(?:[ ./-]{0,2}\(?\d{1,8}\)?){2,6}(?<=\d)(?![\w,])"),
+    "bic": re.compile(r"\b[A-Z]{6}[A-Z\d]{2}(?:[A-Z\d]{3})?\b"),
     "iban": re.compile(r"\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){2,7}(?: ?\d{1,3})?\b"),
 }
 
@@ -29,27 +32,27 @@ def identifier_candidates(document: Document, subject: Subject, table: set[int])
     wanted = _with_tax_id(subject.wanted)
     if all(map(is_general, wanted)):  # A bare "number" is the document's own.
         wanted = (*wanted, "document")
-    form = "iban" if "iban" in subject.name else next((name for name in _FORMS if name in wanted), None)
-    wanted_party = next((party for party in PARTIES if party in wanted), None)
+    form = (
+        "iban"
+        if "iban" in subject.name
+        else "phone"
+        if "fax" in wanted
+        else next((name for name in _FORMS if name in wanted), None)
+    )
+    is_own = "document" in wanted
     for line in document.lines:
         for cell in line.cells:
             for span in _codes(cell, form):
-                label = label_of(span, wanted)
-                concepts, party = _with_tax_id(label.concepts), party_of(span)
-                if party and (wanted_party or all(map(is_general, concepts))):
-                    concepts = (*concepts, party)
-                elif wanted_party == "seller" and "customer" not in concepts:  # Most details are the issuer's own.
-                    concepts = (*concepts, "seller")
+                clues = _label_clues(span, wanted)
                 digits = sum(map(str.isdigit, span.text))
-                clues = label_clues(wanted, replace(label, concepts=concepts))
-                if form and (form != "phone" or digits >= 9):
+                if form and form != "bic" and (form != "phone" or (digits >= 9 and "fax" not in wanted)):
                     clues |= {"own form": 1, "qualifier missing": 0}
                 clues |= {
                     "identifier": 1,
                     "in the table": line.index in table,
                     "few digits": not form and digits < 3,
                     "in brackets": line.text[span.start - 1 : span.end + 1] == f"({span.text})",
-                    "other party": bool(wanted_party) and wanted_party not in concepts,
+                    "near the title": is_own and not clues["other label"] and _is_near_title(line),
                     "later page": line.page != document.lines[0].page and not form,
                 }
                 yield Candidate(Printed(span.text, (span,)), clues)
@@ -63,11 +66,35 @@ def currency_candidates(document: Document, subject: Subject) -> Iterator[Candid
             value = currency.code if subject.accepts(currency.code) else span.text
             clues = {
                 "currency": 1.0,
-                "label": "currency" in label_of(span).concepts,
+                "label": "currency" in (label := label_of(span).concepts),
+                "other label": "exchange" in label,
+                "beside the total": role_of(label) in TOTALS,
                 "currency code": span.text == currency.code,
                 "beside an amount": any(one.start <= span.start < one.end for one in line.amounts),
             }
             yield Candidate(Printed(value, (span,), 0.8 if span.text in ("$", "kr", "¥") else 1.0), clues)
+
+
+def _label_clues(span: Span, wanted: tuple[str, ...]) -> dict[str, float]:
+    """A code's label is completed by the heading of its block, so that a customer's VAT number is told from others."""
+    label, party = label_of(span, wanted), party_of(span)
+    concepts = _with_tax_id(label.concepts)
+    wanted_party = next((one for one in PARTIES if one in wanted), None)
+    if party and (wanted_party or (concepts and all(map(is_general, concepts)))):
+        concepts = (*concepts, party)
+    elif wanted_party == "seller" and "customer" not in concepts:  # Most details are the issuer's own.
+        concepts = (*concepts, "seller")
+    if concepts == label.concepts and not wanted_party:
+        return best_label_clues(span, wanted)
+    return label_clues(wanted, replace(label, concepts=concepts)) | {
+        "other party": bool(wanted_party) and wanted_party not in concepts
+    }
+
+
+def _is_near_title(line: Line) -> bool:
+    """Whether a word such as "Invoice" stands in the code's line or in one of the two above it."""
+    texts = [cell.text for one in (line, *islice(line.neighbours(-1), 2)) for cell in one.cells]
+    return any(set(concepts_in(text)) == {"document"} for text in texts)
 
 
 def _codes(cell: Span, form: str | None) -> Iterator[Span]:

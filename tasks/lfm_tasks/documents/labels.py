@@ -1,5 +1,6 @@
 """Find the printed label of a value: the words before it or above it, and the heading of its block."""
 
+import math
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ MAX_TABLE_ROWS = 12  # A header is looked for this far above a value.
 MAX_GAP = 3.0  # In line heights. A wider gap ends a block.
 _SHORT_HEADINGS = {"customer": "to|an|à|aan|para|for", "seller": "from|von|de|van|da"}
 _SALUTATION = re.compile(
-    r"(Herrn?|Frau|Familie|Mrs?|Ms|Miss|Mme|Monsieur|Madame|Sra?|Sig|Dhr|Mevr|De heer)\b\.?(?: |$)"
+    r"(Herrn?|Frau|Familie|Mrs?|Ms|Miss|Mme|Monsieur|Madame|Sra?|Exm[oa]|Sig|Dhr|Mevr|De heer)\b\.?(?: |$)"
 )
 _VALUE = re.compile(r"\d(?:[^\s:]*\d)?|\s{2}")  # A label ends at a number, or at the end of its cell.
 
@@ -42,12 +43,27 @@ def label_of(span: Span, wanted: Collection[str] = (), *, prefer_header: bool = 
     return next(telling, nearest)
 
 
+def best_label_clues(span: Span, wanted: Collection[str]) -> dict[str, float]:
+    """Words in the value's own cell are its label. Without those, it may stand to the left, above or to the right."""
+    line, nearest = span.line, next(_labels_before(span), Label())
+    *_, cell = (cell for cell in line.cells if cell.start <= span.start)
+    labels = [label_of(span, wanted)]
+    if cell.start == span.start and not line.text[: span.start].rstrip().endswith(":"):
+        labels.append(header_of(span, may_skip_values=False))
+        rest = line.text[span.end :]
+        if not re.search(r"[\d:]", rest) and not any(c[0] != OWN_WORD for c in nearest.concepts):
+            labels.append(Label(_concepts(rest)))
+    labels = [label if label.is_adjacent else Label() for label in labels]
+    clues = [label_clues(wanted, label) for label in labels]
+    return max(clues, key=lambda found: 0 if found["other label"] else found["label"])
+
+
 def label_clues(wanted: Collection[str], label: Label) -> dict[str, float]:
     """Compare a label's concepts with those of a field."""
     weights = {concept: 0.4 if is_general(concept) else 0.7 if concept == "document" else 1.0 for concept in wanted}
-    shared = [concept for concept in label.concepts if concept in weights]
+    shared = set(label.concepts) & set(weights)
     qualifiers = [concept for concept in wanted if not is_general(concept) and concept != "document"]
-    is_qualified = bool(set(qualifiers) & set(shared))
+    is_qualified = bool(set(qualifiers) & shared)
     others = [concept for concept in label.concepts if concept not in weights and concept != "document"]
     has_other = any(map(is_specific, others))
     lacks_qualifier = bool(qualifiers) and not is_qualified
@@ -67,9 +83,8 @@ def party_of(span: Span) -> str | None:
     line = span.line
     before = [Span(line, cell.start, min(cell.end, span.start)) for cell in line.cells if cell.start < span.start]
     own = _heading_party(before[-1].text) if before else None
-    if own == "customer" or _SALUTATION.match(
-        line.text, before[-1].start if before and before[-1].end >= span.start - 1 else span.start
-    ):
+    phrase_start = before[-1].start if before and before[-1].end >= span.start - 1 else span.start
+    if own == "customer" or _SALUTATION.match(line.text, phrase_start):
         return "customer"
     # In a form, the heading stands above the labels and not above the values.
     column = before[-1] if before and before[-1].text.endswith(":") else span
@@ -101,6 +116,8 @@ def _heading_party(text: str) -> str | None:
     if _SALUTATION.match(text):
         return "customer"
     concepts = concepts_in(text)
+    if concepts == ("customer",):  # The customer's number often stands above their name.
+        return "customer"
     is_heading = not re.search(r"\d", text) and not any(c.startswith(OWN_WORD) or c == "number" for c in concepts)
     return next((party for party in PARTIES[::-1] if party in concepts), None) if is_heading else None
 
@@ -129,7 +146,8 @@ def _labels_before(span: Span) -> Iterator[Label]:
 def header_of(span: Span, *, may_skip_values: bool) -> Label:
     """Return the label above the span. In a table, other values may stand between."""
     for cell in islice(cells_in_column(span, -1), MAX_TABLE_ROWS if may_skip_values else 1):
-        prices = _count_prices(cell.line, cell.start)
+        next_cell = next((other for other in cell.line.cells if other.start > cell.start), cell)
+        prices = _count_prices(cell.line, cell.start, next_cell.end)  # Those would be the values that it names.
         if not prices and not re.search(r"\d{2}", re.sub(r"[\d.,]+ ?%", "", cell.text)) and _concepts(cell.text):
             return Label(_concepts(cell.text) if len(cell.words) <= MAX_HEADER_WORDS else ())
         if prices and _count_prices(cell.line) != _count_prices(span.line):  # It is a row of another table.
@@ -141,8 +159,8 @@ def header_of(span: Span, *, may_skip_values: bool) -> Label:
     return Label()
 
 
-def _count_prices(line: Line, start: int = 0) -> int:
-    return sum(one.start >= start and one.decimals == 2 and not one.is_percent for one in line.amounts)
+def _count_prices(line: Line, start: int = 0, end: float = math.inf) -> int:
+    return sum(start <= one.start < end and one.decimals == 2 and not one.is_percent for one in line.amounts)
 
 
 def _concepts(text: str) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ _GREETING = re.compile(
 _POLITE = re.compile(
     r"(?i)\b(?:thanks?|welcome|please|copy|original|duplicate|danke|merci|gracias|grazie|www|http)|@|\.com"
 )
+_COMPANY_NUMBER = re.compile(r"\([^()]*\d{5}[^()]*\)")
 _DOMAIN = re.compile(r"(?i)(?:@|www\.|//)([\w-]{4,})\.|([\w-]{4,})\.com\b")
 _ISSUER_DETAILS = {"tax_id", "registration", "phone", "email", "website"}
 
@@ -89,9 +90,9 @@ class Names:
             "address follows": any(map(is_address, following[:3])),
             "not a name": not _could_name(text) or len(stem) < 3,
             "is an address": is_address(text + rest * (len(rest) < 12)) and not legal_form,
-            "has digits": bool(re.search(r"\d{2}|^\d", text)),
+            "has digits": bool(re.search(r"\d{2}|^\d", text)) and not legal_form,
             "beside a price": any(amount.decimals == 2 for amount in first.line.amounts),
-            "part of a cell": not legal_form and (bool(rest.strip()) or is_one_of_heading),
+            "part of a cell": not legal_form and bool(rest.strip()) + 2 * is_one_of_heading,
             "other label": any(is_specific(concept) and concept not in PARTIES for concept in label),
             "is a label": rest.lstrip().startswith(":") or text.endswith(":"),
             "in a sentence": len(text.split()) > 6 or (text[0].islower() and len(text.split()) > 2),
@@ -117,6 +118,7 @@ class Names:
             "large print": max(-0.5, min(height / self._usual_height - 1, 1)),
             "in a web address": any(_share_a_stretch(stem, domain) for domain in self._domains),
             "details follow": bool(details & _ISSUER_DETAILS or details >= {"tax", "number"}),
+            "company number follows": any(_COMPANY_NUMBER.fullmatch(text.strip()) for text in following[:2]),
             "named again": len(stem) > 4 and sum(stem in letters for letters in self._letters) > 1,
             "extends the logo": has_legal_form and any(line != index and word in stem for line, word in self._logo),
             "greeted": bool(_GREETING.search(spans[0].line.text[: spans[0].start])),

@@ -5,13 +5,14 @@ from typing import Literal
 
 from ..background import cached_property
 from .addresses import ADDRESS_PARTS, address_candidates
-from .amounts import Amounts, wanted_role
+from .amounts import Amounts
 from .candidates import Candidate, likeliest
 from .dates import date_candidates
 from .document import Document, Printed
-from .glossary import OWN_WORD, is_general
+from .glossary import OWN_WORD, concepts_in, is_general
 from .identifiers import CODES, currency_candidates, identifier_candidates
 from .names import Names, name_candidates
+from .roles import wanted_role
 from .subject import Subject
 from .tables import LineItems, line_items
 from .texts import text_candidates
@@ -26,7 +27,10 @@ class Search:
 
     def candidates(self, subject: Subject, quoted: Printed | None = None) -> list[Candidate]:
         """Return the likeliest values that fit the field's schema, best first. `quoted` is considered too."""
-        found = [*self._all(subject), *([self._quoted(subject, quoted)] if quoted else [])]
+        found = list(self._all(subject))
+        # A small model often quotes half a name, so its words count only where nothing else was found.
+        if quoted and not any(one.score > 0 and _overlap(one.printed, quoted) for one in found):
+            found.append(self._quoted(subject, quoted))
         ranked = sorted(found, key=lambda candidate: -candidate.score)[:500]  # Checking a schema is slow.
         return likeliest(candidate for candidate in ranked if subject.accepts(candidate.printed.value))
 
@@ -62,7 +66,15 @@ class Search:
     def _quoted(self, subject: Subject, quoted: Printed) -> Candidate:
         if sort_of(subject) == "name":
             return Names(self.document, _party(subject)).candidate(quoted.spans)
-        return Candidate(quoted, {"text": 1, "own word missing": subject.may_be_absent / 2}, doubt=0.1)
+        [*_, last] = quoted.spans
+        is_label = last.line.text[last.end - 1 : last.end + 1].count(":") or set(concepts_in(quoted.value)) & set(
+            subject.concepts
+        )
+        return Candidate(
+            quoted,
+            {"text": 1, "own word missing": subject.may_be_absent / 2, "is a label": bool(is_label) / 2},
+            doubt=0.35,
+        )
 
 
 def sort_of(subject: Subject) -> Sort:
@@ -84,6 +96,10 @@ def sort_of(subject: Subject) -> Sort:
         return "name"
     is_sum = any(map(is_general, wanted)) or wanted <= {"tax", "subtotal", "net", "discount", "tip", "change"}
     return "amount" if is_sum and not has_own_word and wanted_role(subject) else "text"
+
+
+def _overlap(one: Printed, other: Printed) -> bool:
+    return any(a.line is b.line and a.start < b.end and b.start < a.end for a in one.spans for b in other.spans)
 
 
 def _party(subject: Subject) -> str:

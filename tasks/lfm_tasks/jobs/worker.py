@@ -14,7 +14,7 @@ from ..errors import ModelError, RequestError, TaskError, UnsupportedGrammar, fi
 from ..image import Image
 from ..media import ocr
 from ..outputs.rows import NO_OCR_SUFFIX, Answer, failure
-from ..prepared_task import PreparedTask, default_per, task_classes
+from ..prepared_task import PreparedTask, task_classes
 from ..running import answer_task
 from ..task import Task
 from ..values import plain
@@ -87,16 +87,16 @@ class Worker:
             elif can.refuse_unusable:
                 can.refuse_unusable(request)
             hashes[name] = job_hash(name, prepared, spec.code[name])
-            if (per := default_per(prepared.task) if spec.per is None else spec.per) not in ("page", "document"):
+            if (per := prepared.per if spec.per is None else spec.per) not in ("page", "document"):
                 raise RequestError(f'per must be "page" or "document"; got {per!r}.')
             if per == "document":
                 per_document.add(name)
                 hashes[name] = document_hash(hashes[name], spec.pages)
             is_grounded = (can.strategy if request.strategy == "auto" else request.strategy) == "grounded"
-            if is_grounded or getattr(prepared.task, "reads_documents", False):
+            if is_grounded or prepared.reads_documents:
                 read_words.add(name)
                 # With a hosted model or another strategy, OCR would change nothing, so nothing is answered again.
-                would_use_ocr = is_grounded or (request.strategy == "auto" and can.score)
+                would_use_ocr = is_grounded or prepared.prefers_words(request)
                 hashes[name] += NO_OCR_SUFFIX if would_use_ocr and not ocr.is_installed() else ""
         self.info = JobInfo(
             can.name, can.revision, hashes, frozenset(per_document), frozenset(read_words), can.concurrency, can.batches
