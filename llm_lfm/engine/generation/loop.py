@@ -59,8 +59,10 @@ def generate(model: LoadedModel, prefill: Prefill, writer: Writer, request: Requ
 
 def make_writer(processor: Processor, request: Request, prompt: Prompt, name: str) -> Writer:
     """Choose the request's writer. Every error that can be found without running the model is raised here."""
-    if request.strategy in ("whole", "fields"):
+    if request.strategy in ("whole", "fields", "grounded"):
         warn(f"An engine answers in a single pass, so strategy {request.strategy} has no effect. Use lfm_tasks.run.")
+    if request.locale:
+        warn("An engine reads no dates or amounts, so locale has no effect. Use lfm_tasks.run.")
     room = require_room(processor, prompt, request.sampling.max_tokens or 1, name)
     budget = request.sampling.max_tokens or min(room, DEFAULT_MAX_TOKENS)
     sampler = Sampler(_effective_sampling(processor, request), prompt.tokens)

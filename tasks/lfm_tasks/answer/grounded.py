@@ -38,11 +38,15 @@ def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: 
         name = next(iter(pages.values())).name.removesuffix(", page 1") if len(pages) > 1 else pages.popitem()[1].name
         raise ImageError(f"{name} has no text that can be read. If it is not blank, scan it again more sharply.")
 
-    search = Search(document)
-    subjects = {field.path: subject for field in leaf_fields(grammar) if (subject := subject_of(field))}
+    subjects = {
+        field.path: subject
+        for field in leaf_fields(grammar)
+        if (subject := subject_of(field, request.messages[-1].text))
+    }
+    search = Search(document, subjects.values())
     candidates = {path: search.candidates(subject) for path, subject in subjects.items()}
     text = excerpt(document, list(candidates.values()))
-    shown = [pages[number] for number in _pages_that_matter(document, list(candidates.values()))]
+    shown = [pages[number] for number in _pages_to_show(document, list(candidates.values()))]
     sees = capabilities(engine).sees_pictures
     opinions = Opinions(engine, request, text, shown[0] if sees else None)
     request = _in_place_of_pages(request, shown if sees else [text + "\n"])
@@ -56,7 +60,7 @@ def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: 
     return replace(result, usage=usage, probabilities=probabilities, evidence=dict(sorted(questioner.evidence.items())))
 
 
-def _pages_that_matter(document: Document, candidates: Sequence[Sequence[Candidate]]) -> list[int]:
+def _pages_to_show(document: Document, candidates: Sequence[Sequence[Candidate]]) -> list[int]:
     """The first page with words, and those that hold the most fields' likeliest values."""
     counts = Counter(found[0].printed.spans[0].line.page for found in candidates if found and found[0].score > 0)
     ranked = dict.fromkeys([document.lines[0].page, *(number for number, _ in counts.most_common())])

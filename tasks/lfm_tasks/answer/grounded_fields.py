@@ -48,7 +48,7 @@ class GroundedQuestioner(FieldQuestioner):
         return True
 
     def ask(self, field: Field) -> FieldAnswer:
-        if field.path in self._candidates and (subject := subject_of(field)):
+        if field.path in self._candidates and (subject := subject_of(field, self._request.messages[-1].text)):
             return self._ask_value(field, subject)
         if len(field.shapes) == 1 and isinstance(shape := field.shapes[0], Array) and not shape.prefix:
             return self._ask_rows(field, shape)
@@ -64,7 +64,7 @@ class GroundedQuestioner(FieldQuestioner):
 
     def _ask_value(self, field: Field, subject: Subject) -> FieldAnswer:
         candidates = self._candidates[field.path]
-        if may_be_unprinted(field) and not (candidates and candidates[0].score >= MIN_LABELLED_SCORE):
+        if may_be_unprinted(field) and not any(map(_is_labelled, candidates)):
             return super().ask(field)
         chosen = self._choose(field, subject, candidates)
         if chosen.printed:
@@ -82,21 +82,26 @@ class GroundedQuestioner(FieldQuestioner):
             candidates = opinions.scored(question, candidates)
         else:
             answer = opinions.quote(question)
-            quoted = snap(document, answer) if subject.kind == "text" else None
+            quoted = snap(self._search.lines, answer) if subject.kind == "text" else None
             if quoted and is_words:
                 candidates = self._search.candidates(subject, quoted)
             stated = [quoted.value] if quoted else values_in_answer(answer, subject.kind, document.conventions)
             candidates = opinions.with_quote(candidates, stated[-1]) if stated else candidates
-        return choose(candidates, may_be_absent=subject.may_be_absent)
+        # Any other value is among the candidates if it is printed at all. Text may be unprinted, such as a purpose.
+        return choose(candidates, may_be_absent=subject.may_be_absent or sort_of(subject) == "text")
 
     def _ask_rows(self, field: Field, shape: Array) -> FieldAnswer:
         item = Field((), shape.items, optional=False)
         members = members_of(item)
         single = replace(item, path=field.path[-1:])  # The one column of a list of plain values.
-        columns = {member.path: subject for member in members or [single] if (subject := subject_of(member))}
+        # Many schemas list no required fields, so only a nullable one is taken to be often absent.
+        columns = {
+            ".".join(member.path): replace(subject, may_be_absent=member.is_nullable)
+            for member in members or [single]
+            if (subject := subject_of(member))
+        }
         is_opinion = not members and may_be_unprinted(field)
-        keyed = {".".join(path): subject for path, subject in columns.items()}
-        table = read_table(self._search.document, keyed, field.subject) if columns and not is_opinion else None
+        table = read_table(self._search.document, columns, field.subject) if columns and not is_opinion else None
         if table:
             answer = self._from_table(field, table, members, shape)
             if field.node.accepts(answer.value):
@@ -164,7 +169,7 @@ class GroundedQuestioner(FieldQuestioner):
         """Put the printed words in place of each text that the model listed."""
         if not isinstance(answer.value, list) or not all(isinstance(text, str) for text in answer.value):
             return answer
-        found = [snap(self._search.document, text) for text in answer.value]
+        found = [snap(self._search.lines, text) for text in answer.value]
         values = [one.value if one else text for one, text in zip(found, answer.value, strict=True)]
         if not field.node.accepts(values):
             return answer
@@ -178,6 +183,11 @@ class GroundedQuestioner(FieldQuestioner):
         for known in (self.evidence, self.cell_probabilities):
             for path in [path for path in list(known) if f"{path}.".startswith(prefix)]:
                 del known[path]
+
+
+def _is_labelled(candidate: Candidate) -> bool:
+    """Text needs a label with a colon, because a heading such as "Summary" is not followed by one."""
+    return candidate.score >= MIN_LABELLED_SCORE and bool(candidate.clues.get("after a colon", True))
 
 
 def _absent(field: Field) -> Any:

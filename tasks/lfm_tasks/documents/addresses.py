@@ -1,30 +1,32 @@
 """Postal addresses, and their street, postcode and city."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from .candidates import Candidate
-from .document import Document, Printed, Span, text_of
+from .document import Line, Printed, Span, text_of
 from .labels import cells_in_column, party_of
 
 ADDRESS_PARTS = frozenset(("street", "postcode", "city"))
 _STREET = re.compile(
-    r"(?i)\b(?:street|st|road|rd|ave|avenue|blvd|boulevard|lane|drive|dr|way|highway|hwy|suite|floor|level|lot|box|jalan"
-    r"|jln|rue|chemin|quai|place|calle|avda|plaza|paseo|via|viale|piazza|corso|rua|ul|al)\b|^no\W*\d"
+    r"(?i)\b(?:street|st|road|rd|ave|avenue|blvd|boulevard|lane|drive|dr|way|highway|hwy|suite|floor|level|lot|box"
+    r"|jalan|jln|rue|chemin|quai|place|calle|avda|plaza|paseo|via|viale|piazza|corso|rua|ul|al)\b|^no\W*\d"
     r"|(?:str|strasse|straße|weg|platz|allee|gasse|ring|damm|straat|laan|plein|kade|gracht|gatan|vägen|vej|gade)\b"
 )
+# These are the forms of Britain and Canada, of most of Europe, and of the United States and India.
 _POSTCODES = (
-    r"(?P<city>[^\W\d][^\d,]*?),? (?:[A-Z]{2} )?(?P<postcode>[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d)\b",
+    r"(?P<city>[^\W\d][^\d,]*?),? (?:[A-Z]{2} )?"
+    r"(?P<postcode>[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d)\b",
     r"\b(?P<postcode>\d{2}-\d{3}|\d{4}-\d{3}|\d{3} \d{2}|\d{4} ?[A-Z]{2}|\d{4,5}),? (?P<city>[^\W\d]{2}[^\d,(·|]*)",
     r"(?P<city>[^\W\d][^\d,]*?),? ?(?:\b[A-Z]{2} ?)?-?(?P<postcode>\d{5,6}(?:-\d{4})?)\b",
 )
 _SEPARATOR = re.compile(r"\s*[·•|]\s*|\s[-\u2013\u2014]\s|,\s?(?=[^,·•|(\u2013-]*\d)|\s?\((?=[^)]*\d{4})|:\s*")
 
 
-def address_candidates(document: Document, party: str, part: str | None) -> Iterator[Candidate]:
+def address_candidates(lines: Sequence[Line], party: str, part: str | None) -> Iterator[Candidate]:
     """An address runs from a street to a postcode, in one cell or down a column. `part` is one of `ADDRESS_PARTS`."""
-    first_page = (cell for line in document.lines if line.page == document.lines[0].page for cell in line.cells)
+    first_page = (cell for line in lines if line.page == lines[0].page for cell in line.cells)
     used: set[Span] = set()
     count = 0
     for cell in first_page:

@@ -1,12 +1,12 @@
 """The amounts that a number field might mean, judged by their labels and by the document's arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from .addresses import is_address
 from .arithmetic import Arithmetic
 from .candidates import Candidate
-from .document import Document, Printed
+from .document import Line, Printed
 from .glossary import concepts_in
 from .labelled_amounts import LabelledAmount, labelled_amounts, looks_like_money
 from .labels import Label, header_of, label_clues, label_of
@@ -31,9 +31,9 @@ SUITS = {
 class Amounts:
     """All the amounts of one document."""
 
-    def __init__(self, document: Document, items: LineItems | None) -> None:
+    def __init__(self, lines: Sequence[Line], items: LineItems | None) -> None:
         table = items.lines if items else set()
-        self._all = [found for line in document.lines for found in labelled_amounts(line, line.index in table)]
+        self._all = [found for line in lines for found in labelled_amounts(line, line.index in table)]
         self._prints_cents = sum(looks_like_money(one.amount) for one in self._all) >= 2
         summary = [
             one

@@ -66,7 +66,7 @@ class Arithmetic:
             }:
                 for base in bases:
                     total = base + sum(some_taxes) + extra
-                    if total != base and total in totals and abs(sum(some_taxes)) < abs(base):
+                    if total != base and total in totals and abs(sum(some_taxes, Decimal())) < abs(base):
                         yield Addition(base, some_taxes, total)
         # A summary of taxes has a gross amount for each rate.
         for parts in _subsets(self._with_role("gross")[-MAX_TERMS:]):

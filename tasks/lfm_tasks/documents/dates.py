@@ -1,11 +1,11 @@
 """The dates and times that a field might mean."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from .candidates import Candidate
-from .document import Document, Span
+from .document import Line, Span
 from .glossary import concepts_in, is_general
 from .labels import Label, best_label_clues, label_clues
 from .subject import Kind, Subject
@@ -14,12 +14,12 @@ from .values import values_in
 MIN_SENTENCE_WORDS = 10
 
 
-def date_candidates(document: Document, subject: Subject, kind: Kind, table: set[int]) -> Iterator[Candidate]:
+def date_candidates(lines: Sequence[Line], subject: Subject, kind: Kind, table: set[int]) -> Iterator[Candidate]:
     """A text field gets the date as it is printed. `table` has the indices of the lines of items."""
     wanted = [*subject.wanted, "time" if kind == "time" else "date"]
     is_own_date = all(is_general(concept) or concept == "document" for concept in wanted)
     wanted = list(dict.fromkeys([*wanted, *["document"] * is_own_date]))
-    found = [one for line in document.lines for one in values_in(Span(line, 0, len(line.text)), kind)]
+    found = [one for line in lines for one in values_in(Span(line, 0, len(line.text)), kind)]
     for index, printed in enumerate(found):
         [span] = printed.spans
         cell = next(cell for cell in span.line.cells if cell.end > span.start)
@@ -35,7 +35,7 @@ def date_candidates(document: Document, subject: Subject, kind: Kind, table: set
             "with a time": is_own_date and any(date.time for date in span.line.dates),
             "in a list of dates": is_own_date and len(span.line.dates) > 1 and cell.text != span.text,
             "in a sentence": is_own_date and len(cell.text.split()) >= MIN_SENTENCE_WORDS,
-            "later page": is_own_date and span.line.page != document.lines[0].page,
+            "later page": is_own_date and span.line.page != lines[0].page,
         }
         yield Candidate(replace(printed, value=span.text) if subject.kind == "text" else printed, clues)
 

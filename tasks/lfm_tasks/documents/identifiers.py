@@ -1,13 +1,13 @@
 """Text with a form of its own: reference numbers, phone numbers, email and web addresses, and currencies."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from ..notation.currencies import find_currencies
 from .candidates import Candidate
-from .document import Document, Line, Printed, Span
+from .document import Line, Printed, Span
 from .glossary import OWN_WORD, concepts_in, is_general
 from .labels import PARTIES, best_label_clues, label_clues, label_of, party_of
 from .roles import TOTALS, role_of
@@ -28,7 +28,7 @@ _FORMS = {
 }
 
 
-def identifier_candidates(document: Document, subject: Subject, table: set[int]) -> Iterator[Candidate]:
+def identifier_candidates(lines: Sequence[Line], subject: Subject, table: set[int]) -> Iterator[Candidate]:
     wanted = _with_tax_id(subject.wanted)
     if all(map(is_general, wanted)):  # A bare "number" is the document's own.
         wanted = (*wanted, "document")
@@ -40,7 +40,7 @@ def identifier_candidates(document: Document, subject: Subject, table: set[int])
         else next((name for name in _FORMS if name in wanted), None)
     )
     is_own = "document" in wanted
-    for line in document.lines:
+    for line in lines:
         for cell in line.cells:
             for span in _codes(cell, form):
                 clues = _label_clues(span, wanted)
@@ -53,15 +53,15 @@ def identifier_candidates(document: Document, subject: Subject, table: set[int])
                     "few digits": not form and digits < 3,
                     "in brackets": line.text[span.start - 1 : span.end + 1] == f"({span.text})",
                     "near the title": is_own and not clues["other label"] and _is_near_title(line),
-                    "later page": line.page != document.lines[0].page and not form,
+                    "later page": line.page != lines[0].page and not form,
                 }
                 yield Candidate(Printed(span.text, (span,)), clues)
 
 
-def currency_candidates(document: Document, subject: Subject) -> Iterator[Candidate]:
+def currency_candidates(lines: Sequence[Line], subject: Subject) -> Iterator[Candidate]:
     """The value is the ISO code. If the schema does not take that, it is the printed sign."""
-    for line in document.lines:
-        for currency in find_currencies(line.text, document.conventions):
+    for line in lines:
+        for currency in find_currencies(line.text, line.document.conventions):
             span = Span(line, currency.start, currency.end)
             value = currency.code if subject.accepts(currency.code) else span.text
             clues = {
@@ -101,11 +101,8 @@ def _codes(cell: Span, form: str | None) -> Iterator[Span]:
     line = cell.line
     text = line.text[: cell.end]
     taken = [(date.start, date.time_end) for date in line.dates]
-    taken += [
-        (one.start, one.end)
-        for one in line.amounts
-        if one.currency or one.is_percent or _is_price(line.text[one.start : one.end])
-    ]
+    money = (one for one in line.amounts if one.currency or one.is_percent or _is_price(line.text[one.start : one.end]))
+    taken += [(one.start, one.end) for one in money if not re.match(r"[A-Z/-]", line.text[one.end :])]
     for start, end in taken:
         text = text[:start] + "|" * len(text[start:end]) + text[end:]
     for found in (_FORMS[form] if form else _CODE).finditer(text, cell.start):

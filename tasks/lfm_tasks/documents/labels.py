@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,6 +14,7 @@ PARTIES = ("seller", "customer")
 MAX_LABEL_WORDS = 7
 MAX_HEADER_WORDS = 5
 MAX_TABLE_ROWS = 12  # A header is looked for this far above a value.
+MAX_BLOCK_LINES = 7
 MAX_GAP = 3.0  # In line heights. A wider gap ends a block.
 _SHORT_HEADINGS = {"customer": "to|an|à|aan|para|for", "seller": "from|von|de|van|da"}
 _SALUTATION = re.compile(
@@ -44,14 +45,18 @@ def label_of(span: Span, wanted: Collection[str] = (), *, prefer_header: bool = 
 
 
 def best_label_clues(span: Span, wanted: Collection[str]) -> dict[str, float]:
-    """Words in the value's own cell are its label. Without those, it may stand to the left, above or to the right."""
+    """Words in the value's own cell are its label. Otherwise it may be on the left, above or on the right."""
     line, nearest = span.line, next(_labels_before(span), Label())
     *_, cell = (cell for cell in line.cells if cell.start <= span.start)
     labels = [label_of(span, wanted)]
     if cell.start == span.start and not line.text[: span.start].rstrip().endswith(":"):
         labels.append(header_of(span, may_skip_values=False))
         rest = line.text[span.end :]
-        if not re.search(r"[\d:]", rest) and not any(c[0] != OWN_WORD for c in nearest.concepts):
+        if (
+            span == cell
+            and re.fullmatch(r"  (?:[^\d:\s]+ ?)+", rest)
+            and not any(c[0] != OWN_WORD for c in nearest.concepts)
+        ):
             labels.append(Label(_concepts(rest)))
     labels = [label if label.is_adjacent else Label() for label in labels]
     clues = [label_clues(wanted, label) for label in labels]
@@ -78,7 +83,7 @@ def label_clues(wanted: Collection[str], label: Label) -> dict[str, float]:
     }
 
 
-def party_of(span: Span) -> str | None:
+def party_of(span: Span, ends_block: Callable[[str], bool] = lambda text: False) -> str | None:
     """Return "seller" or "customer" if the span stands after or under a heading such as "Bill to"."""
     line = span.line
     before = [Span(line, cell.start, min(cell.end, span.start)) for cell in line.cells if cell.start < span.start]
@@ -89,7 +94,9 @@ def party_of(span: Span) -> str | None:
     # In a form, the heading stands above the labels and not above the values.
     column = before[-1] if before and before[-1].text.endswith(":") else span
     place = column.place
-    for cell in islice(cells_in_column(column, -1), 7):
+    for cell in islice(cells_in_column(column, -1), MAX_BLOCK_LINES):
+        if ends_block(cell.text):
+            break
         if abs(cell.place.left - place.left) < 4 * place.height or cell.place.shared_width(span.place) > 0:
             heading = cell.text.partition(":")[0]
             if party := _heading_party(heading):

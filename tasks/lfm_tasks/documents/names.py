@@ -2,13 +2,13 @@
 
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import islice
+from itertools import islice, pairwise
 
 from .addresses import is_address, pieces_of
 from .candidates import Candidate
-from .document import Document, Printed, Span, text_of
+from .document import Line, Printed, Span, text_of
 from .glossary import OWN_WORD, concepts_in, is_specific, plain_words
 from .labels import PARTIES, cells_in_column, party_of
 
@@ -17,12 +17,14 @@ MAX_NAME_WORDS = 9
 _LEGAL_FORM = re.compile(
     r"(?<![^\W\d])(?:(?i:g?gmbh|mbh|ltd|limited|llc|llp|inc|corp|corporation|plc|pty|pte|pvt|sdn|bhd|berhad|s/b|sarl"
     r"|sasu|eurl|srl|lda|ltda|oyj?|aps|a/s|bvba|ohg|kft|zrt|& ?co|enterprises?|trading|company|unipessoal"
-    r"|s\.\s?[alcp]\.?(?:\s?[alrsu]\.?){0,2}|s\.\s?r\.\s?[loi]|s\.n\.c|[bn]\.\s?v|v\.o\.f|e\.\s?[kv]|a\.g|sp\.? ?z ?[o0]\.? ?[o0])"
+    r"|s\.\s?[alcp]\.?(?:\s?[alrsu]\.?){0,2}|s\.\s?r\.\s?[loi]|s\.n\.c|[bn]\.\s?v"
+    r"|v\.o\.f|e\.\s?[kv]|a\.g|sp\.? ?z ?[o0]\.? ?[o0])"
     r"|AG|KG|UG|SE|SAS?|SLU?|[BN]V|AB|AS|SpA|GbR|eG)(?![^\W\d])\.?"
 )
 _GREETING = re.compile(
     r"(?i)(?:welcome ?to|thanks? (?:you )?for \w+(?: \w+)? (?:at|with)|willkommen (?:bei|im|in)|bienvenue (?:chez|au|à)"
-    r"|bienvenidos? a|benvenuti (?:da|a)|welkom bij|(?:owned|operated|managed) by:?|(?:herrn?|frau|firma|mrs?\.?|ms\.?|miss) (?!&))\s*"
+    r"|bienvenidos? a|benvenuti (?:da|a)|welkom bij|(?:owned|operated|managed) by:?"
+    r"|(?-i:Herrn?|Frau|Firma|Mrs?\.?|Ms\.?|Miss) (?!&))\s*"
 )
 _POLITE = re.compile(
     r"(?i)\b(?:thanks?|welcome|please|copy|original|duplicate|danke|merci|gracias|grazie|www|http)|@|\.com"
@@ -32,11 +34,11 @@ _DOMAIN = re.compile(r"(?i)(?:@|www\.|//)([\w-]{4,})\.|([\w-]{4,})\.com\b")
 _ISSUER_DETAILS = {"tax_id", "registration", "phone", "email", "website"}
 
 
-def name_candidates(document: Document, party: str) -> Iterator[Candidate]:
+def name_candidates(lines: Sequence[Line], party: str) -> Iterator[Candidate]:
     """`party` is "seller" or "customer"."""
-    names = Names(document, party)
-    pages = {document.lines[0].page, document.lines[min(HEAD_LINES, len(document.lines) - 1)].page}
-    for line in document.lines:
+    names = Names(lines, party)
+    pages = {lines[0].page, lines[min(HEAD_LINES, len(lines) - 1)].page}
+    for line in lines:
         if line.page not in pages and not _LEGAL_FORM.search(line.text):
             continue
         for cell in line.cells:
@@ -50,37 +52,33 @@ def name_candidates(document: Document, party: str) -> Iterator[Candidate]:
 class Names:
     """Judges whether some words of one document name a party."""
 
-    def __init__(self, document: Document, party: str) -> None:
+    def __init__(self, lines: Sequence[Line], party: str) -> None:
         self._party = party
-        self._usual_height = statistics.median(word.place.height for line in document.lines for _, word in line.words)
-        found = (match for line in document.lines for match in _DOMAIN.findall(line.text))
+        self._usual_height = statistics.median(word.place.height for line in lines for _, word in line.words)
+        found = (match for line in lines for match in _DOMAIN.findall(line.text))
         self._domains = list({_letters("".join(match)) for match in found})[:20]
-        heads = document.lines[:HEAD_LINES]
-        self._wordy_lines = [
-            line.index
-            for line in heads
-            if any(_could_name(_GREETING.sub("", cell.text)) and ":" not in line.text for cell in line.cells)
+        heads = lines[:HEAD_LINES]
+        unlabelled = (line for line in heads if ":" not in line.text)
+        self._top_lines = [
+            line.index for line in unlabelled if any(_could_name(_GREETING.sub("", cell.text)) for cell in line.cells)
         ]
-        # A logo has a word or two of the legal name, which may be printed only at the foot of the page.
-        tops = (cell for line in heads for cell in line.cells if len(cell.words) < 4 and _could_name(cell.text))
-        logo = max(tops, key=lambda cell: cell.place.height, default=None)
-        is_logo = logo and logo.place.height > 1.2 * self._usual_height and not _LEGAL_FORM.search(logo.text)
-        self._logo = (
-            [(logo.line.index, word) for word in plain_words(logo.text) if len(word) > 3] if logo and is_logo else []
-        )
-        self._letters = [_letters(line.text) for line in document.lines]
+        self._logo = self._find_logo(heads)
+        self._letters = [_letters(line.text) for line in lines]
+
+    def _find_logo(self, heads: Sequence[Line]) -> Span | None:
+        cells = (cell for line in heads for cell in line.cells if len(cell.words) < 4 and _could_name(cell.text))
+        largest = max(cells, key=lambda cell: cell.place.height, default=None)
+        is_large = largest and largest.place.height > 1.2 * self._usual_height
+        return largest if largest and is_large and not _LEGAL_FORM.search(largest.text) else None
 
     def candidate(self, spans: tuple[Span, ...]) -> Candidate:
         text, first = text_of(spans), spans[0]
-        party, legal_form = party_of(first), _LEGAL_FORM.search(text)
+        party, legal_form = party_of(first, ends_block=is_address), _LEGAL_FORM.search(text)
         stem = _letters(text[: legal_form.start()] if legal_form else text)
         rest = spans[-1].line.text[spans[-1].end :].split("  ")[0]
         following = [rest, *(cell.text for cell in islice(cells_in_column(spans[-1], 1), 6))]
-        label = (
-            concepts_in(first.line.text[: first.start].rstrip().split("  ")[-1])
-            if first.line.text[: first.start].rstrip().endswith(":")
-            else ()
-        )
+        before = first.line.text[: first.start].rstrip()
+        label = concepts_in(before.split("  ")[-1]) if before.endswith(":") else ()
         is_one_of_heading = _is_spaced_out(first.line.cells) and first.text != " ".join(first.line.text.split())
         clues: dict[str, float] = {
             "name": 1,
@@ -88,7 +86,7 @@ class Names:
             "own heading": party == self._party,
             "other party": party not in (None, self._party),
             "address follows": any(map(is_address, following[:3])),
-            "not a name": not _could_name(text) or len(stem) < 3,
+            "not a name": not _could_name(text) or len(stem) < 2,
             "is an address": is_address(text + rest * (len(rest) < 12)) and not legal_form,
             "has digits": bool(re.search(r"\d{2}|^\d", text)) and not legal_form,
             "beside a price": any(amount.decimals == 2 for amount in first.line.amounts),
@@ -97,13 +95,13 @@ class Names:
             "is a label": rest.lstrip().startswith(":") or text.endswith(":"),
             "in a sentence": len(text.split()) > 6 or (text[0].islower() and len(text.split()) > 2),
             "two lines": len(spans) > 1,
-            "a bank": "account" in concepts_in(first.line.text)
-            and bool(re.search("(?i)ban[kcq]|sparkasse", text))
-            and first.line.index > 2,
+            "a bank": first.line.index > 2 and party != self._party and bool(re.search("(?i)ban[kcq]|sparkasse", text)),
         }
         issuer = self._issuer_clues(spans, stem, following)
         if self._party == "seller":
             clues |= issuer
+            if first.line.index == 0 and issuer["large print"] > 0.2:  # A shop may be called "Mr Bean's".
+                clues["other party"] = 0
         else:
             clues |= {"looks like the issuer": max(issuer["at the top"], issuer["in a web address"]), "customer": 1}
         return Candidate(Printed(text.strip(" *=-,"), spans), clues, doubt=0.05)
@@ -112,15 +110,17 @@ class Names:
         index = spans[0].line.index
         height = statistics.median(word.place.height for span in spans for word in span.words)
         details = {concept for text in (spans[0].line.text, *following) for concept in concepts_in(text)}
+        # A logo has a word or two of the legal name, which may be printed only at the foot of the page.
+        logo = plain_words(self._logo.text) if self._logo and self._logo.line.index != index else []
         has_legal_form = bool(_LEGAL_FORM.search(text_of(spans)))
         return {
-            "at the top": 0.5 ** self._wordy_lines.index(index) if index in self._wordy_lines else 0,
+            "at the top": 0.5 ** self._top_lines.index(index) if index in self._top_lines else 0,
             "large print": max(-0.5, min(height / self._usual_height - 1, 1)),
             "in a web address": any(_share_a_stretch(stem, domain) for domain in self._domains),
             "details follow": bool(details & _ISSUER_DETAILS or details >= {"tax", "number"}),
             "company number follows": any(_COMPANY_NUMBER.fullmatch(text.strip()) for text in following[:2]),
             "named again": len(stem) > 4 and sum(stem in letters for letters in self._letters) > 1,
-            "extends the logo": has_legal_form and any(line != index and word in stem for line, word in self._logo),
+            "extends the logo": has_legal_form and any(len(word) > 3 and word in stem for word in logo),
             "greeted": bool(_GREETING.search(spans[0].line.text[: spans[0].start])),
             "a trade": "seller" in concepts_in(text_of(spans)),
         }
@@ -135,7 +135,7 @@ def _possible_names(cell: Span) -> Iterator[tuple[Span, ...]]:
         if forms := [form for form in _LEGAL_FORM.finditer(text, start, end) if form.start() > start]:
             end = forms[-1].end() if re.search(r"\d|^ [a-z]|^,", text[forms[-1].end() : end]) else end
         name = Span(cell.line, start, end)
-        if re.search(r"[^\W\d]{2}", name.text) and len(name.text.split()) <= MAX_NAME_WORDS:
+        if re.search(r"[^\W\d]&?[^\W\d]", name.text) and len(name.text.split()) <= MAX_NAME_WORDS:
             yield (name,)
             below = next(cells_in_column(name, 1), None) if end == cell.end and not forms else None
             if below and _continues(name, rest := next(pieces_of(below), below)):
@@ -153,7 +153,7 @@ def _continues(name: Span, below: Span) -> bool:
 
 def _is_spaced_out(cells: list[Span]) -> bool:
     """Whether the cells are the words of one heading, set far apart."""
-    gaps = (right.place.left - left.place.right for left, right in zip(cells, cells[1:], strict=False))
+    gaps = (right.place.left - left.place.right for left, right in pairwise(cells))
     is_plain = not any(re.search(r"[\d:]", cell.text) for cell in cells)
     return 1 < len(cells) <= 4 and is_plain and max(gaps) < 2.5 * cells[0].place.height
 
@@ -162,8 +162,10 @@ def _could_name(text: str) -> bool:
     """A title such as "Tax invoice" has only words of the glossary."""
     concepts = concepts_in(text)
     has_own_word = any(concept.startswith(OWN_WORD) for concept in concepts) or not concepts
-    is_title = "document" in concepts and not _LEGAL_FORM.search(text)
-    return has_own_word and not is_title and not _POLITE.search(text) and len(_letters(text)) > 2
+    words = plain_words(text)
+    telling = (word for word in words if len(word) > 5 or word == words[-1])  # "Bill's Diner" is no bill.
+    is_title = any("document" in concepts_in(word) for word in telling) and not _LEGAL_FORM.search(text)
+    return has_own_word and not is_title and not _POLITE.search(text) and len(_letters(text)) > 2 - text.isupper()
 
 
 def _letters(text: str) -> str:

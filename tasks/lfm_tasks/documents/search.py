@@ -12,9 +12,10 @@ from .document import Document, Printed
 from .glossary import OWN_WORD, concepts_in, is_general
 from .identifiers import CODES, currency_candidates, identifier_candidates
 from .names import Names, name_candidates
+from .pages import lines_that_matter
 from .roles import wanted_role
 from .subject import Subject
-from .tables import LineItems, line_items
+from .tables import line_items
 from .texts import text_candidates
 
 Sort = Literal["amount", "date", "identifier", "currency", "name", "address", "text"]
@@ -22,8 +23,13 @@ WORDS = ("name", "address", "text")  # Values of these sorts cannot all be liste
 
 
 class Search:
-    def __init__(self, document: Document) -> None:
+    """`subjects` are all the fields that will be searched for. They decide which pages of a long document count."""
+
+    def __init__(self, document: Document, subjects: Iterable[Subject]) -> None:
         self.document = document
+        self._items = line_items(document)
+        self._table = self._items.lines if self._items else set()
+        self.lines = lines_that_matter(document.lines, subjects, self._table)
 
     def candidates(self, subject: Subject, quoted: Printed | None = None) -> list[Candidate]:
         """Return the likeliest values that fit the field's schema, best first. `quoted` is considered too."""
@@ -36,36 +42,30 @@ class Search:
 
     @cached_property
     def _amounts(self) -> Amounts:
-        return Amounts(self.document, self._items)
-
-    @cached_property
-    def _items(self) -> LineItems | None:
-        return line_items(self.document)
+        return Amounts(self.lines, self._items)
 
     def _all(self, subject: Subject) -> Iterable[Candidate]:
-        document, table = self.document, self._items.lines if self._items else set()
+        lines, table = self.lines, self._table
         match sort_of(subject):
             case "amount":
                 return self._amounts.candidates(subject)
             case "date":
                 is_time = "time" in subject.wanted and "date" not in subject.wanted
                 kind = subject.kind if subject.kind != "text" else "time" if is_time else "date"
-                return date_candidates(document, subject, kind, table)
+                return date_candidates(lines, subject, kind, table)
             case "identifier":
-                return identifier_candidates(document, subject, table)
+                return identifier_candidates(lines, subject, table)
             case "currency":
-                return currency_candidates(document, subject)
+                return currency_candidates(lines, subject)
             case "name":
-                return name_candidates(document, _party(subject))
+                return name_candidates(lines, _party(subject))
             case "address":
-                return address_candidates(
-                    document, _party(subject), next(iter(ADDRESS_PARTS & set(subject.wanted)), None)
-                )
-        return text_candidates(document, subject)
+                return address_candidates(lines, _party(subject), next(iter(ADDRESS_PARTS & set(subject.wanted)), None))
+        return text_candidates(lines, subject)
 
     def _quoted(self, subject: Subject, quoted: Printed) -> Candidate:
         if sort_of(subject) == "name":
-            return Names(self.document, _party(subject)).candidate(quoted.spans)
+            return Names(self.lines, _party(subject)).candidate(quoted.spans)
         [*_, last] = quoted.spans
         is_label = last.line.text[last.end - 1 : last.end + 1].count(":") or set(concepts_in(quoted.value)) & set(
             subject.concepts

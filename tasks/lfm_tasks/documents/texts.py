@@ -1,12 +1,12 @@
 """Any other printed text: what stands after a label that suits the field, or what the model quoted."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import islice, takewhile
+from itertools import islice
 
 from .candidates import Candidate
-from .document import Document, Printed, Span, text_of
+from .document import Line, Printed, Span, text_of
 from .glossary import concepts_in, is_general
 from .labels import Label, cells_in_column, label_clues, party_of
 from .subject import Subject
@@ -16,9 +16,9 @@ MAX_WRAPPED_LINES = 5
 MAX_SEARCHED_CELLS = 12
 
 
-def text_candidates(document: Document, subject: Subject) -> Iterator[Candidate]:
+def text_candidates(lines: Sequence[Line], subject: Subject) -> Iterator[Candidate]:
     wanted = subject.wanted
-    for line in document.lines:
+    for line in lines:
         for index, cell in enumerate(line.cells):
             title, colon, rest = line.text[cell.start : cell.end].partition(":")
             concepts = concepts_in(title)
@@ -39,7 +39,7 @@ def text_candidates(document: Document, subject: Subject) -> Iterator[Candidate]
                 yield Candidate(_wrapped(value), clues | {"unusual side": not is_usual, "is a label": is_label})
 
 
-def snap(document: Document, quoted: str) -> Printed | None:
+def snap(lines: Sequence[Line], quoted: str) -> Printed | None:
     """Return the printed words that are most like the quoted text, even across rows. None if nothing is like it."""
     target = _letters(quoted)
     pairs = {target[start : start + 2] for start in range(len(target) - 1)}
@@ -48,7 +48,7 @@ def snap(document: Document, quoted: str) -> Printed | None:
         letters = _letters(cell.text)
         return sum(pair in letters for pair in pairs)
 
-    cells = [cell for line in document.lines for cell in line.cells]
+    cells = [cell for line in lines for cell in line.cells]
     best, best_likeness = None, MIN_LIKENESS
     for cell in sorted(cells, key=shared_pairs, reverse=True)[:MAX_SEARCHED_CELLS] if pairs else ():
         above = reversed(list(islice(cells_in_column(cell, -1), MAX_WRAPPED_LINES)))
@@ -98,8 +98,10 @@ def _wrapped(value: Span) -> Printed:
         has_label = ":" in cell.text or (cell != cell.line.cells[0] and value != value.line.cells[0])
         return is_aligned and is_close and not has_label and len(spans[-1].text) > 20
 
-    for cell in takewhile(continues, islice(cells_in_column(value, 1), MAX_WRAPPED_LINES)):
-        spans.append(cell)  # noqa: PERF402 (`continues` looks at the last span)
+    for cell in islice(cells_in_column(value, 1), MAX_WRAPPED_LINES):
+        if not continues(cell):
+            break
+        spans.append(cell)
     return Printed(text_of(spans), tuple(spans))
 
 

@@ -17,7 +17,7 @@ WEIGHTS = {
     "address": -1.0,
     "text": -1.5,
     # The model's opinion, and the page's own agreement.
-    "scored": 0.4,  # For each unit of log-probability by which the model prefers another candidate.
+    "scored": 0.3,  # For each unit of log-probability by which the model prefers another candidate.
     "quoted": 2.0,
     "quoted by a large model": 6.0,
     "repeated": 0.6,

@@ -34,6 +34,8 @@ _SIGNS: dict[str, dict[str, float]] = {
     rf"\b(?:{_STATES})[.,]? ?\d{{5}}(?:-\d{{4}})?(?![\w.,-])": {"day_first": -2.5, "decimal_comma": -1},
     r"\b[2-9]\d\d(?:\) ?|[-.] ?)[2-9]\d\d[-.]\d{4}\b": {"day_first": -2},  # A North American phone number.
     r"\$(?<![A-Z]\$)|\bUSD\b": {"day_first": -0.8},
+    r"(?i:\bsales tax\b)": {"day_first": -1.2},
+    r"\b(?:SEK|HUF)\b|(?i:\b(?:att betala|kvitto)\b)": {"year_first": 4.5},
     r"\b(?:VAT|GST|ABN|IBAN|Ltd|LTD)\b": {"day_first": 1.5},
     r"\+(?:[2-79]\d)[ (-]?\d|\b[A-Z]{1,2}\d\d? \d[A-Z]{2}\b": {"day_first": 2},  # A dialling code, a British postcode.
     r"[€£₹₽₺]|\b(?:EUR|GBP|CHF|INR|AUD|NZD|SGD|MYR|ZAR|BRL|PLN|CZK|RM|Rs|Rp)(?![A-Za-z])": {"day_first": 2.5},
