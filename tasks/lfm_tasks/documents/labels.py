@@ -54,7 +54,8 @@ def best_label_clues(span: Span, wanted: Collection[str]) -> dict[str, float]:
         rest = line.text[span.end :]
         if (
             span == cell
-            and re.fullmatch(r"  (?:[^\d:\s]+ ?)+", rest)
+            and cell in line.cells[-2:-1]
+            and not re.search(r"[\d:]", rest)
             and not any(c[0] != OWN_WORD for c in nearest.concepts)
         ):
             labels.append(Label(_concepts(rest)))

@@ -17,6 +17,7 @@ MAX_EXTRAS = Decimal("1.3")  # Tax and charges raise a total to at most this man
 MAX_EXTRA_LINES = 3
 MAX_TABLES = 8  # A table in several parts is looked for from each of the first few runs.
 MAX_SECTIONS = 12
+MIN_PROSE_WORDS = 13
 _AFTER_PRICE = re.compile(r"(\s*(\S{1,2}|[A-Z]{3}|\d+([.,]\d+)? ?%)(?!\S)){0,3}\s*")  # Such as a tax code.
 TIMES = r"(?:(?<![^\W\d])[xX](?![^\W\d])|[\u00d7@*à])"
 
@@ -103,7 +104,7 @@ def _runs(document: Document, *, use_headers: bool, has_cents: bool) -> Iterator
                 yield replace(run, closing=line)
                 header = priced if use_headers else None
                 run, total = Purchases(header=header), Decimal(0)
-        elif line.amounts:
+        elif not _is_prose(line) and line.amounts:
             entry = _entry(line, header, has_cents=has_cents)
             label = entry.label if entry else label_of(line)
             repeats_sum = total and any(amount.value == total for amount in line.amounts)
@@ -121,6 +122,11 @@ def _runs(document: Document, *, use_headers: bool, has_cents: bool) -> Iterator
                 run.entries.append(entry)
                 total += entry.price.value
     yield run
+
+
+def _is_prose(line: Line) -> bool:
+    """Pages of terms and conditions mention many amounts, and reading those is slow."""
+    return len(line.cells) == 1 and len(line.words) >= MIN_PROSE_WORDS
 
 
 def _is_row(entry: Entry) -> bool:
