@@ -34,12 +34,15 @@ class Amounts:
     def __init__(self, lines: Sequence[Line], items: LineItems | None) -> None:
         table = items.lines if items else set()
         self._all = [found for line in lines for found in labelled_amounts(line, line.index in table)]
-        self._prints_cents = sum(looks_like_money(one.amount) for one in self._all) >= 2
+        self._prints_cents = (
+            sum(looks_like_money(one.amount) + bool(one.amount.currency and one.amount.decimals) for one in self._all)
+            >= 2
+        )
         summary = [
             one
             for one in self._all
             if not (one.is_in_table or one.is_in_sentence or one.amount.is_percent)
-            and (looks_like_money(one.amount) or (one.role and one.is_last))
+            and (looks_like_money(one.amount) or (one.role and one.is_last and not self._prints_cents))
         ]
         roles = [(one.role if one.is_last else None, one.amount.value) for one in summary]
         self._arithmetic = Arithmetic(roles, items.prices if items else [])
@@ -47,6 +50,7 @@ class Amounts:
         self._largest = max(
             (abs(one.amount.value) for one in not_handed_over if looks_like_money(one.amount)), default=None
         )
+        self._largest_total = max((abs(one.amount.value) for one in summary if one.role in TOTALS), default=Decimal())
         taxed_lines = {one.span.line for one in summary if one.role in ("tax", "net")}
         self._rates = {one.value for line in taxed_lines for one in line.amounts if one.is_percent and one.value}
 
@@ -114,6 +118,7 @@ class Amounts:
             "more is added": sums.is_base(value),
             "left after a deposit": is_balance and role != "due",
             "largest": abs(value) == self._largest,
+            "far smaller": role != "due" and 0 < 4 * abs(value) < self._largest_total,
             "zero": not value and role != "due",
         }
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from .document import Printed
 from .weights import WEIGHTS
 
+SHARPNESS = 1.25  # It scales all the weights, so that the probabilities match the share of right answers.
 MAX_CANDIDATES = 8  # The model is asked about this many of a field's likeliest values.
 
 
@@ -50,11 +51,11 @@ def likeliest(candidates: Iterable[Candidate]) -> list[Candidate]:
 def choose(candidates: Sequence[Candidate], *, may_be_absent: bool) -> Chosen:
     """Share the probability among the candidates and "none of them", whose score is 0."""
     best = max(candidates, key=lambda candidate: candidate.score, default=None)
-    total = 1 + sum(math.exp(candidate.score) for candidate in candidates)
+    total = 1 + sum(math.exp(SHARPNESS * candidate.score) for candidate in candidates)
     # The model's scores only compare the candidates with each other, so they cannot make a field absent.
     if best is None or (may_be_absent and best.with_clue("scored", 0).score < 0):
         return Chosen(None, 0.9 / total)  # OCR may have missed the value.
-    return Chosen(best.printed, math.exp(best.score) / total * best.printed.certainty * (1 - best.doubt))
+    return Chosen(best.printed, math.exp(SHARPNESS * best.score) / total * best.printed.certainty * (1 - best.doubt))
 
 
 def _chance_read_rightly(legibility: float, times_printed: int) -> float:

@@ -1,5 +1,6 @@
 """The rows of all of a document's pages, and stretches of their text that know where they are printed."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -99,8 +100,8 @@ class Printed:
 
     @property
     def legibility(self) -> float:
-        """The chance that OCR read it rightly, going by its least sure word."""
-        return min(word.confidence for span in self.spans for word in span.words)
+        """The chance that OCR read it rightly, going by its least sure word. OCR is right more often than it says."""
+        return math.sqrt(min(word.confidence for span in self.spans for word in span.words))
 
     @property
     def evidence(self) -> Evidence:

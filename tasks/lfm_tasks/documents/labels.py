@@ -32,7 +32,10 @@ class Label:
 def label_of(span: Span, wanted: Collection[str] = (), *, prefer_header: bool = False) -> Label:
     """Return the nearest label that says something: one with a known concept, or with one of the `wanted` ones."""
     nearest, *further = list(_labels_before(span)) or [Label()]
-    header = header_of(span, may_skip_values=prefer_header)
+    is_in_phrase = (
+        nearest.concepts and nearest.is_adjacent and not any(cell.start == span.start for cell in span.line.cells)
+    )
+    header = Label() if is_in_phrase and not prefer_header else header_of(span, may_skip_values=prefer_header)
     choices = [header, nearest] if prefer_header else [nearest, header]
     if not nearest.is_adjacent and not prefer_header:
         choices.reverse()
@@ -126,7 +129,9 @@ def _heading_party(text: str) -> str | None:
     concepts = concepts_in(text)
     if concepts == ("customer",):  # The customer's number often stands above their name.
         return "customer"
-    is_heading = not re.search(r"\d", text) and not any(c.startswith(OWN_WORD) or c == "number" for c in concepts)
+    is_heading = not re.search(r"\d", text) and not any(
+        c.startswith(OWN_WORD) or c in ("number", "staff") for c in concepts
+    )
     return next((party for party in PARTIES[::-1] if party in concepts), None) if is_heading else None
 
 

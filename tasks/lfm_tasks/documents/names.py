@@ -19,7 +19,7 @@ _LEGAL_FORM = re.compile(
     r"|sasu|eurl|srl|lda|ltda|oyj?|aps|a/s|bvba|ohg|kft|zrt|& ?co|enterprises?|trading|company|unipessoal"
     r"|s\.\s?[alcp]\.?(?:\s?[alrsu]\.?){0,2}|s\.\s?r\.\s?[loi]|s\.n\.c|[bn]\.\s?v"
     r"|v\.o\.f|e\.\s?[kv]|a\.g|sp\.? ?z ?[o0]\.? ?[o0])"
-    r"|AG|KG|UG|SE|SAS?|SLU?|[BN]V|AB|AS|SpA|GbR|eG)(?![^\W\d])\.?"
+    r"|(?:AG|SE|SA|NV|AB|AS)(?!,? +[A-Z]?\d)|KG|UG|SAS|SLU?|BV|SpA|GbR|eG|d\.d|d\.o\.o)(?![^\W\d])\.?"
 )
 _GREETING = re.compile(
     r"(?i)(?:welcome ?to|thanks? (?:you )?for \w+(?: \w+)? (?:at|with)|willkommen (?:bei|im|in)|bienvenue (?:chez|au|à)"
@@ -43,7 +43,8 @@ def name_candidates(lines: Sequence[Line], party: str) -> Iterator[Candidate]:
             continue
         for cell in line.cells:
             for spans in _possible_names(cell):
-                if line.index < HEAD_LINES or _LEGAL_FORM.search(text_of(spans)) or party_of(spans[0]):
+                is_marked = _LEGAL_FORM.search(text_of(spans)) or _is_greeted(spans[0])
+                if line.index < HEAD_LINES or is_marked or party_of(spans[0]) or names.is_in_a_domain(text_of(spans)):
                     yield names.candidate(spans)
         if line.index < HEAD_LINES and _is_spaced_out(line.cells):
             yield names.candidate((Span(line, 0, len(line.text)),))
@@ -71,6 +72,9 @@ class Names:
         is_large = largest and largest.place.height > 1.2 * self._usual_height
         return largest if largest and is_large and not _LEGAL_FORM.search(largest.text) else None
 
+    def is_in_a_domain(self, name: str) -> bool:
+        return any(_share_a_stretch(_letters(name), domain) for domain in self._domains)
+
     def candidate(self, spans: tuple[Span, ...]) -> Candidate:
         text, first = text_of(spans), spans[0]
         party, legal_form = party_of(first, ends_block=is_address), _LEGAL_FORM.search(text)
@@ -88,7 +92,8 @@ class Names:
             "address follows": any(map(is_address, following[:3])),
             "not a name": not _could_name(text) or len(stem) < 2,
             "is an address": is_address(text + rest * (len(rest) < 12)) and not legal_form,
-            "has digits": bool(re.search(r"\d{2}|^\d", text)) and not legal_form,
+            "has digits": not legal_form
+            and bool(re.search(r"\d{2}|^\d", text)) + bool(re.search(r"(?<!#)\b\d{4}", text)),
             "beside a price": any(amount.decimals == 2 for amount in first.line.amounts),
             "part of a cell": not legal_form and bool(rest.strip()) + 2 * is_one_of_heading,
             "other label": any(is_specific(concept) and concept not in PARTIES for concept in label),
@@ -116,12 +121,12 @@ class Names:
         return {
             "at the top": 0.5 ** self._top_lines.index(index) if index in self._top_lines else 0,
             "large print": max(-0.5, min(height / self._usual_height - 1, 1)),
-            "in a web address": any(_share_a_stretch(stem, domain) for domain in self._domains),
+            "in a web address": self.is_in_a_domain(stem),
             "details follow": bool(details & _ISSUER_DETAILS or details >= {"tax", "number"}),
             "company number follows": any(_COMPANY_NUMBER.fullmatch(text.strip()) for text in following[:2]),
             "named again": len(stem) > 4 and sum(stem in letters for letters in self._letters) > 1,
             "extends the logo": has_legal_form and any(len(word) > 3 and word in stem for word in logo),
-            "greeted": bool(_GREETING.search(spans[0].line.text[: spans[0].start])),
+            "greeted": _is_greeted(spans[0]),
             "a trade": "seller" in concepts_in(text_of(spans)),
         }
 
@@ -140,6 +145,12 @@ def _possible_names(cell: Span) -> Iterator[tuple[Span, ...]]:
             below = next(cells_in_column(name, 1), None) if end == cell.end and not forms else None
             if below and _continues(name, rest := next(pieces_of(below), below)):
                 yield (name, rest)
+
+
+def _is_greeted(name: Span) -> bool:
+    """Whether it follows words such as "Welcome to", in its own line or as the whole line above."""
+    above = next(name.line.neighbours(-1), None)
+    return bool(_GREETING.search(name.line.text[: name.start]) or (above and _GREETING.fullmatch(above.text)))
 
 
 def _continues(name: Span, below: Span) -> bool:

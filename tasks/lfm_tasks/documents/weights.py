@@ -61,6 +61,7 @@ WEIGHTS = {
     "largest": 1.2,
     "more is added": -3.0,
     "left after a deposit": -2.5,
+    "far smaller": -2.0,
     "zero": -2.0,
     "part of the total": 3.5,
     "beside the total": 3.0,

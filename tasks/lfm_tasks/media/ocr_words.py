@@ -21,6 +21,7 @@ LIKELY_SPACE_CHANCE = 0.25
 MIN_SPACE_CHANCE = 0.05  # This is enough where there is a gap too, but not in a number, whose value it would change.
 SPACE_PITCHES = 2.2  # Characters whose middles are this many times the usual distance apart have a space between them.
 _EAST_ASIAN = re.compile("(?![一二])[\u3040-\u30ff\u3400-\u9fff]")  # Those two are how dashed rules get read.
+_STARS = re.compile("[*木本水冰火米半个十]")  # A row of stars is often read as these.
 _LETTER_FOR_ZERO = re.compile(r"^(|RM|[$€£])O(?=[.,]\d\d$)")  # As in $O.50.
 _FULL_WIDTH: dict[int, str | int] = {
     **{code: unicodedata.normalize("NFKC", chr(code)) for code in [*range(0xFF01, 0xFF5F), *range(0xFFE0, 0xFFE7)]},
@@ -63,6 +64,8 @@ def _words(line: Line, straighten: Straightening, size: tuple[int, int]) -> Iter
         (left, left_level), (right, right_level) = straighten((tops + bottoms) / 2).tolist()
         level = (left_level + right_level) / 2
         text = _LETTER_FOR_ZERO.sub(r"\g<1>0", "".join(character.text for character in word))
+        if len(text) > 3 and 2 * len(_STARS.findall(text)) > len(text):
+            text = _EAST_ASIAN.sub("*", text)
         yield Word(
             text.translate(_FULL_WIDTH) if is_latin else text,
             Box(*shown.min(axis=0).tolist(), *shown.max(axis=0).tolist()),

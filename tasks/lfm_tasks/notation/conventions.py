@@ -33,20 +33,22 @@ _EUROPEAN_WORDS = (
 _SIGNS: dict[str, dict[str, float]] = {
     rf"\b(?:{_STATES})[.,]? ?\d{{5}}(?:-\d{{4}})?(?![\w.,-])": {"day_first": -2.5, "decimal_comma": -1},
     r"\b[2-9]\d\d(?:\) ?|[-.] ?)[2-9]\d\d[-.]\d{4}\b": {"day_first": -2},  # A North American phone number.
-    r"\$(?<![A-Z]\$)|\bUSD\b": {"day_first": -0.8},
+    r"\$(?<![A-Z]\$)|\bUSD\b": {"day_first": -1.2},
+    rf"(?m:[A-Za-z], ?(?:{_STATES})$)|(?i:\b(?:server|guests?|gratuity)\b)": {"day_first": -0.8},
     r"(?i:\bsales tax\b)": {"day_first": -1.2},
     r"\b(?:SEK|HUF)\b|(?i:\b(?:att betala|kvitto)\b)": {"year_first": 4.5},
-    r"\b(?:VAT|GST|ABN|IBAN|Ltd|LTD)\b": {"day_first": 1.5},
+    r"\b(?:VAT|GST|ABN|IBAN|(?i:ltd|bhd|pty|pvt))\b": {"day_first": 1.5},
     r"\+(?:[2-79]\d)[ (-]?\d|\b[A-Z]{1,2}\d\d? \d[A-Z]{2}\b": {"day_first": 2},  # A dialling code, a British postcode.
     r"[€£₹₽₺]|\b(?:EUR|GBP|CHF|INR|AUD|NZD|SGD|MYR|ZAR|BRL|PLN|CZK|RM|Rs|Rp)(?![A-Za-z])": {"day_first": 2.5},
     r"€|₫|R\$|\b(?:EUR|BRL|IDR|VND|CLP|COP|ARS|Rp)(?![A-Za-z])": {"decimal_comma": 1.6},
     rf"(?i:\b(?:{_EUROPEAN_WORDS})\b)": {"day_first": 3, "decimal_comma": 1.5},
     r"\b(?:TVA|TTC|SEK|NOK|PLN|CZK|HUF|kr|zł|Kč|Ft)\b|₽": {"space_groups": 1.5, "decimal_comma": 1},
-    r"[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]{2}(?:.{0,200}?[\u3040-\ud7af]{2}){4}": {"year_first": 4.5},
     r"(?<![\d.,])\d\d?\. ?\d\d?\. ?(?:\d\d){1,2}(?![\d.,])": {"day_first": 2.5},
     r"(?<![\d.,] )(?<![\d.,])[1-9]\d{0,2} 0\d\d[.,]\d\d(?!\d)|\d[\xa0\u202f]\d{3}": {"space_groups": 3},
     r"\d[.,'\u2019]\d{3}[.,]\d\d(?!\d)|(?<![\d.,])[1-9]\d{3}[.,]\d\d(?![\d.,])": {"space_groups": -3},
 }
+_EAST_ASIAN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
+MIN_EAST_ASIAN = 10  # Different characters. OCR also reads a few in logos and in rows of stars.
 _NUMERIC_DATE = re.compile(r"(?<![\d/.-])(\d\d?)([-/.])(\d\d?)\2((?:19|20)\d\d|\d\d(?!\d))(?![-/.]\d)")
 _DECIMALS = re.compile(r"(?<![\d.,])\d+(?:[.,']\d{3})*([.,])\d\d(?![.,]?\d)")
 _GROUPS = re.compile(r"(?<![\d.,])[1-9](?:\d{0,2}([.,])\d{3}\1\d{3}|\d{1,2}([.,])[05]00)(?![.,]?\d)")
@@ -125,6 +127,8 @@ def _inferred(text: str) -> Conventions:
         if re.search(pattern, text):
             for name, weight in weights.items():
                 odds[name] += weight
+    if len(set(_EAST_ASIAN.findall(text))) >= MIN_EAST_ASIAN:
+        odds["year_first"] += 4.5
     marks = Counter(_DECIMALS.findall(text))
     groups = Counter(first or second for first, second in _GROUPS.findall(text))
     commas = _lead(2 * marks[","] + groups["."], 2 * marks["."] + groups[","])
