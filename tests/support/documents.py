@@ -46,3 +46,16 @@ def scan_of(pdf, page=1, dpi=144):
     """One page of a PDF as a Pillow picture."""
     with pypdfium2.PdfDocument(pdf) as document:
         return document[page - 1].render(scale=dpi / 72).to_pil().convert("RGB")
+
+
+def pdf_of_rows(*pages):
+    """Each page is a list of rows of text, in which "|" starts another column."""
+
+    def cells(row):
+        texts = row.split("|")
+        step = 300 if len(texts) == 2 else 500 // len(texts)
+        return [(40 + step * column, text.strip()) for column, text in enumerate(texts) if text.strip()]
+
+    return pdf_with_text(
+        [[(x, 60 + 16 * index, text) for index, row in enumerate(rows) for x, text in cells(row)] for rows in pages]
+    )

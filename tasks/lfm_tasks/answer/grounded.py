@@ -24,6 +24,7 @@ from .subjects import subject_of
 from .transcription import document_pages, read_words
 
 MAX_SHOWN_PAGES = 2  # A field that is not printed is asked about the pictures of this many pages.
+MAX_TILES = 4  # For each of those pages. A PDF's page would otherwise get a dozen, which are slow.
 
 
 def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
@@ -47,9 +48,11 @@ def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: 
     candidates = {path: search.candidates(subject) for path, subject in subjects.items()}
     text = excerpt(document, list(candidates.values()))
     shown = [pages[number] for number in _pages_to_show(document, list(candidates.values()))]
-    sees = capabilities(engine).sees_pictures
-    opinions = Opinions(engine, request, text, shown[0] if sees else None)
-    request = _in_place_of_pages(request, shown if sees else [text + "\n"])
+    can = capabilities(engine)
+    opinions = Opinions(engine, request, text, shown[0] if can.sees_pictures else None)
+    request = _in_place_of_pages(request, shown if can.sees_pictures else [text + "\n"])
+    if can.takes_any_option and request.detail == "auto" and not request.max_tiles:
+        request = replace(request, max_tiles=MAX_TILES)
     questioner = GroundedQuestioner(engine, request, search, candidates, opinions, strict=strict)
 
     if (result := ask_by_fields(engine, request, check, strict, questioner)) is None:

@@ -30,7 +30,7 @@ def address_candidates(lines: Sequence[Line], party: str, part: str | None) -> I
     used: set[Span] = set()
     count = 0
     for cell in first_page:
-        if cell in used or not (street := next((one for one in pieces_of(cell) if _is_street(one.text)), None)):
+        if cell in used or not (street := next((one for one in pieces_of(cell) if _is_street(one)), None)):
             continue
         block = [Span(cell.line, street.start, cell.end), *islice(cells_in_column(street, 1), 3)]
         # The street is skipped, because a long house number looks like a postcode.
@@ -41,7 +41,7 @@ def address_candidates(lines: Sequence[Line], party: str, part: str | None) -> I
         if part and part not in parts:
             continue
         spans = (parts[part],) if part else tuple(block[: last + 1])
-        heading = party_of(street)
+        heading = party_of(street, ends_block=is_address)
         clues = {
             "address": 1.0,
             "has a postcode": bool(towns[last]),
@@ -71,7 +71,13 @@ def _town_in(span: Span) -> dict[str, Span]:
     return {}
 
 
-def _is_street(text: str) -> bool:
-    """Many streets have no telling word, but a house number before a name is enough."""
-    is_numbered = re.fullmatch(r"\d{1,3}[a-zA-Z]?,? [A-Z][^\d]{5,}", text)
-    return bool(is_numbered or (re.search(r"\d", text) and _STREET.search(text)))
+def _is_street(span: Span) -> bool:
+    """Many streets have no telling word. A house number before the name is enough, or after it above a postcode."""
+    text = span.text
+    if re.fullmatch(r"[A-Z][^\d:]{3,} \d{1,3} ?[a-zA-Z]?", text) and any(
+        map(_town_in, islice(cells_in_column(span, 1), 1))
+    ):
+        return True
+    return bool(
+        re.fullmatch(r"\d{1,3}[a-zA-Z]?,? [A-Z][^\d]{5,}", text) or (re.search(r"\d", text) and _STREET.search(text))
+    )

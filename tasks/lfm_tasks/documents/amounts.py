@@ -42,7 +42,7 @@ class Amounts:
             one
             for one in self._all
             if not (one.is_in_table or one.is_in_sentence or one.amount.is_percent)
-            and (looks_like_money(one.amount) or (one.role and one.is_last and not self._prints_cents))
+            and (looks_like_money(one.amount) or (one.role and one.is_last and (one.is_sum or not self._prints_cents)))
         ]
         roles = [(one.role if one.is_last else None, one.amount.value) for one in summary]
         self._arithmetic = Arithmetic(roles, items.prices if items else [])
@@ -97,7 +97,7 @@ class Amounts:
             "money": 1,
             "role": suits.get(one.role, -0.5) if one.role else 0,
             "wrong unit": one.amount.is_percent,
-            "no cents": self._prints_cents and not looks_like_money(one.amount),
+            "no cents": (self._prints_cents and not looks_like_money(one.amount)) / (2 if one.is_sum else 1),
             "in the table": one.is_in_table,
             "not last": not one.is_last,
         }

@@ -29,7 +29,7 @@ class Arithmetic:
 
     def __init__(self, amounts: Sequence[RoleAndValue], prices: Sequence[Decimal]) -> None:
         self._amounts = amounts
-        self._printed = {value for _, value in amounts}
+        self._places = {value: place for place, (_, value) in reversed(list(enumerate(amounts)))}  # The first of each.
         self.sum_of_items = sum(prices, Decimal()) if prices else None
         self.roundings = {Decimal(), *(sign * value for value in self._with_role("rounding")[:2] for sign in (1, -1))}
         self.additions = list(dict.fromkeys(self._labelled_additions()))
@@ -66,7 +66,10 @@ class Arithmetic:
             }:
                 for base in bases:
                     total = base + sum(some_taxes) + extra
-                    if total != base and total in totals and abs(sum(some_taxes, Decimal())) < abs(base):
+                    if total == base or total not in totals or abs(sum(some_taxes, Decimal())) >= abs(base):
+                        continue
+                    # Rounding may be printed without its sign, so only the order tells which amount was rounded.
+                    if some_taxes or self._places.get(base, -1) < self._places[total]:
                         yield Addition(base, some_taxes, total)
         # A summary of taxes has a gross amount for each rate.
         for parts in _subsets(self._with_role("gross")[-MAX_TERMS:]):
@@ -82,7 +85,7 @@ class Arithmetic:
         """An amount and a share of it that could be tax, whose sum is printed. This needs no known language."""
         values = [value for _, value in self._amounts if value.as_tuple().exponent in (-2, -3)][-MAX_UNLABELLED:]
         for tax, base in combinations(sorted(set(values), key=abs), 2):
-            if base and 2 * CENT < tax / base < MAX_TAX_RATE and base + tax in self._printed:
+            if base and 2 * CENT < tax / base < MAX_TAX_RATE and base + tax in self._places:
                 yield Addition(base, (tax,), base + tax)
 
 

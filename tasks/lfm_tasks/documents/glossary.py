@@ -20,7 +20,8 @@ def plain_words(text: str) -> list[str]:
     """Split text into lower-case words without accents. Digits are dropped."""
     text = re.sub(r"(?<=[^\W\d])0(?=[^\W\d])", "o", text).replace("º", "o ")  # OCR confuses the letter with zero.
     text = unicodedata.normalize("NFKD", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold().translate(_PLAIN_LETTERS))
-    return re.findall(r"[^\W\d_]+", "".join(char for char in text if not unicodedata.combining(char)))
+    text = "".join(char for char in text if not unicodedata.combining(char))
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=\b[a-z])\.(?=[a-z]\b)", "", text))  # T.V.A. is one word.
 
 
 @lru_cache(maxsize=8192)

@@ -8,7 +8,7 @@ from ..notation.amounts import Amount
 from .document import Line, Span
 from .glossary import concepts_in
 from .labels import Label, label_of
-from .roles import role_of
+from .roles import TOTALS, role_of
 
 MIN_SENTENCE_WORDS = 9
 
@@ -22,6 +22,11 @@ class LabelledAmount:
     is_in_table: bool
     is_in_sentence: bool
     is_last: bool  # No other sum of money follows it under the same label.
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it stands by itself right after a word such as "Total"."""
+        return self.role in TOTALS and self.label.is_adjacent and self.span.end == len(self.span.line.text)
 
 
 def looks_like_money(amount: Amount) -> bool:
