@@ -31,6 +31,7 @@ _POLITE = re.compile(
 )
 _COMPANY_NUMBER = re.compile(r"\([^()]*\d{5}[^()]*\)")
 _DOMAIN = re.compile(r"(?i)(?:@|www\.|//)([\w-]{4,})\.|([\w-]{4,})\.com\b")
+_LABEL_CONCEPTS = {"number", "date", "time", "phone", "staff", "order", "customer"}
 _ISSUER_DETAILS = {"tax_id", "registration", "phone", "email", "website"}
 
 
@@ -59,7 +60,11 @@ class Names:
         found = (match for line in lines for match in _DOMAIN.findall(line.text))
         self._domains = list({_letters("".join(match)) for match in found})[:20]
         heads = lines[:HEAD_LINES]
-        unlabelled = (line for line in heads if ":" not in line.text)
+        unlabelled = (
+            line
+            for line in heads
+            if not re.search(r":|^\(", line.text) and not _is_sentence(_GREETING.sub("", line.cells[0].text))
+        )
         self._top_lines = [
             line.index for line in unlabelled if any(_could_name(_GREETING.sub("", cell.text)) for cell in line.cells)
         ]
@@ -89,7 +94,8 @@ class Names:
             "legal form": bool(legal_form) and len(stem) > 1,
             "own heading": party == self._party,
             "other party": party not in (None, self._party),
-            "address follows": any(map(is_address, following[:3])),
+            "address follows": any(map(is_address, following[:3])) + any(map(is_address, following[:2])) / 2,
+            "has a label's word": not legal_form and bool(_LABEL_CONCEPTS & set(concepts_in(text))),
             "not a name": not _could_name(text) or len(stem) < 2,
             "is an address": is_address(text + rest * (len(rest) < 12)) and not legal_form,
             "has digits": not legal_form
@@ -98,7 +104,7 @@ class Names:
             "part of a cell": not legal_form and bool(rest.strip()) + 2 * is_one_of_heading,
             "other label": any(is_specific(concept) and concept not in PARTIES for concept in label),
             "is a label": rest.lstrip().startswith(":") or text.endswith(":"),
-            "in a sentence": len(text.split()) > 6 or (text[0].islower() and len(text.split()) > 2),
+            "in a sentence": _is_sentence(text),
             "two lines": len(spans) > 1,
             "a bank": first.line.index > 2 and party != self._party and bool(re.search("(?i)ban[kcq]|sparkasse", text)),
         }
@@ -145,6 +151,11 @@ def _possible_names(cell: Span) -> Iterator[tuple[Span, ...]]:
             below = next(cells_in_column(name, 1), None) if end == cell.end and not forms else None
             if below and _continues(name, rest := next(pieces_of(below), below)):
                 yield (name, rest)
+
+
+def _is_sentence(text: str) -> bool:
+    count = len(text.split())
+    return count > MAX_NAME_WORDS or (not _LEGAL_FORM.search(text) and count > (2 if text[:1].islower() else 5))
 
 
 def _is_greeted(name: Span) -> bool:

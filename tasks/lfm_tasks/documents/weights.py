@@ -85,6 +85,7 @@ WEIGHTS = {
     "is an address": -4.0,
     "is a label": -4.0,
     "beside a price": -2.5,
+    "has a label's word": -1.5,
     "has digits": -1.0,
     "part of a cell": -0.7,
     "two lines": -0.7,

@@ -81,9 +81,9 @@ _FORMS = [
 def find_dates(text: str, conventions: Conventions) -> list[PrintedDate]:
     """Return the whole dates in the text, in order. Each has its likeliest reading."""
     matches = [found for form in _FORMS for found in _overlapping(form, text) if _readings(found, conventions)]
-    # Where two readings share characters, as in "10 March 3 2024", one with a full year is the better.
+    # Where two readings share characters, as in "10 March 3 2024", the better has a full year, or is in one cell.
     kept: dict[int, re.Match[str]] = {}
-    for found in sorted(matches, key=lambda found: (len(found["year"]) < 4, found.start())):
+    for found in sorted(matches, key=lambda found: (len(found["year"]) < 4, "  " in found[0], found.start())):
         if not any(place in kept for place in range(*found.span())):
             kept |= dict.fromkeys(range(*found.span()), found)
     dates = []
