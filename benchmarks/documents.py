@@ -58,6 +58,12 @@ def is_right(field, value, labels, day_first):
     return letters(value) == letters(label) if field in ("date", "number") else is_alike(value, label)
 
 
+def is_right_in_some_order(value, labels):
+    """A receipt's label gives its date as printed, so it cannot say which part is the day."""
+    orders = ({}, {"dayfirst": True}, {"yearfirst": True})
+    return any(value == str(dateutil.parser.parse(labels["date_text"], fuzzy=True, **order).date()) for order in orders)
+
+
 def matched_items(items, labelled):
     """Count the items that have the price and the name of a labelled item, each of which is matched once."""
     left = list(labelled)
@@ -70,7 +76,7 @@ def matched_items(items, labelled):
 
 def measure(name, folder, rows, engine, options):
     task, answers, seconds = SETS[name], [], []
-    matched = found = labelled = 0
+    matched = found = labelled = dates_in_some_order = 0
     for labels in rows:
         started = time.perf_counter()
         try:
@@ -80,6 +86,7 @@ def measure(name, folder, rows, engine, options):
             print(f"{labels['file']}: {error}")
             value, probabilities = {}, {}
         seconds.append(time.perf_counter() - started)
+        dates_in_some_order += "date_text" in labels and is_right_in_some_order(value.get("date"), labels)
         for field in task.schema.schema["properties"]:
             if field == "items":
                 matched += matched_items(value.get(field, []), labels[field])
@@ -92,6 +99,7 @@ def measure(name, folder, rows, engine, options):
     return {
         "right": f"{sum(answer['right'] for answer in answers)}/{len(answers)}",
         **{field: f"{sum(rights)}/{len(rights)}" for field, rights in by_field.items()},
+        **({"date, in any order": f"{dates_in_some_order}/{len(rows)}"} if task is RECEIPT else {}),
         "surest 60%": f"{sum(answer['right'] for answer in surest)}/{len(surest)}",
         "mean confidence": round(statistics.mean(answer["confidence"] for answer in answers), 2),
         **({"items F1": round(2 * matched / (found + labelled), 2)} if labelled else {}),

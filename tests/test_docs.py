@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # What each page's examples print about the drawing of a red circle and a blue triangle.
 PRINTED = {
     "README.md": r"(circle_color='red'\n){2}",
+    "documents.md": r"supplier='Nordlicht GmbH' date=.*2024, 5, 3\) total=1234.56 order_number=None\nEvidence\(page=1",
     "folders.md": r"^1 0 \[.*red circle",
     "langchain.md": r"(?i)^blue.*'has_circle': True",
     "tasks.md": r"(?s)blue triangle.*\n\{'drawing'.*\n2 Usage.*\['Red",
