@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from .engine import Engine, capabilities
 from .errors import ParseError, RequestError, TaskError, first_line, warn
+from .grammar import JsonSchema
 from .image import Image, has_readable_words
 from .media import ocr
 from .media.pdf import keeping_open
@@ -58,7 +59,7 @@ class PreparedTask(Generic[T]):
     def request_from(self, messages: Sequence[Message]) -> Request:
         """Build a request with the task's schema and options, for messages that the caller has put together."""
         request = build_request(messages, getattr(self.task, "generation_schema", self.task.schema), **self._options)
-        has_document = request.grammar is not None and request.images
+        has_document = isinstance(request.grammar, JsonSchema) and request.images
         if has_document and (request.strategy == "grounded" or self._reads_words(request)):
             return build_request(messages, self.task.schema, **self._options | {"strategy": "grounded"})
         return request
@@ -69,9 +70,12 @@ class PreparedTask(Generic[T]):
         return self.reads_documents and is_default and capabilities(self.engine).score is not None
 
     def transcribes(self, request: Request) -> bool:
-        """Whether the answer is simply the pages' text, with no model."""
-        is_own_prompt = request.messages[-1].text == self.task.prompt
-        return getattr(self.task, "transcribes", False) and is_own_prompt and self._reads_words(request)
+        """Whether the answer is simply the pages' text. Any instruction or limit of the caller's needs the model."""
+        own_limit = dict(getattr(self.task, "options", {})).get("max_tokens")
+        is_limited = request.grammar or request.sampling.stop or request.sampling.max_tokens not in (None, own_limit)
+        texts = [turn.text for turn in request.messages]
+        is_own_prompt = texts == [getattr(self.task, "transcription_prompt", None)]
+        return is_own_prompt and not is_limited and self._reads_words(request)
 
     def parse(self, result: Result, images: Sequence[Image]) -> T:
         """Return the task's value. A `ParseError` means that the model may be asked again."""

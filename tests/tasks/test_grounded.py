@@ -18,7 +18,6 @@ from lfm_tasks import (
     ImageError,
     JsonTask,
     Message,
-    ParseError,
     Request,
     RequestError,
     Result,
@@ -229,8 +228,37 @@ def test_the_ocr_task_gives_the_real_text_without_the_model(engine, asked):
         "4.90",
     ]
     assert not asked
-    run(Ocr("Russian"), engine, pdf_of_rows(["First page"]), max_tokens=2)
-    assert len(asked) == 1
+    assert run(Ocr("German"), engine, pdf_of_rows(["Seite"])).value == "Seite" and not asked
+    assert Ocr("ru").transcription_prompt is Ocr("Russian").transcription_prompt is None
+    for options in ({"max_tokens": 2}, {"regex": "[A-Z]{2}"}):
+        run(Ocr(), engine, pdf_of_rows(["First page"]), detail="low", **options)
+    assert len(asked) == 2
+
+
+def test_a_subclass_of_receipt_keeps_its_own_schema():
+    task = Receipt(items=True)
+    task.schema = record(**task.schema["properties"], vat={"type": "number"})
+    assert "vat" in task.generation_schema["required"] and task.generation_schema["properties"]["items"]["uniqueItems"]
+
+
+def test_fields_of_a_row_that_are_not_printed_do_not_cost_the_table(engine):
+    discount = {"anyOf": [record(code={"type": "string"}), {"type": "null"}]}
+    taxes = {"type": "array", "items": {"type": "number"}}
+    line = record(name={"type": "string"}, price={"type": "number"}, taxes=taxes, discount=discount)
+    items = grounded(record(items={"type": "array", "items": line}), engine, INVOICE).value["items"]
+    assert len(items) == 4 and items[0] == {"name": "Saw", "price": 40, "taxes": [], "discount": None}
+
+
+def test_a_schema_that_cannot_be_grounded_says_so(engine):
+    either = {"anyOf": [record(a={"type": "boolean"}), record(b={"type": "boolean"})]}
+    with pytest.warns(TaskWarning, match="one object with named fields"):
+        assert not grounded(either, engine, INVOICE, detail="low").evidence
+
+
+def test_dotted_lines_and_very_long_numbers_are_read(engine):
+    rows = ["Milk|1.00", f"Saw {'.' * 50} large|5.00", "Total|6.00", f"Ref|{'1' * 30} EUR", "a1-" * 30]
+    schema = record(total={"type": "integer"}, invoice_no={"type": ["string", "null"]})
+    assert grounded(schema, engine, pdf_of_rows(rows)).value["total"] == 6
 
 
 def test_without_ocr_a_task_warns_once_and_asks_the_model_but_grounded_is_an_error(engine, without_ocr):
@@ -265,7 +293,7 @@ def test_grounded_never_gives_an_invalid_answer(engine):
         try:
             with warnings.catch_warnings(action="ignore", category=TaskWarning):
                 outcome = grounded(schema, engine, pages, max_tokens=200, on_length="close", detail="low")
-        except (UnsupportedGrammar, Truncated, ParseError):
+        except (UnsupportedGrammar, Truncated):
             continue
         jsonschema.validate(json.loads(outcome.result.text), schema)
         valid += 1

@@ -20,9 +20,6 @@ from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
 from .single_pass import Check, ask_plain
 from .wording import add_to_prompt, describe
 
-MAX_FIELDS = 64  # With more fields, asking for the whole answer in one pass is far quicker.
-MAX_GROUNDED_FIELDS = 512
-
 FieldAnswers = dict[tuple[str, ...], FieldAnswer]  # By the field's path.
 
 
@@ -34,14 +31,24 @@ def is_one_choice(grammar: JsonSchema | Choice) -> bool:
     return listed_values(node) is not None
 
 
-def leaf_fields(grammar: JsonSchema) -> list[Field]:
+def leaf_fields(grammar: JsonSchema, most: int) -> list[Field]:
     """The fields that are not objects of further fields. A list is one of them."""
-    return list(islice(_leaf_fields(Field((), _root(grammar), optional=False), set()), MAX_GROUNDED_FIELDS))
+    return list(islice(_leaf_fields(Field((), _root(grammar), optional=False), set()), most))
+
+
+def optional_parent(field: Field, member: Field) -> Field | None:
+    """Return the outermost object between `field` and one of its `members_of` that may be null or left out."""
+    while (
+        field := next(one for one in _subfields(field, set()) if one.path == member.path[: len(one.path)])
+    ) != member:
+        if field.is_nullable or field.optional:
+            return field
+    return None
 
 
 def members_of(field: Field) -> list[Field]:
     """The leaf fields inside an object. Any other field has none."""
-    return list(islice(_leaf_fields(field, set()), MAX_FIELDS)) if _subfields(field, set()) else []
+    return list(islice(_leaf_fields(field, set()), FieldQuestioner.max_fields)) if _subfields(field, set()) else []
 
 
 def ask_by_fields(
@@ -61,7 +68,7 @@ def _ask_fields(engine: Engine, request: Request, strict: bool, questioner: Fiel
     grammar = request.grammar
     assert isinstance(grammar, JsonSchema | Choice)
     root = Field((), _root(grammar), optional=False)
-    most = MAX_GROUNDED_FIELDS if questioner else MAX_FIELDS
+    most = (questioner or FieldQuestioner).max_fields
     fields = list(islice(_leaf_fields(root, set()), most + 1))
     questioner = questioner or FieldQuestioner(engine, request, strict=strict, is_alone=len(fields) == 1)
     if len(fields) > most or not any(map(questioner.can_ask, fields)):

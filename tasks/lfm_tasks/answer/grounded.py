@@ -15,7 +15,7 @@ from ..messages import Message
 from ..request import Request
 from ..result import Result
 from ..schema.reduce import shapes_of
-from ..schema.shapes import reachable
+from ..schema.shapes import Object, reachable
 from .fields import ask_by_fields, leaf_fields
 from .grounded_fields import GroundedQuestioner
 from .opinions import Opinions, excerpt
@@ -36,14 +36,14 @@ def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: 
     said += [node.description for node in reachable(shapes_of(grammar))]
     document = Document(read_words(engine, pages), locale=request.locale, instructions="\n".join(said))
     if not document.lines:
-        name = next(iter(pages.values())).name.removesuffix(", page 1") if len(pages) > 1 else pages.popitem()[1].name
+        name = next(iter(pages.values())).name.removesuffix(", page 1")
         raise ImageError(f"{name} has no text that can be read. If it is not blank, scan it again more sharply.")
 
-    subjects = {
-        field.path: subject
-        for field in leaf_fields(grammar)
-        if (subject := subject_of(field, request.messages[-1].text))
-    }
+    fields = leaf_fields(grammar, GroundedQuestioner.max_fields)
+    subjects = {field.path: subject for field in fields if (subject := subject_of(field, request.messages[-1].text))}
+    if not fields[0].path and any(isinstance(shape, Object) for shape in fields[0].shapes):
+        warn("strategy grounded needs one object with named fields, so the model answered by itself, with no evidence.")
+        return ask_whole(engine, request, check, strict)
     search = Search(document, subjects.values())
     candidates = {path: search.candidates(subject) for path, subject in subjects.items()}
     text = excerpt(document, list(candidates.values()))
@@ -64,9 +64,10 @@ def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: 
 
 
 def _pages_to_show(document: Document, candidates: Sequence[Sequence[Candidate]]) -> list[int]:
-    """The first page with words, and those that hold the most fields' likeliest values."""
+    """The first page with words, and those that hold the most fields' likeliest values. If none does, the last."""
     counts = Counter(found[0].printed.spans[0].line.page for found in candidates if found and found[0].score > 0)
-    ranked = dict.fromkeys([document.lines[0].page, *(number for number, _ in counts.most_common())])
+    likeliest = [number for number, _ in counts.most_common()] or [document.lines[-1].page]
+    ranked = dict.fromkeys([document.lines[0].page, *likeliest])
     return sorted(list(ranked)[:MAX_SHOWN_PAGES])
 
 

@@ -12,10 +12,11 @@ from ..documents.tables import Table, read_table
 from ..documents.texts import snap
 from ..documents.values import values_in_answer
 from ..engine import Engine
+from ..errors import warn
 from ..request import Request
 from ..result import WHOLE_ANSWER, Evidence
 from ..schema.shapes import Array
-from .fields import members_of
+from .fields import members_of, optional_parent
 from .opinions import Opinions
 from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
 from .subjects import may_be_unprinted, subject_of
@@ -23,11 +24,14 @@ from .wording import add_to_prompt
 
 Path = tuple[str, ...]
 NOT_FOUND = 0.25  # The probability of a required value is multiplied by this if it should be printed and is not.
+UNKNOWN = 0.5  # The probability of an answer for which the engine gives none.
 MIN_LABELLED_SCORE = 3.0  # A field like a category is taken from the page only if a candidate scores this much.
 
 
 class GroundedQuestioner(FieldQuestioner):
     """`candidates` has, for each field that a document could print, its likeliest values."""
+
+    max_fields = 512
 
     def __init__(
         self,
@@ -73,7 +77,7 @@ class GroundedQuestioner(FieldQuestioner):
         if subject.may_be_absent:
             return FieldAnswer(_absent(field), chosen.probability)
         answer = super().ask(field)
-        return replace(answer, probability=NOT_FOUND * (answer.probability or 0.5))
+        return replace(answer, probability=NOT_FOUND * (answer.probability or UNKNOWN))
 
     def _choose(self, field: Field, subject: Subject, candidates: list[Candidate]) -> Chosen:
         question, opinions, document = self._value_question(field), self._opinions, self._search.document
@@ -107,6 +111,9 @@ class GroundedQuestioner(FieldQuestioner):
             if field.node.accepts(answer.value):
                 return answer
             self._forget(field)
+            warn(
+                f"The document's table does not fit the schema of {field.name}, so the model wrote that list by itself."
+            )
         elif members and columns and (field.is_nullable or not shape.min_items):
             return FieldAnswer(None if shape.min_items else [], 0.4)
         answer = super().ask(field)
@@ -120,32 +127,36 @@ class GroundedQuestioner(FieldQuestioner):
                 probability *= NOT_FOUND  # The rest of the table is left out.
                 break
             path = (*field.path, str(len(values)))
-            value = self._record(row, members, path) if members else self._cell(next(iter(row.values())), path)
+            value = (
+                self._record(row, Field((), shape.items, optional=False), path)
+                if members
+                else self._cell(next(iter(row.values())), path)
+            )
             if shape.unique and value in values:
                 self._forget(replace(field, path=path))
             else:
                 values.append(value)
         return FieldAnswer(values, probability)
 
-    def _record(self, row: Mapping[str, Printed], members: list[Field], path: Path) -> dict[str, Any]:
+    def _record(self, row: Mapping[str, Printed], item: Field, path: Path) -> dict[str, Any]:
         record: dict[str, Any] = {}
-        for member in members:
-            key, subject = ".".join(member.path), subject_of(member)
+        for member in members_of(item):
+            key, subject, parent = ".".join(member.path), subject_of(member), optional_parent(item, member)
             if key in row:
                 value = self._cell(row[key], (*path, *member.path))
+            elif parent and not any(found.startswith(".".join((*parent.path, ""))) for found in row):
+                member, value = parent, _absent(parent)
             elif subject and subject.may_be_absent and not may_be_unprinted(member):
                 value = _absent(member)
             else:
                 answer = self._ask_about_row(row, member, subject)
                 value = answer.value
-                self.cell_probabilities[".".join((*path, key))] = (
-                    0.5 if answer.probability is None else answer.probability
-                )
+                self.cell_probabilities[".".join((*path, key))] = answer.probability or UNKNOWN
             if value is not ABSENT and value is not UNASKED:
-                parent = record
+                inner = record
                 for step in member.path[:-1]:
-                    parent = parent.setdefault(step, {})
-                parent[member.path[-1]] = value
+                    inner = inner.setdefault(step, {})
+                inner[member.path[-1]] = value
         return record
 
     def _ask_about_row(self, row: Mapping[str, Printed], member: Field, subject: Subject | None) -> FieldAnswer:
@@ -157,8 +168,11 @@ class GroundedQuestioner(FieldQuestioner):
         questioner = FieldQuestioner(self._engine, request, strict=self._strict, is_alone=False)
         answer = questioner.ask(member)
         self.usages += questioner.usages
+        if answer.value is UNASKED:  # No short question suits the field.
+            empties: list[Any] = [None, [], {}]
+            return next((FieldAnswer(empty, NOT_FOUND) for empty in empties if member.node.accepts(empty)), answer)
         is_missing = subject and not may_be_unprinted(member)
-        return replace(answer, probability=NOT_FOUND * (answer.probability or 0.5)) if is_missing else answer
+        return replace(answer, probability=NOT_FOUND * (answer.probability or UNKNOWN)) if is_missing else answer
 
     def _cell(self, printed: Printed, path: Path) -> Any:
         self.evidence[".".join(path)] = printed.evidence
@@ -175,7 +189,7 @@ class GroundedQuestioner(FieldQuestioner):
             return answer
         for index, one in enumerate(found):
             if one:
-                self._cell(replace(one, certainty=answer.probability or 0.5), (*field.path, str(index)))
+                self._cell(replace(one, certainty=answer.probability or UNKNOWN), (*field.path, str(index)))
         return replace(answer, value=values)
 
     def _forget(self, field: Field) -> None:

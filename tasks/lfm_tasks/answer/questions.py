@@ -77,6 +77,8 @@ class FieldAnswer:
 class FieldQuestioner:
     """Asks about the fields of one request, from any number of threads. `is_alone` means that it has only one field."""
 
+    max_fields = 64  # With more fields, asking for the whole answer in one pass is far quicker.
+
     def __init__(self, engine: Engine, request: Request, *, strict: bool, is_alone: bool) -> None:
         self._engine = engine
         self._request = replace(request, on_length="error", locale=None)

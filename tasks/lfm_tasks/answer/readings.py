@@ -77,6 +77,12 @@ def read_number(text: str, conventions: Conventions, *, is_integer: bool) -> Rea
     if found := re.fullmatch(r"(\D*\d{1,3}(?: \d{3})+) (\d\d\D*)", text):
         reading = read_number(f"{found[1]},{found[2]}", conventions, is_integer=is_integer)
         return reading and Reading(reading.value, 0.7)
+    # "4/5" is a rating or a page. Only a field that takes fractions could mean 0.8.
+    if (found := re.fullmatch(r"(\d+(?:[.,]\d)?) ?/ ?(\d+)\.?", text)) and (
+        is_integer or found[2] in ("5", "10", "100")
+    ):
+        reading = read_number(found[1], conventions, is_integer=is_integer)
+        return reading and Reading(reading.value, 0.7)
     if not (amount := read_amount(text, conventions)):
         word = text.lower().partition(" ")[0]
         is_alone = not re.search(rf"(?i)hundred|dozen|{'|'.join(_POWERS)}", text)

@@ -58,7 +58,7 @@ class Amounts:
         role = wanted_role(subject)
         total = self._likeliest_total() if role in ("net", "subtotal", "tax") else None
         for one in self._all:
-            if subject.kind == "integer" and one.amount.value % 1:
+            if subject.kind == "integer" and one.amount.value != one.amount.value.to_integral_value():
                 continue
             value = one.span.text if subject.kind == "text" else as_json_number(one.amount.value, subject.kind)
             clues = self._money_clues(one, role, total) if role else self._other_clues(one, subject)

@@ -7,11 +7,9 @@ from dataclasses import replace
 from .candidates import Candidate
 from .document import Line, Span
 from .glossary import concepts_in, is_general
-from .labels import Label, best_label_clues, label_clues
+from .labels import MIN_SENTENCE_WORDS, Label, best_label_clues, label_clues
 from .subject import Kind, Subject
 from .values import values_in
-
-MIN_SENTENCE_WORDS = 10
 
 
 def date_candidates(lines: Sequence[Line], subject: Subject, kind: Kind, table: set[int]) -> Iterator[Candidate]:

@@ -15,7 +15,7 @@ from .subject import Subject
 
 # A field with one of these concepts asks for a code.
 CODES = frozenset(("number", "account", "bic", "registration", "tax_id", "phone", "fax", "email", "website"))
-_TOKEN = r"(?:[^\W_][\w./+-]*)?\d(?:[\w./-]*[^\W_])?"
+_TOKEN = r"(?>(?:[^\W_][\w./+-]*)?\d(?:[\w./-]*[^\W_])?)"
 # Codes are often printed in groups, and a country or a series may come first.
 _CODE = re.compile(rf"(?<![\w./-])(?:[A-Z]{{1,3}} )?{_TOKEN}(?:(?: | ?[/-] ?)(?:[A-Z]{{4}} (?=\d))?{_TOKEN})*")
 _GLUED_LABEL = re.compile(r"(?i)(?:[^\W\d]+[.-]?)?(?:no|nr|num|id|ref)\.(?=\w)|(?:no|nr|n[°º])\s?(?=\d)")

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from ..notation.amounts import Amount
 from .document import Line, Span
 from .glossary import concepts_in
-from .labels import Label, label_of
+from .labels import MIN_SENTENCE_WORDS, Label, label_of
 from .roles import TOTALS, role_of
-
-MIN_SENTENCE_WORDS = 9
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from .glossary import OWN_WORD, concepts_in, is_general, is_specific
 PARTIES = ("seller", "customer")
 MAX_LABEL_WORDS = 7
 MAX_HEADER_WORDS = 5
+MIN_SENTENCE_WORDS = 9
 MAX_TABLE_ROWS = 12  # A header is looked for this far above a value.
 MAX_BLOCK_LINES = 7
 MAX_GAP = 3.0  # In line heights. A wider gap ends a block.

@@ -6,12 +6,12 @@ from itertools import groupby
 
 from .document import Line
 from .glossary import OWN_WORD, concepts_in, is_general
+from .labels import MAX_HEADER_WORDS
 from .roles import TOTALS, role_of, wanted_role
 from .subject import Subject
 
 MAX_UNFILTERED_PAGES = 6
 PAGES_PER_FIELD = 2  # From each end of those that suit the field best.
-MAX_LABEL_WORDS = 5
 
 
 def lines_that_matter(lines: Sequence[Line], subjects: Iterable[Subject], table: set[int]) -> list[Line]:
@@ -35,7 +35,7 @@ def lines_that_matter(lines: Sequence[Line], subjects: Iterable[Subject], table:
 def _labels(lines: Iterable[Line]) -> set[tuple[str, ...]]:
     """The concepts of the short texts that stand before a colon, a number or the end of a cell."""
     texts = (re.split(r"[:\d]", cell)[0] for line in lines for cell in line.text.split("  "))
-    return {concepts_in(text) for text in texts if len(text.split()) <= MAX_LABEL_WORDS}
+    return {concepts_in(text) for text in texts if len(text.split()) <= MAX_HEADER_WORDS}
 
 
 def _suitability(subject: Subject, labels: set[tuple[str, ...]], text: str) -> float:

@@ -41,11 +41,11 @@ def text_candidates(lines: Sequence[Line], subject: Subject) -> Iterator[Candida
 
 def snap(lines: Sequence[Line], quoted: str) -> Printed | None:
     """Return the printed words that are most like the quoted text, even across rows. None if nothing is like it."""
-    target = _letters(quoted)
+    target = _alphanumerics(quoted)
     pairs = {target[start : start + 2] for start in range(len(target) - 1)}
 
     def shared_pairs(cell: Span) -> int:
-        letters = _letters(cell.text)
+        letters = _alphanumerics(cell.text)
         return sum(pair in letters for pair in pairs)
 
     cells = [cell for line in lines for cell in line.cells]
@@ -62,7 +62,7 @@ def snap(lines: Sequence[Line], quoted: str) -> Printed | None:
 
 def likeness_of(text: str, other: str) -> float:
     """From 0 to 1, by letters and digits alone."""
-    return SequenceMatcher(None, _letters(text), _letters(other), autojunk=False).ratio()
+    return SequenceMatcher(None, _alphanumerics(text), _alphanumerics(other), autojunk=False).ratio()
 
 
 def _runs_of_words(block: list[Span], target: str) -> Iterator[list[Span]]:
@@ -72,8 +72,8 @@ def _runs_of_words(block: list[Span], target: str) -> Iterator[list[Span]]:
         for cell in block
         for found in re.finditer(r"[^\s:]+:?", cell.line.text[cell.start : cell.end])
     ]
-    owners = [index for index, word in enumerate(words) for _ in _letters(word.text)]
-    match = SequenceMatcher(None, _letters(text_of(words)), target, autojunk=False).find_longest_match()
+    owners = [index for index, word in enumerate(words) for _ in _alphanumerics(word.text)]
+    match = SequenceMatcher(None, _alphanumerics(text_of(words)), target, autojunk=False).find_longest_match()
     if match.size:
         start = match.a - match.b
         first, last = (owners[max(0, min(at, len(owners) - 1))] for at in (start, start + len(target) - 1))
@@ -111,5 +111,5 @@ def _looks_like_label(text: str, label: str) -> bool:
     return not re.search(r"\d", text) and (has_concept or (text.isupper() and label.isupper()))
 
 
-def _letters(text: str) -> str:
+def _alphanumerics(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))

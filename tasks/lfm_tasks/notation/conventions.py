@@ -51,13 +51,13 @@ _EAST_ASIAN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
 MIN_EAST_ASIAN = 10  # Different characters. OCR also reads a few in logos and in rows of stars.
 _NUMERIC_DATE = re.compile(r"(?<![\d/.-])(\d\d?)([-/.])(\d\d?)\2((?:19|20)\d\d|\d\d(?!\d))(?![-/.]\d)")
 _DECIMALS = re.compile(r"(?<![\d.,])\d+(?:[.,']\d{3})*([.,])\d\d(?![.,]?\d)")
-_GROUPS = re.compile(r"(?<![\d.,])[1-9](?:\d{0,2}([.,])\d{3}\1\d{3}|\d{1,2}([.,])[05]00)(?![.,]?\d)")
+_GROUPS = re.compile(r"(?<![\d.,])[1-9](?:\d{0,2}([.,])\d{3}\1\d{3}|\d{1,2}([.,])[05]00(?! ?[a-zA-Z]))(?![.,]?\d)")
 
 _ORDERS = {
     "day": r"days?[- ](?:comes? |is )?(?:first|before (?:the )?month)|day\W{1,3}month|dmy"
     r"|(?:dd?|tt|jj)[-/. ]?mm?[-/. ]",
     "month": r"months?[- ](?:comes? |is )?(?:first|before (?:the )?day)|month\W{1,3}day|mdy|mm?[-/. ]?dd?[-/. ]"
-    r"|(?:(?-i:US|U\.S\.)|american)[- ](?:style )?(?:date|format)",
+    r"|(?:(?-i:US|U\.S\.)|american)[- ](?:style )?(?:date|format|receipt|invoice|bill\b|document)",
     "year": r"years?[- ](?:comes? |is )?first|yy[-/.]mm[-/.]dd",
     # This is how users ask for the answer to be written. It says nothing about the document.
     "output": r"y{4}[-/.]?mm[-/.]?dd|year\W{1,3}month\W{1,3}day",

@@ -58,10 +58,15 @@ class Invoice:
     prompt = "Read this invoice."
 
     def __init__(self) -> None:
-        items = {"type": "array", "items": _record(ITEM)}
-        self.schema = _record(FIELDS | {"items": items})
-        # A small model that writes the list itself goes on repeating a line, unless the schema forbids that.
-        self.generation_schema = _record(FIELDS | {"items": items | {"uniqueItems": True, "maxItems": 40}})
+        self.schema: dict[str, Any] = _record(FIELDS | {"items": {"type": "array", "items": _record(ITEM)}})
+
+    @property
+    def generation_schema(self) -> dict[str, Any]:
+        """A small model that writes the list itself goes on repeating a line, unless the schema forbids that."""
+        fields = dict(self.schema["properties"])
+        if "items" in fields:
+            fields["items"] = fields["items"] | {"uniqueItems": True, "maxItems": 40}
+        return self.schema | {"properties": fields}
 
     def parse(self, raw: str) -> InvoiceData:
         found = JsonTask("", self.schema).parse(raw)

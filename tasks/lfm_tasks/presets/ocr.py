@@ -1,9 +1,4 @@
-# OCR reads only Latin letters, Chinese and Japanese, so the model transcribes these languages itself.
-OTHER_SCRIPTS = (
-    "amharic arabic armenian belarusian bengali bulgarian burmese farsi georgian greek gujarati hebrew hindi kannada "
-    "kazakh khmer korean lao macedonian malayalam marathi mongolian nepali persian punjabi russian serbian sinhala "
-    "tamil telugu thai tibetan ukrainian urdu yiddish"
-)
+OCR_SCRIPTS = ("Latn", "Hans", "Hant", "Jpan")
 
 
 class Ocr:
@@ -16,9 +11,18 @@ class Ocr:
 
     def __init__(self, language: str = "") -> None:
         self.prompt = f"What does the {language + ' ' if language else ''}text say? Give only the text."
-        self.transcribes = not set(language.casefold().split()) & set(OTHER_SCRIPTS.split())
+        self.transcription_prompt = self.prompt if not language or _ocr_reads(language) else None
         # Real text repeats its words, so the usual penalty would change them.
         self.options = {"temperature": 0, "repetition_penalty": 1, "max_tokens": 2048}
 
     def parse(self, raw: str) -> str:
         return raw.strip()
+
+
+def _ocr_reads(language: str) -> bool:
+    """`language` is an English name or a code."""
+    from babel.core import Locale, get_global
+
+    codes = {name.casefold(): code for code, name in Locale("en").languages.items()}
+    code = codes.get(language.casefold(), language.casefold()).replace("-", "_").partition("_")[0]
+    return any(script in get_global("likely_subtags").get(code, "") for script in OCR_SCRIPTS)

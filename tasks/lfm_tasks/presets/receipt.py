@@ -7,6 +7,7 @@ from lfm_tasks import JsonTask
 
 MONEY = {"type": "number", "multipleOf": 0.01}
 LINE = {"properties": {"name": {"type": "string", "maxLength": 60}, "price": MONEY}, "required": ["name", "price"]}
+LINES: dict[str, Any] = {"type": "array", "items": {"type": "object", **LINE}}
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,17 @@ class Receipt:
             "date": {"type": ["string", "null"], "format": "date"},
             "total": MONEY | {"type": ["number", "null"]},
         }
-        lines = {"type": "array", "items": {"type": "object", **LINE}}
-        self.schema = _record(fields | ({"items": lines} if items else {}))
-        # A small model that writes the list itself goes on repeating a line, unless the schema forbids that.
-        guarded = lines | {"uniqueItems": True, "maxItems": 40}
-        self.generation_schema = _record(fields | ({"items": guarded} if items else {}))
+        if items:
+            fields["items"] = LINES
+        self.schema = {"type": "object", "properties": fields, "required": list(fields)}
+
+    @property
+    def generation_schema(self) -> Any:
+        """A small model that writes the list itself goes on repeating a line, unless the schema forbids that."""
+        schema: Any = self.schema
+        if not isinstance(schema, dict) or schema.get("properties", {}).get("items") != LINES:
+            return schema
+        return schema | {"properties": schema["properties"] | {"items": LINES | {"uniqueItems": True, "maxItems": 40}}}
 
     def parse(self, raw: str) -> ReceiptData:
         found = JsonTask("", self.schema).parse(raw)
@@ -53,10 +60,6 @@ class Receipt:
         lines = tuple(Line(line["name"], _money(line["price"])) for line in found.get("items", ()))
         adds_up = sum(line.price for line in lines) == total if lines and total is not None else None
         return ReceiptData(found["company"], date, total, lines, adds_up)
-
-
-def _record(fields: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": fields, "required": list(fields)}
 
 
 def _money(amount: float) -> Decimal:

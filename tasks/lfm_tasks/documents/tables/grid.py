@@ -10,7 +10,7 @@ from ..subject import Subject
 from ..values import values_in
 from .fields import field_roles, named_columns, value_in
 from .header import Header, column_role, header_at
-from .sums import is_sum, label_of
+from .sums import is_sum, kind_of_line
 from .wrapping import gap_between
 
 MAX_GAP = 4  # In heights of the text. A row that is farther from the one before is no part of the table.
@@ -117,7 +117,7 @@ def _is_figure(span: Span) -> bool:
 def _is_summary(line: Line, *, is_summed: bool) -> bool:
     """A line such as "Income tax" is a row, unless it follows a sum."""
     is_balance = "balance" in concepts_in(line.text) and len(line.amounts) == 1
-    label = label_of(line)
+    label = kind_of_line(line)
     return is_balance or label == "aside" or (label == "closing" and not line.dates and (is_summed or is_sum(line)))
 
 

@@ -9,7 +9,7 @@ from ...notation.amounts import Amount
 from ..document import Line, Span
 from .header import Header
 from .purchases import TIMES, Entry, Purchases
-from .sums import factors, label_of
+from .sums import factors, kind_of_line
 from .wrapping import gap_between, wraps
 
 FULL_SHARE = 0.75  # The names' column is taken to reach at least this far towards the next one.
@@ -21,7 +21,7 @@ _COUNT_BEFORE = re.compile(
     rf"(\d{{1,2}}(?:[.,]0+)?) ?(?:{TIMES} ?|of: |\s+)(?!{_UNITS}\b|%)|(\d+) ?{TIMES} |(\d\d?[.,]\d)  "
 )
 _CODE_BEFORE = re.compile(r"\*?\d{5,} |[-*] ")
-_AFTER_NAME = re.compile(rf"( \d{{6,}}| {TIMES}|[ .:_]{{2,}}|[ :])+$")
+_AFTER_NAME = re.compile(rf"(?:[ .:_]{{2,}}+|[ :]|(?<= )(?:\d{{6,}}+|{TIMES}))++$")
 
 
 @dataclass(slots=True)
@@ -64,7 +64,7 @@ def _free(line: Line, step: int, taken: set[Line]) -> Line | None:
     other = next(line.neighbours(step), None)
     if not other or other in taken or gap_between(line, other) > 1.5:
         return None
-    return None if other.amounts and label_of(other) in ("closing", "aside") else other
+    return None if other.amounts and kind_of_line(other) in ("closing", "aside") else other
 
 
 def _side_of_names(items: list[Item], taken: set[Line]) -> int:
@@ -222,7 +222,7 @@ def _text_beside(line: Line, step: int, item: Item, taken: set[Line]) -> Span | 
         return None
     text, left = other.cells[-1], item.name[0].place.left
     has_number_before = len(other.cells) > 1 and not item.entry.header
-    is_own_row = has_number_before or (text.place.left > left + text.place.height) or label_of(other) == "closing"
+    is_own_row = has_number_before or (text.place.left > left + text.place.height) or kind_of_line(other) == "closing"
     return None if is_own_row else text
 
 

@@ -11,7 +11,7 @@ from ...notation.amounts import Amount
 from ..document import Document, Line, Span
 from ..glossary import concepts_in
 from .header import Header, header_at
-from .sums import Label, factors, is_printed_below, is_sum, label_of
+from .sums import LineKind, factors, is_printed_below, is_sum, kind_of_line
 
 MAX_EXTRAS = Decimal("1.3")  # Tax and charges raise a total to at most this many times the sum of the prices.
 MAX_EXTRA_LINES = 3
@@ -29,7 +29,7 @@ class Entry:
     line: Line
     price: Amount
     header: Header | None
-    label: Label
+    label: LineKind
     is_product: bool
 
     @property
@@ -106,7 +106,7 @@ def _runs(document: Document, *, use_headers: bool, has_cents: bool) -> Iterator
                 run, total = Purchases(header=header), Decimal(0)
         elif not _is_prose(line) and line.amounts:
             entry = _entry(line, header, has_cents=has_cents)
-            label = entry.label if entry else label_of(line)
+            label = entry.label if entry else kind_of_line(line)
             repeats_sum = total and any(amount.value == total for amount in line.amounts)
             is_bare = len(run.entries) > 1 and not re.search(r"[^\W\d]{3}", line.text)
             if entry and _is_row(entry) and not (repeats_sum and is_sum(line)):
@@ -178,12 +178,12 @@ def _entry(line: Line, header: Header | None, *, has_cents: bool) -> Entry | Non
     for price in reversed(prices[-3:]):  # The tax may follow the price.
         pairs = factors(price.value, [amount for amount in line.amounts if amount.start < price.start])
         if any(price is prices[-1] or 1 not in (first.value, second.value) for first, second in pairs):
-            return Entry(line, price, header, label_of(line), is_product=True)
+            return Entry(line, price, header, kind_of_line(line), is_product=True)
     price = prices[-1]
     before, after = line.text[: price.start], line.text[price.end :]
     is_last = _AFTER_PRICE.fullmatch(after) or (header and re.match(r"\s\s|\s?\S{0,2}\s\W*\d", after))
     is_factor = re.search(rf"^[\W\d]*\d ?\w{{0,3}}\s*{TIMES}\s*$", before) or after.startswith("/")
-    return Entry(line, price, header, label_of(line), is_product=False) if is_last and not is_factor else None
+    return Entry(line, price, header, kind_of_line(line), is_product=False) if is_last and not is_factor else None
 
 
 def _trimmed(run: Purchases) -> Purchases:

@@ -17,10 +17,10 @@ SUMS = (*TOTALS, "subtotal", "net")
 _CLOSING = (*SUMS, *PAYMENTS, "tax", "change", "balance", "rounding", "tip")
 _CLOSING_ALONE = ("amount", "quantity", "points")  # Beside other words they are part of a name, as in "Pens, 5 pcs".
 
-Label = Literal["item", "adjustment", "doubtful", "closing", "aside"]
+LineKind = Literal["item", "adjustment", "doubtful", "closing", "aside"]
 
 
-def label_of(line: Line) -> Label:
+def kind_of_line(line: Line) -> LineKind:
     """Say what a line's words make of its amount. "Gift card" is doubtful, since it may be bought or paid with."""
     concepts = _concepts(line)
     role, own_words = role_of(concepts), sum(concept.startswith(OWN_WORD) for concept in concepts)
