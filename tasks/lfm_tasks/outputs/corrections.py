@@ -89,6 +89,7 @@ class Corrector:
         is_for_another_picture = rows.is_reviewed(row) and row["checked_content"] not in (None, row["sha256"])
         sentences += [PICTURE_CHANGED] if is_for_another_picture else []
         sentences += [row["stale"]] if row["stale"] else []
+        sentences += [row["doubt"]] if row["doubt"] and not corrections else []
         return rows.changed(
             row,
             value=rows.with_fields(value, valid),
@@ -129,7 +130,7 @@ class Corrector:
 
 
 def has_unused_correction(row: Row) -> bool:
-    return any(problem not in (PICTURE_CHANGED, row["stale"]) for problem in row["problems"])
+    return any(problem not in (PICTURE_CHANGED, row["stale"], row["doubt"]) for problem in row["problems"])
 
 
 def with_all_checked(row: Row) -> Row:

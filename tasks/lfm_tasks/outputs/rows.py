@@ -48,6 +48,7 @@ class Review(TypedDict):
     corrections: dict[str, Any]  # By field. They are kept even if they break the schema.
     columns: dict[str, Any]  # By column, each cell that a person typed, as they typed it.
     checked_content: str | None  # The SHA-256 of the file that they were looking at.
+    audit: bool  # The review page drew the row at random. It measures the error rate, and so must teach nothing.
 
 
 class Row(Answer, Review):
@@ -72,6 +73,7 @@ class Row(Answer, Review):
     needs_review: bool
     problems: list[str]
     stale: str | None  # Why the row may not describe its file any more.
+    doubt: str | None  # Why the run does not trust the model's answer. It needs review until a person checks the row.
     drive: str | None  # The mount point of the file's drive.
     version: int  # It grows whenever the row is written, so the newest copy is known in any order.
     checksum: int | None  # Of `model_value`. It shows when a search and replace has changed the stored row itself.
@@ -84,7 +86,7 @@ def defaults(value: Any, error: str | None) -> dict[str, Any]:
     return {
         "model_value": value, "model_error": error, "checked": False, "needs_review": False, "problems": [],
         "corrections": {}, "columns": {}, "checked_content": None, "stale": None, "drive": None, "version": 0,
-        "evidence": {}, "checksum": None,
+        "evidence": {}, "audit": False, "doubt": None, "checksum": None,
     }  # fmt: skip
 
 
@@ -102,7 +104,7 @@ def answer_of(row: Row) -> Answer:
 
 
 def review_of(row: Row) -> Review:
-    return Review(corrections=row["corrections"], columns=row["columns"], checked_content=row["checked_content"])
+    return cast(Review, {key: row[key] for key in Review.__annotations__})  # type: ignore[literal-required]
 
 
 def changed(row: Row, **keys: Any) -> Row:
@@ -110,8 +112,8 @@ def changed(row: Row, **keys: Any) -> Row:
 
 
 def is_reviewed(row: Row) -> bool:
-    """Whether the row holds anything that a person typed."""
-    return bool(row["corrections"] or row["columns"])
+    """Whether the row holds anything that a person typed, or was drawn for them to check."""
+    return bool(row["corrections"] or row["columns"] or row["audit"])
 
 
 def needs_extra(row: Row) -> bool:
