@@ -27,6 +27,7 @@ _COUNT = click.IntRange(1, 1024)
 @click.option("--out", help="A .jsonl, .csv or .db file. Running again resumes it. Default: JSON lines on stdout")
 @click.option("-p", "--param", "parameters", type=(str, str), multiple=True, help="A parameter of the task")
 @click.option("--labels", help="Short for -p labels: a,b,c, or a text, CSV, JSON or YAML file")
+@click.option("--examples", help="Short for -p examples: a folder for each label, or results with checked rows")
 @click.option("-o", "--option", "options", type=(str, str), multiple=True, help="An option, as for llm")
 @click.option("--detail", type=click.Choice(["auto", "low", "high"]), help="Short for -o detail")
 @click.option("--prompt", help="With or without --schema, in place of TASK")
@@ -49,6 +50,7 @@ def run(
     model: str,
     parameters: Pairs,
     labels: str | None,
+    examples: str | None,
     options: Pairs,
     detail: str | None,
     prompt: str | None,
@@ -72,13 +74,14 @@ def run(
     from ..llm_engine import engine_loader
     from ..templates import inline_task, load_tasks, options_from_text, unique_pairs
 
-    given = unique_pairs([*parameters, *([("labels", labels)] if labels is not None else [])])
+    short = {"labels": labels, "examples": examples}
+    given = unique_pairs([*parameters, *((name, text) for name, text in short.items() if text is not None)])
     is_inline = prompt is not None or schema is not None
     paths = arguments if is_inline else arguments[1:]
     if not (is_inline or arguments) or (not paths and files_from is None):
         raise click.UsageError("Give a TASK (or --prompt and --schema) and a PATH (or --files-from).")
     if is_inline and given:
-        raise click.UsageError("-p and --labels are for a TASK, not for --prompt or --schema.")
+        raise click.UsageError("-p, --labels and --examples are for a TASK, not for --prompt or --schema.")
     if null_separated and files_from is None:
         raise click.UsageError("-0 describes the list of --files-from. Give one.")
     if job["watch"] and files_from is not None:
