@@ -39,6 +39,7 @@ class PreparedTask(Generic[T]):
         self.needs_pictures: bool = getattr(self.task, "needs_pictures", False)
         self.reads_documents: bool = getattr(self.task, "reads_documents", False)
         self.per: str = getattr(self.task, "per", "page")
+        self.taught: frozenset[str] = getattr(self.task, "taught", frozenset())  # The SHA-256 of each example file.
         # The caller's options override the engine's, and the engine's override the task's own.
         can = capabilities(engine)
         try:
