@@ -8,10 +8,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import click
-
 from lfm_tasks.errors import ModelError, RequestError, first_line
 from lfm_tasks.options import refuse_unknown
+from lfm_tasks.user_folder import user_folder
 
 from .spec import HUB_ID, KEYS, PATH_KEYS, UNSUPPORTED_KEYS, Adapter, ModelSpec as ModelSpec, is_gguf
 
@@ -44,7 +43,7 @@ class Roster(NamedTuple):
 
 
 def roster_path() -> Path:
-    return Path(os.environ.get("LLM_USER_PATH") or click.get_app_dir("io.datasette.llm")) / "lfm" / "models.toml"
+    return user_folder() / "models.toml"
 
 
 def read() -> Roster:
