@@ -140,6 +140,11 @@ class Worker:
         )
 
 
+def job_hash_of(name: str, task: Task[Any], engine: Engine, options: Mapping[str, Any], per: str | None = None) -> str:
+    """The `job` of the rows that a run over all pages would write. `name` is their `task`."""
+    return Worker(JobSpec.of({name: task}, engine, options, per, None)).info.job_hashes[name]
+
+
 def answer_key(sha256: str | None, page: int | None, job: str) -> Key:
     return f"{sha256} {page} {job}"
 

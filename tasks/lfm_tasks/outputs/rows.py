@@ -42,6 +42,15 @@ class Answer(TypedDict):
     revision: str
 
 
+class Escalation(TypedDict):
+    """What became of a row that was meant for a second model."""
+
+    model: str  # The second model.
+    error: str | None  # Why it gave no answer.
+    first: Answer | None  # The first model's answer, once another has taken its place in the row.
+    first_confidence: float | None
+
+
 class Review(TypedDict):
     """The part of a row that comes from a person."""
 
@@ -74,6 +83,7 @@ class Row(Answer, Review):
     problems: list[str]
     stale: str | None  # Why the row may not describe its file any more.
     doubt: str | None  # Why the run does not trust the model's answer. It needs review until a person checks the row.
+    escalation: Escalation | None  # `job` stays that of the first model.
     drive: str | None  # The mount point of the file's drive.
     version: int  # It grows whenever the row is written, so the newest copy is known in any order.
     checksum: int | None  # Of `model_value`. It shows when a search and replace has changed the stored row itself.
@@ -86,7 +96,7 @@ def defaults(value: Any, error: str | None) -> dict[str, Any]:
     return {
         "model_value": value, "model_error": error, "checked": False, "needs_review": False, "problems": [],
         "corrections": {}, "columns": {}, "checked_content": None, "stale": None, "drive": None, "version": 0,
-        "evidence": {}, "audit": False, "doubt": None, "checksum": None,
+        "evidence": {}, "audit": False, "doubt": None, "escalation": None, "checksum": None,
     }  # fmt: skip
 
 
@@ -101,6 +111,11 @@ def answer_of(row: Row) -> Answer:
     """Return the model's own answer."""
     answer = {key: row[key] for key in Answer.__annotations__}  # type: ignore[literal-required]
     return cast(Answer, answer | {"value": row["model_value"], "error": row["model_error"]})
+
+
+def first_answer_of(row: Row) -> Answer:
+    """Return the answer of the job's own model, even if a second model's answer has taken its place."""
+    return (row["escalation"] and row["escalation"]["first"]) or answer_of(row)
 
 
 def review_of(row: Row) -> Review:
@@ -190,7 +205,7 @@ def sha256_at(uri: str) -> str | None:
     return None
 
 
-def confidence(row: Row) -> float | None:
+def confidence(row: Answer) -> float | None:
     """Return the lowest probability among the row's fields."""
     return min(row["probabilities"].values(), default=None)
 
