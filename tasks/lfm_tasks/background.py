@@ -5,8 +5,8 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import TaskError
@@ -18,6 +18,11 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 _checks: contextvars.ContextVar[tuple[Callable[[], None], ...]] = contextvars.ContextVar("checks", default=())
+_fork_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_fork_lock.acquire, after_in_parent=_fork_lock.release, after_in_child=_fork_lock.release
+    )
 
 
 class ProcessLock:
@@ -38,6 +43,13 @@ def cached_property(method: Callable[[Any], T]) -> functools.cached_property[T]:
     descriptor = functools.cached_property(method)
     vars(descriptor)["lock"] = ProcessLock()
     return descriptor
+
+
+@contextmanager
+def forks_postponed() -> Iterator[None]:
+    """Make a fork wait for this work. numpy's OpenBLAS hangs the parent if it forks during a large matrix product."""
+    with _fork_lock:
+        yield
 
 
 def require_process(pid: int) -> None:

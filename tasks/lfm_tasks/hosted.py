@@ -17,6 +17,7 @@ from .result import Result
 
 LONG_SIDE_PIXELS = 2048
 _OPTION_ALIASES = {"max_tokens": ("max_output_tokens", "num_predict"), "stop": ("stop_sequences",)}
+_LOCAL_MEMBERS = ("traits", "revision", "fingerprint", "score", "tokenize", "picture_features", "with_teaching_cache")
 _CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")  # The providers' finish reasons.
 # Settings with these words in their names are secret, or only say how a request travels.
 _NOT_ABOUT_ANSWERS = re.compile(
@@ -38,7 +39,7 @@ class ModelWrapper(ABC):
     def __getattr__(self, name: str) -> Any:
         if name == "fingerprint" and self._local is None:
             return self._fingerprint()  # It is not stored, because a model's settings can be changed at any time.
-        if name not in ("traits", "revision", "fingerprint", "score", "tokenize") or self._local is None:
+        if name not in _LOCAL_MEMBERS or self._local is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self._local, name)
 

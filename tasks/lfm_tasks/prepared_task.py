@@ -1,10 +1,11 @@
 """Adapt a task to an engine. No other module looks for a task's optional members, which docs/tasks.md lists."""
 
+import copy
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from .engine import Engine, capabilities
 from .errors import ParseError, RequestError, TaskError, first_line, warn
@@ -21,10 +22,26 @@ T = TypeVar("T")
 FILE_MODULE_PREFIX = "lfm_task_file_"  # The module of a task that the command line names as file.py:Name.
 
 
+class ExampleSet(Protocol):
+    """The labelled pictures in a task's `example_set`."""
+
+    @property
+    def digest(self) -> str:
+        """A hash of the pictures' content and labels."""
+
+    @property
+    def files(self) -> frozenset[str]:
+        """The SHA-256 of each file."""
+
+    def fit(self, prepared: "PreparedTask[Any]") -> Callable[[Request], Result]:
+        """Learn from the examples, and return the function that answers the task's requests."""
+
+
 class PreparedTask(Generic[T]):
     """A task, adapted to one engine and to the caller's options. It builds the requests and parses the answers."""
 
-    def __init__(self, task: Task[T], engine: Engine, options: Mapping[str, Any]) -> None:
+    def __init__(self, task: Task[T], engine: Engine, options: Mapping[str, Any], *, is_private: bool = False) -> None:
+        """It encodes the task's examples, if any. With `is_private`, nothing about other pictures is kept on disk."""
         if isinstance(task, type):
             raise RequestError(f"{task.__name__} is a class. Pass an instance: {task.__name__}().")
         if not is_task(task):
@@ -39,7 +56,9 @@ class PreparedTask(Generic[T]):
         self.needs_pictures: bool = getattr(self.task, "needs_pictures", False)
         self.reads_documents: bool = getattr(self.task, "reads_documents", False)
         self.per: str = getattr(self.task, "per", "page")
-        self.taught: frozenset[str] = getattr(self.task, "taught", frozenset())  # The SHA-256 of each example file.
+        self.is_private = is_private
+        self.examples: ExampleSet | None = getattr(self.task, "example_set", None)
+        self.taught = self.examples.files if self.examples else frozenset()  # The SHA-256 of each example file.
         # The caller's options override the engine's, and the engine's override the task's own.
         can = capabilities(engine)
         try:
@@ -48,9 +67,11 @@ class PreparedTask(Generic[T]):
             raise RequestError('A task\'s options are a dict, such as {"detail": "low"}.') from None
         defaults = own if can.takes_any_option else {}
         defaults |= {**can.tuned.get(task_name(self.task, ""), {}), **can.options}
+        defaults |= {"strategy": "fields"} if self.examples else {}  # It is the one that scores every label.
         in_sampling = options["sampling"].given() if options.get("sampling") else {}
         self._options = {name: value for name, value in defaults.items() if name not in in_sampling}
         self._options |= {k: v for k, v in options.items() if v is not None and k not in ("system", "strict")}
+        self.answer_from_examples = self.examples.fit(self) if self.examples else None
 
     def request(self, images: Sequence[Image] = ()) -> Request:
         """Build a request from the system prompt, the pictures and the task's prompt. Raises if an option is wrong."""
@@ -147,6 +168,15 @@ def _for_engine(task: Any, engine: Engine) -> Any:
     if not is_task(adapted):
         raise RequestError(f"{type(task).__name__}.for_engine must return a task; got {type(adapted).__name__}.")
     return adapted
+
+
+def without_examples(task: Task[T]) -> Task[T]:
+    """Return the task with all its labels but no examples. A task that has none is returned as it is."""
+    if getattr(task, "example_set", None) is None:
+        return task
+    untaught: Any = copy.copy(task)
+    untaught.example_set = None
+    return cast(Task[T], untaught)
 
 
 def is_task(task: object) -> bool:

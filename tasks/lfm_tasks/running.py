@@ -49,8 +49,12 @@ def run_many(task: Task[T], engine: Engine, inputs: Iterable[Any], **options: An
 
 def answer_task(prepared: PreparedTask[T], request: Request) -> Outcome[T]:
     """Answer one of the task's requests. An answer that the task cannot parse counts as rejected, and is retried."""
-    if prepared.needs_pictures and not request.images:  # Without this check, the model would invent a picture.
+    # Without this check, the model would invent a picture.
+    if (prepared.needs_pictures or prepared.examples) and not request.images:
         raise RequestError(f"The task {task_name(prepared.task)} needs a picture. Attach one.")
+    if prepared.answer_from_examples:
+        result = prepared.answer_from_examples(request)
+        return Outcome(prepared.parse(result, request.images), result, result.probabilities)
     if prepared.transcribes(request):
         from .answer.transcription import transcribe
 

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+UNSURE = "unsure"  # The value of `classify` when no label reaches its threshold.
+
 
 def plain(value: Any) -> Any:
     """Return `value` as plain JSON data. Dataclasses and models become dicts, and decimals become exact text."""

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from lfm_tasks import Image, ImageError, Message, ModelError, Request, Sampling, open_pages
+from lfm_tasks.background import forks_postponed
 from lfm_tasks.errors import first_line
 from lfm_tasks.media.readers import ENDINGS, RAW_ENDINGS
 from lfm_tasks.text_files import read_text
 
 from .. import drawings
 from ..arrays import Floats
-from ..graphs import forks
 from ..graphs.cpu_count import usable_cores
 from ..graphs.decoder.base import StepInput
 from ..graphs.decoder.converted import ConvertedDecoder
@@ -109,7 +109,7 @@ def covariances(processor: Processor, folder: Path, prompts: Sequence[PromptPart
                 rows = np.concatenate(pending.pop(name))
                 if name not in sums:
                     sums[name] = np.memmap(scratch / str(len(sums)), np.float32, "w+", shape=(rows.shape[1],) * 2)
-                with forks.postponed():
+                with forks_postponed():
                     sums[name] += rows.T @ rows
     return sums
 

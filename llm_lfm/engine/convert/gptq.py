@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lfm_tasks.background import forks_postponed
+
 from ..arrays import Floats
-from ..graphs import forks
 from .graph import Graph, Value
 from .int4 import ZERO_POINT, Int4Weight, block_scales, block_width
 from .quantize import rotated, rotated_weight
@@ -25,7 +26,7 @@ def compensated_int4(graph: Graph, x: Value, weights: Sequence[Floats], covarian
     return [Int4Weight(levels, scales).product(graph, x) for levels, scales in pieces]
 
 
-@forks.postponed()
+@forks_postponed()
 def round_with_compensation(weight: Floats, covariance: Floats) -> Int4Weight:
     outputs, width = weight.shape
     block = block_width(width)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from lfm_tasks import ModelError
+from lfm_tasks.background import forks_postponed
 
 from ..arrays import Floats
 from ..config_files import config_errors, read_json
-from ..graphs import forks
 from ..store.hub import ADAPTER_FILES
 from .checkpoint import Checkpoint, Tensor, tensors_in
 
@@ -91,7 +91,7 @@ def _require_fit(fits: bool, path: Path, name: str, base: Tensor) -> None:
         raise ModelError(f"{name} in {path} does not fit a layer of shape {list(base.shape)}. Check its base model.")
 
 
-@forks.postponed()
+@forks_postponed()
 def _add_low_rank(base: Tensor, up: Tensor, down: Tensor, scale: float, path: Path) -> Floats:
     update = (up.read().astype(np.float32) * np.float32(scale)) @ down.read().astype(np.float32)
     if not np.isfinite(update).all():

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
+from lfm_tasks.background import forks_postponed
+
 from ..arrays import Floats
-from ..graphs import forks
 from .graph import Graph, Value
 
 # Applies each [outputs, inputs] weight to x [tokens, inputs]. It takes several, so that x is quantised only once.
@@ -54,7 +55,7 @@ def rotated(graph: Graph, x: Value, width: int) -> Value:
     return graph.reshape(x, -1, width + padding)
 
 
-@forks.postponed()
+@forks_postponed()
 def rotated_weight(weight: Floats) -> Floats:
     rows = np.pad(weight, ((0, 0), (0, -weight.shape[1] % ROTATION_WIDTH)))
     return (rows.reshape(-1, ROTATION_WIDTH) @ hadamard()).reshape(len(rows), -1)

@@ -14,7 +14,6 @@ from .devices import CPU, Device
 
 _sessions: weakref.WeakKeyDictionary[object, Device] = weakref.WeakKeyDictionary()
 _loads: list[None] = []  # It has an item for each load that is under way.
-_blas_lock = threading.RLock()
 _problem: str | None = None  # Why this process cannot load a model.
 
 
@@ -38,13 +37,6 @@ def loading() -> Iterator[None]:
         _loads.pop()
 
 
-@contextmanager
-def postponed() -> Iterator[None]:
-    """Make a fork wait for these matrix products. numpy's OpenBLAS hangs the parent if it forks during a large one."""
-    with _blas_lock:
-        yield
-
-
 def _after_fork() -> None:
     global _problem
     for session, device in list(_sessions.items()):
@@ -66,6 +58,3 @@ def _unfinished_import() -> str | None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-    os.register_at_fork(
-        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
-    )

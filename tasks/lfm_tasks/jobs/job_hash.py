@@ -25,7 +25,7 @@ def job_hash(name: str, prepared: PreparedTask[Any], code: str) -> str:
         "options": {"strategy": can.strategy, "detail": can.detail} | request.options(),
         "model": can.fingerprint or [can.name, can.revision],
     }
-    return _digest(inputs)
+    return _digest(inputs | ({"examples": prepared.examples.digest} if prepared.examples else {}))
 
 
 def document_hash(page_hash: str, pages: Collection[int] | None) -> str:

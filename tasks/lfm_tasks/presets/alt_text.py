@@ -1,7 +1,7 @@
 import re
 
 from lfm_tasks import ParseError, RequestError
-from lfm_tasks.presets.caption import without_preamble
+from lfm_tasks.preambles import without_preamble
 
 SENTENCE_END = re.compile(r"""[.!?]["')]?(?= [^a-z]|$)|[。！？]""")  # noqa: RUF001 (Chinese and Japanese stops)
 CLAUSE_END = re.compile(r"[,;:]| (?=(and|but|while|which|that|with|in|on|at|near|against) )")

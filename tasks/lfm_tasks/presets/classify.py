@@ -2,8 +2,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from lfm_tasks import Choice, Engine, Image, JsonTask, RequestError, Result, capabilities
-
-UNSURE = "unsure"
+from lfm_tasks.values import UNSURE
 
 
 class Classify:

@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 from ...errors import ImageError, OutputError, first_line, warn
 from ...media.readers import RAW_ENDINGS
-from ...presets.caption import without_preamble
-from ...presets.classify import UNSURE
+from ...preambles import without_preamble
+from ...values import UNSURE
 from ..base import replace_file
 from ..rows import Row, path_of, sha256_at
 from .embedded import parse_leniently, read_embedded

@@ -1,0 +1,1 @@
+"""Classification from labelled example pictures. docs/teaching.md describes it."""
