@@ -74,6 +74,10 @@ class ResultIndex:
             row.pop("day_first", None)
             yield row
 
+    def stored_schemas(self) -> list[tuple[str, dict[str, Any]]]:
+        """The name and JSON Schema of the task of each job in the output."""
+        return [(row["task"], row["schema"]) for row in self._table.rows("has_schema")]
+
     def index_by_content(self) -> None:
         """A run with nothing to do never needs this index."""
         self.scratch.execute("create index if not exists by_content on rows (sha256, page, job, failed)")
