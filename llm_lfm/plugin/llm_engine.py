@@ -21,6 +21,7 @@ from lfm_tasks.options import plain_errors
 
 from .. import engines, roster
 from ..engine.graphs.cpu_count import usable_cores
+from ..spec import ModelSpec
 from .model import LfmModel
 
 
@@ -46,6 +47,11 @@ class LLMEngine(ModelWrapper):
     def refuse_unusable(self, request: Request, /) -> None:
         """Raise if this request would fail whatever picture it holds."""
         self._require_vision()
+        if isinstance(self._model, llm.KeyModel):
+            try:
+                self._model.get_key()
+            except llm.NeedsKeyException as error:
+                raise ModelError(f"{self.name} needs a key. {error}.") from None
         for name in request.options().keys() - {"strategy", "max_retries", "locale"}:
             provider_option(name, self._model.Options.model_fields, self.name)
 
@@ -93,14 +99,21 @@ class LLMEngine(ModelWrapper):
 
 def engine_loader(model: str, threads: int | None = None, workers: int | None = None) -> Callable[[], Engine]:
     """A picklable function that loads `model`. It tries roster names, then llm's models, then folders and hub ids."""
-    found = None if model in roster.read().models else llm.get_model_aliases().get(model)
-    if found is not None and not isinstance(found, LfmModel):
+    if (spec := local_spec(model)) is None:
         if threads:
             raise RequestError(f"threads is for our local models, and {model} is not one. Use --concurrency.")
         return partial(LLMEngine, model)
     if workers and not threads:
         threads = max(1, (usable_cores() or os.cpu_count() or 1) // workers)
-    return partial(engines.load, roster.resolve(found.model_id if found else model), threads=threads)
+    return partial(engines.load, spec, threads=threads)
+
+
+def local_spec(model: str) -> ModelSpec | None:
+    """Returns None for a model of another llm plugin."""
+    found = None if model in roster.read().models else llm.get_model_aliases().get(model)
+    if found is not None and not isinstance(found, LfmModel):
+        return None
+    return roster.resolve(found.model_id if found else model)
 
 
 def _message(message: Message) -> parts.Message:

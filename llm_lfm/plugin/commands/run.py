@@ -1,21 +1,16 @@
 """The command that runs tasks over files and folders."""
 
-from __future__ import annotations
-
 import signal
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
 from ... import roster
-from .terminal import Pairs, printable, progress_bar
-
-if TYPE_CHECKING:
-    from lfm_tasks import Summary
+from .terminal import Pairs, progress_bar
 
 INTERRUPTED = 130  # The shell's exit code for Ctrl-C.
 _COUNT = click.IntRange(1, 1024)
@@ -24,6 +19,7 @@ _COUNT = click.IntRange(1, 1024)
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[TASK] PATH...")
 @click.option("-m", "--model", default=roster.DEFAULT_MODEL, show_default=True, help="Any llm model")
+@click.option("--escalate", metavar="MODEL", help="Send the unsure rows to this second model, local or hosted")
 @click.option("--out", help="A .jsonl, .csv or .db file. Running again resumes it. Default: JSON lines on stdout")
 @click.option("-p", "--param", "parameters", type=(str, str), multiple=True, help="A parameter of the task")
 @click.option("--labels", help="Short for -p labels: a,b,c, or a text, CSV, JSON or YAML file")
@@ -48,6 +44,7 @@ _COUNT = click.IntRange(1, 1024)
 def run(
     arguments: Sequence[str],
     model: str,
+    escalate: str | None,
     parameters: Pairs,
     labels: str | None,
     examples: str | None,
@@ -71,8 +68,9 @@ def run(
     from lfm_tasks.outputs.rows import dumps
 
     from ...engines import check_grammar
-    from ..llm_engine import engine_loader
+    from ..llm_engine import engine_loader, local_spec
     from ..templates import inline_task, load_tasks, options_from_text, unique_pairs
+    from .run_summary import print_summary
 
     short = {"labels": labels, "examples": examples}
     given = unique_pairs([*parameters, *((name, text) for name, text in short.items() if text is not None)])
@@ -92,7 +90,12 @@ def run(
     for task in tasks.values():
         check_grammar(as_grammar(task.schema))
     job |= options_from_text(unique_pairs([*options, *([("detail", detail)] if detail else [])]))
-    job |= {"pages": _pages(pages), "files": _listed(files_from, null_separated)}
+    job |= {"pages": parse_pages(pages), "files": _listed(files_from, null_separated)}
+    if escalate is not None:
+        from ..second_model import second_model
+
+        job["escalate"] = second_model(escalate, model, threads, job["workers"])
+        threads = None if local_spec(escalate) and not local_spec(model) else threads  # They may be for the second.
     if not job["out"]:
         job["on_row"] = lambda row: click.echo(dumps(row).encode())
     warnings.filterwarnings("once", category=TaskWarning)
@@ -100,14 +103,16 @@ def run(
 
     # Rows that are printed to the terminal would break up the bar, and they show the progress anyway.
     with progress_bar("file", is_wanted=bool(job["out"]) or not sys.stdout.isatty()) as show:
-        job["on_progress"] = lambda counts: show(counts.done_files, counts.total_files)
+        job["on_progress"] = lambda counts: show(
+            counts.done_files + counts.escalated + counts.escalation_failures, counts.total_files + counts.unsure
+        )
         summary = run_folder(tasks, engine_loader(model, threads, job["workers"]), paths, **job)
     is_unfinished = summary.interrupted and not job["watch"]
-    _print(summary, job["out"], is_unfinished)
+    print_summary(summary, list(tasks), job["out"], escalate, is_unfinished=is_unfinished)
     sys.exit(INTERRUPTED if is_unfinished else bool(summary.errors or summary.unused_corrections))
 
 
-def _pages(text: str) -> set[int] | None:
+def parse_pages(text: str) -> set[int] | None:
     from lfm_tasks.limits import MAX_JOB_PAGES
 
     if text == "all":
@@ -129,30 +134,3 @@ def _listed(file: BinaryIO | None, null_separated: bool) -> Iterable[str]:
     if file is None:
         return ()
     return read_list(file.read(), Path(str(getattr(file, "name", ""))).parent, null_separated=null_separated)
-
-
-def _print(summary: Summary, out: str | None, is_unfinished: bool) -> None:
-    counts = {
-        "answered": summary.answered,
-        "copied from a like picture": max(0, summary.copied - summary.moved),
-        "moved with their files": summary.moved,
-        "failed": summary.failed,
-        "in place of older rows": summary.replaced,
-    }
-    rows = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count or what == "answered")
-    lines = [
-        f"Rows: {rows}. Files: {summary.up_to_date_files:,} already done, "
-        f"{summary.skipped_files:,} skipped as not pictures. {summary.seconds:,.1f} s."
-    ]
-    if summary.ignored_paths:
-        lines.append(f"Bins, thumbnail caches and snapshots: {summary.ignored_paths:,} skipped. Name one to read it.")
-    if summary.checked or summary.needs_review:
-        lines.append(f"Rows that a person checked: {summary.checked:,}. Rows to review: {summary.needs_review:,}.")
-        lines += [f"  {place!r}: {problem}" for place, problem in summary.first_problems]
-    if summary.errors:
-        retry = " --retry-failed tries them again, given their task and files." if out else ""
-        lines.append(f"Errors in {out or 'the output'}: {summary.errors:,}.{retry}")
-        lines += [f"  {file!r}: {error}" for file, error in summary.first_errors]
-    if is_unfinished:
-        lines.append("Interrupted." + (" Every finished row is kept: run the same command to go on." if out else ""))
-    click.echo("\n".join(map(printable, lines)), err=True)

@@ -1,7 +1,7 @@
 """Send pictures to the executor, a bounded number at a time, and deliver each answer as it arrives."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,7 +47,9 @@ class Dispatcher:
     def join(self, key: Key, receiver: Receiver) -> None:
         self._receivers[key][1].append(receiver)
 
-    def add(self, work: WorkItem, source: str, receivers: dict[Key, Receiver], size_bytes: int, remaining: int) -> None:
+    def add(
+        self, work: WorkItem, source: str, receivers: Mapping[Key, Receiver], size_bytes: int, remaining: int
+    ) -> None:
         self._receivers |= {key: (source, [receiver]) for key, receiver in receivers.items()}
         self._batch.append(_Item(work, size_bytes))
         self._bytes += size_bytes
@@ -90,8 +92,14 @@ class Dispatcher:
                 "Mend that, and run the command again with --retry-failed."
             )
 
-    def collect_finished(self) -> None:
-        """Deliver the answers that are ready, and ignore errors. A run calls this as it ends."""
+    def close(self) -> None:
+        """Stop the executor, and deliver the answers that it has finished."""
+        self._collect_finished()
+        self._executor.close()
+        self._collect_finished()  # Hosted requests cannot be stopped, so `close` waited for them.
+
+    def _collect_finished(self) -> None:
+        """Deliver the answers that are ready, and ignore errors."""
         while not self._executor.events.empty():
             if not isinstance(event := self._executor.events.get(), Future):
                 with suppress(Exception):

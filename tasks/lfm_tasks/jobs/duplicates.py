@@ -43,7 +43,8 @@ class Duplicates:
         if row is None:
             return False
         if (row["uri"], row["page"], row["sha256"]) != (file.uri, page.number, page.sha256):
-            self.writer.write(page, task, row["job"] if source is page else job, row["file"], answer_of(row))
+            job = row["job"] if source is page else job
+            self.writer.write(page, task, job, row["file"], answer_of(row), row["escalation"])
             return True
         self.writer.delete_other_per(page, task)  # A run may have been killed between the new row and that step.
         if (row["size"], row["mtime_ns"]) != (file.size, file.mtime_ns) or not row["version"]:

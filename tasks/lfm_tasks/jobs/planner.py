@@ -65,7 +65,7 @@ class FilePlanner:
         info = self.resume.info
         requests = self._document_requests(whole, pages)
         is_one_item = bool(requests)
-        images = requests[0].images if requests else map(_image, pages)  # A list would keep every page's words.
+        images = requests[0].images if requests else map(image_of, pages)  # A list would keep every page's words.
         page_tasks = [task for task in info.job_hashes if task not in info.per_document]
         for pages_left, page, image in zip(reversed(range(len(pages))), pages, images, strict=True):
             input_page = replace(whole, number=page.number, size=page.size)
@@ -80,7 +80,7 @@ class FilePlanner:
         if not pages or not (tasks := [task for task in info.job_hashes if task in info.per_document]):
             return []
         document = replace(whole, page_count=whole.page_count or 1, size=pages[0].size)
-        images = list(map(_image, pages))
+        images = list(map(image_of, pages))
         tasks = self.duplicates.reuse_answers(document, images[0], tasks)
         if len(images) <= MAX_IMAGES:
             return [_Request(document, task, images) for task in tasks]
@@ -112,5 +112,5 @@ class FilePlanner:
         self.writer.finish_pending(file)
 
 
-def _image(page: Page) -> Image:
+def image_of(page: Page) -> Image:
     return Image(page, page.size, f"Page {page.number}" if page.number else "The file")

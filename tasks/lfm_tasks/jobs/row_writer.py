@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Self, cast
 
 from ..outputs.corrections import has_unused_correction
 from ..outputs.index import ResultIndex
 from ..outputs.results import SHOWN_PROBLEMS
-from ..outputs.rows import FORMAT, Answer, Row, defaults, place_of, without_corrected_evidence
+from ..outputs.rows import FORMAT, Answer, Escalation, Row, defaults, place_of, without_corrected_evidence
+from .doubts import Doubts
 from .drives import drive_of
 from .inputs import InputFile
+from .unsure_rows import UnsureRows
 
 SHOWN_ERRORS = 5
 UNREADABLE_NOW = "The file has changed since this answer, and could not be answered again."
@@ -40,7 +42,14 @@ class Summary:
     checked: int = 0
     needs_review: int = 0
     unused_corrections: int = 0
-    first_problems: list[tuple[str, str]] = field(default_factory=list)
+    first_problems: list[tuple[str, str]] = field(default_factory=list)  # They leave out rows that only have a doubt.
+    thresholds: dict[str, float] = field(default_factory=dict)  # By task, the saved thresholds that applied.
+    accepted: int = 0  # The unchecked rows of these tasks that reach their threshold, those of earlier runs included.
+    # The rows that this run meant for the second model, those that it answered, and those that it did not.
+    unsure: int = 0
+    escalated: int = 0
+    escalation_failures: int = 0
+    confirmed: int = 0  # The escalated rows that need no review, because both models agree.
 
     def count_error(self, where: str, error: str) -> None:
         self.errors += 1
@@ -50,7 +59,7 @@ class Summary:
     def count_problem(self, row: Row) -> None:
         self.needs_review += 1
         self.unused_corrections += has_unused_correction(row)
-        if self.needs_review <= SHOWN_PROBLEMS:
+        if row["problems"] != [row["doubt"]] and len(self.first_problems) < SHOWN_PROBLEMS:
             self.first_problems.append((place_of(row), f"{' '.join(row['problems'])} ({row['task']})"))
 
 
@@ -67,6 +76,11 @@ class InputPage:
     page_count: int | None = None
     size: tuple[int | None, int | None] = (None, None)
 
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        file = InputFile("picture", row["file"], row["uri"], row["size"], row["mtime_ns"])
+        return cls(file, row["sha256"], row["page"], row["pages"], (row["width"], row["height"]))
+
     @property
     def is_unopened(self) -> bool:
         return self.size == (None, None)
@@ -78,10 +92,52 @@ class RowWriter:
     summary: Summary
     on_row: Callable[[Row], object] | None
     on_progress: Callable[[Summary], object] | None
+    doubts: Doubts
+    unsure: UnsureRows | None = None  # A job with a second model sets it.
     _pending: Counter[str] = field(default_factory=Counter)  # By file URI, the `add_pending` calls not yet ended.
 
-    def write(self, page: InputPage, task: str, job: str, copy_of: str | None, answer: Answer) -> None:
-        file, summary = page.file, self.summary
+    def write(
+        self,
+        page: InputPage,
+        task: str,
+        job: str,
+        copy_of: str | None,
+        answer: Answer,
+        escalation: Escalation | None = None,
+    ) -> None:
+        """Store and report a row. One that waits for the second model is held: `rewrite` or `release` reports it."""
+        row, summary = self._row(page, task, job, copy_of, answer, escalation), self.summary
+        if copy_of:
+            row["seconds"], row["usage"] = 0.0, {}
+        if answer["error"] and self._hold(row):
+            return  # It is an error only if the second model has no answer either.
+        row, has_replaced = self._store(row)
+        summary.replaced += has_replaced
+        summary.copied += not answer["error"] and bool(copy_of)
+        summary.answered += not answer["error"] and not copy_of
+        if not self._hold(row):
+            self._report_row(row)
+
+    def rewrite(self, old: Row, answer: Answer, escalation: Escalation) -> Row:
+        """Store and report what came of sending a row to the second model."""
+        row, _ = self._store(self._row(InputPage.of(old), old["task"], old["job"], old["copy_of"], answer, escalation))
+        self._report_row(row)
+        return row
+
+    def release(self, row: Row) -> None:
+        """Report a held row as it is."""
+        self._report_row(self._store(row)[0] if row["model_error"] else row)
+
+    def _hold(self, row: Row) -> bool:
+        if self.unsure is None or not self.unsure.wants(row):
+            return False
+        self.unsure.add(row, is_held=True)
+        return True
+
+    def _row(
+        self, page: InputPage, task: str, job: str, copy_of: str | None, answer: Answer, escalation: Escalation | None
+    ) -> Row:
+        file = page.file
         keys = dict(
             format=FORMAT,
             file=file.name,
@@ -99,16 +155,19 @@ class RowWriter:
             job=job,
         )
         usual = defaults(answer["value"], answer["error"]) | {"drive": drive_of(file.uri)}
-        row = cast(Row, keys | usual | {"evidence": answer["evidence"]})
-        if copy_of:
-            row["seconds"], row["usage"] = 0.0, {}
-        if not (answer["error"] and self._keep_answers(page, task, answer["error"])):
-            row, has_replaced = self.index.add(row)
-            summary.replaced += self.delete_other_per(page, task) or has_replaced
-        summary.failed += bool(answer["error"])
-        summary.copied += not answer["error"] and bool(copy_of)
-        summary.answered += not answer["error"] and not copy_of
-        self._report_row(row)
+        row = cast(Row, keys | usual | {"evidence": answer["evidence"], "escalation": escalation})
+        if doubt := self.doubts.doubt(row):
+            row["doubt"], row["needs_review"], row["problems"] = doubt, True, [doubt]
+        return row
+
+    def _store(self, row: Row) -> tuple[Row, bool]:
+        """Returns the row with what people typed for it, and whether it replaced one."""
+        page, task, error = InputPage.of(row), row["task"], row["model_error"]
+        self.summary.failed += bool(error)
+        if error and self._keep_answers(page, task, error):
+            return row, False
+        row, has_replaced = self.index.add(row)
+        return row, self.delete_other_per(page, task) or has_replaced
 
     def delete_other_per(self, page: InputPage, task: str) -> bool:
         """A document's row replaces the rows of its pages, and the other way round. Returns whether there were any."""
@@ -132,7 +191,8 @@ class RowWriter:
     def count_moved(self, row: Row) -> None:
         self.summary.moved += 1
         self.summary.copied += not row["model_error"]
-        self._report_row(row)
+        if not self._hold(row):
+            self._report_row(row)
 
     def _report_row(self, row: Row) -> None:
         if self.on_row:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..outputs.rows import path_of
+from .escalator import Escalator
 from .inputs import InputFile
 from .moves import Moves
 from .planner import FilePlanner
@@ -20,6 +21,7 @@ class FolderScanner:
     planner: FilePlanner
     list_files: Callable[[], Iterator[InputFile]]
     limit: int | None
+    escalator: Escalator | None
 
     def __post_init__(self) -> None:
         self._resume, self._summary = self.planner.resume, self.planner.writer.summary
@@ -34,23 +36,26 @@ class FolderScanner:
     def once(self) -> None:
         self._scan(settle_seconds=0)
         self._plan_files(incomplete_seconds=0)
-        self.planner.dispatcher.finish()
+        self._finish_answers()
         self._moves.delete_twins()
 
     def watch(self) -> None:
+        self.planner.writer.doubts.mark(self._resume.index)  # The end of this run, which does it too, is far off.
         while True:
             started = time.monotonic()
             is_complete = self._scan(SETTLE_SECONDS)
             pause = max(POLL_SECONDS, 3 * (time.monotonic() - started))  # A large folder must not keep a core busy.
             is_complete &= self._plan_files(INCOMPLETE_SECONDS)
-            self.planner.dispatcher.finish()
+            self._finish_answers()
             self._resume.index.save()
             if is_complete:
                 return
             time.sleep(pause)
 
     def count_rows(self) -> None:
-        """Count the output's errors and corrections, those of earlier runs included."""
+        """Settle the output's doubts, and count them with its errors and corrections, those of earlier runs too."""
+        doubts = self.planner.writer.doubts
+        self._summary.thresholds, self._summary.accepted = doubts.thresholds, doubts.mark(self._resume.index)
         for row in self._resume.index.rows("reviewed or needs_review"):
             self._summary.checked += row["checked"]
             if row["needs_review"]:
@@ -60,6 +65,11 @@ class FolderScanner:
             if row["error"] and (was_seen or os.path.lexists(path_of(row["uri"]))):
                 page = f", page {row['page']}" if row["page"] else ""
                 self._summary.count_error(row["file"], f"{row['error']} ({row['task']}{page})")
+
+    def _finish_answers(self) -> None:
+        self.planner.dispatcher.finish()
+        if self.escalator:
+            self.escalator.run()
 
     def _scan(self, settle_seconds: float) -> bool:
         """List the files that need work. Returns True if the limit is reached and all those files stopped changing."""

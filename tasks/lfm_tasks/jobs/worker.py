@@ -4,17 +4,17 @@ import json
 import pickle
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
 
 from ..background import Abandoned, ProcessLock, map_in_threads
 from ..engine import Engine, capabilities, is_engine
-from ..errors import ModelError, RequestError, TaskError, UnsupportedGrammar, first_line
+from ..errors import ModelError, RequestError, TaskError, UnsupportedGrammar, first_line, warn
 from ..image import Image
 from ..media import ocr
 from ..outputs.rows import NO_OCR_SUFFIX, Answer, failure
-from ..prepared_task import PreparedTask, task_classes
+from ..prepared_task import PreparedTask, task_classes, without_examples
 from ..running import answer_task
 from ..task import Task
 from ..values import plain
@@ -24,6 +24,10 @@ EngineOrLoader = Engine | Callable[[], Engine]
 Key = str  # It names a file's content, a page and a job hash, which together decide an answer.
 Report = Callable[[Key, Answer], None]  # It is called as soon as an answer is finished, on any thread.
 KEPT_LABELS = 10  # A row keeps this many labels of each scored field's distribution.
+LOCAL_OPTIONS = (
+    "detail", "max_tiles", "max_image_tokens", "on_length", "raw", "logprobs", "top_logprobs", "top_k", "min_p",
+    "repetition_penalty",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,7 @@ class JobSpec:
     code: Mapping[str, str]
     per: str | None  # None leaves the choice to each task.
     pages: Collection[int] | None
+    is_second: bool = False  # The engine is the second model of a job whose options were chosen for the first.
 
     @classmethod
     def of(
@@ -76,10 +81,11 @@ class Worker:
     def __init__(self, spec: JobSpec) -> None:
         given: Any = spec.engine
         engine: Engine = given if is_engine(given) else given()
+        spec = _for_second_model(spec, engine) if spec.is_second else spec
         can, hashes = capabilities(engine), {}
         per_document, read_words = set(), set()
-        self._tasks = {name: PreparedTask(task, engine, spec.options) for name, task in spec.tasks.items()}
-        for name, prepared in self._tasks.items():
+        self.tasks = {name: PreparedTask(task, engine, spec.options) for name, task in spec.tasks.items()}
+        for name, prepared in self.tasks.items():
             request = prepared.request()
             if can.takes_any_grammar:
                 if request.grammar is not None and not engine.supports(request.grammar):
@@ -104,7 +110,7 @@ class Worker:
 
     def answers(self, items: Sequence[WorkItem], at_once: int, report: Report) -> dict[Key, Answer]:
         """A picture's tasks start together, so the picture is encoded once for all of them."""
-        work = {key: (self._tasks[name], images) for item in items for key, (name, images) in item.tasks.items()}
+        work = {key: (self.tasks[name], images) for item in items for key, (name, images) in item.tasks.items()}
 
         def answer(key: Key) -> tuple[Key, Answer]:
             report(key, found := self._answer(*work[key]))
@@ -140,9 +146,18 @@ class Worker:
         )
 
 
-def job_hash_of(name: str, task: Task[Any], engine: Engine, options: Mapping[str, Any], per: str | None = None) -> str:
-    """The `job` of the rows that a run over all pages would write. `name` is their `task`."""
-    return Worker(JobSpec.of({name: task}, engine, options, per, None)).info.job_hashes[name]
+def _for_second_model(spec: JobSpec, engine: Engine) -> JobSpec:
+    """Leave out what only a local model can use, and say so."""
+    can, options = capabilities(engine), dict(spec.options)
+    if not can.takes_any_option:
+        if sampling := options.pop("sampling", None):
+            options = sampling.given() | options
+        if dropped := [name for name in LOCAL_OPTIONS if options.pop(name, None) is not None]:
+            warn(f"{can.name} runs without the options that only local models have: {', '.join(dropped)}.")
+    tasks = {name: task if can.picture_features else without_examples(task) for name, task in spec.tasks.items()}
+    if untaught := [name for name, task in tasks.items() if task is not spec.tasks[name]]:
+        warn(f"{can.name} cannot learn from examples, so for {', '.join(untaught)} it gets only the labels' names.")
+    return replace(spec, tasks=tasks, options=options)
 
 
 def answer_key(sha256: str | None, page: int | None, job: str) -> Key:
