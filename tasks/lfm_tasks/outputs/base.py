@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -43,11 +43,18 @@ class Output(Protocol):
     def read(self) -> Iterator[Record]:
         """Raises `OutputError` for a file that is not ours."""
 
+    def read_new(self) -> Iterable[Record] | None:
+        """Read only the records that were written since the last read or write. None if others may have changed."""
+
     def open(self) -> None:
         """Get ready to write, and create the file if need be. Call `read` first."""
 
-    def write(self, row: Row, replacing: int | None) -> int:
-        """Store the row so that it survives a kill, and return its number. That is `replacing` if it took its place."""
+    def write(self, written: Sequence[tuple[Row, int | None]], *, is_durable: bool) -> list[int]:
+        """Store all the rows or none, so that they survive a kill, and with `is_durable` a power cut.
+
+        Each comes with the number of the record that it replaces. Returns their numbers, which are those same ones if
+        the rows took their places.
+        """
 
     def apply(self, change_of: Callable[[int], Change | None]) -> None:
         """Make all the changes, or none."""

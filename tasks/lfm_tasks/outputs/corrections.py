@@ -1,6 +1,6 @@
 """Turn a person's edits into a row's corrections, and work out the row's value from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +23,7 @@ class Corrector:
     def with_edits(self, row: Row, edits: Mapping[str, Any], *, written: Row | None = None) -> Row:
         """Return the row with these edited cells taken in. `written` is the row that the cells were written for."""
         written = written or row
-        schemas, shown = self._schemas(row), rows.shown_value(written)
+        schemas, shown = self.schemas(row), rows.shown_value(written)
         fields = {column: field for field, column in self._columns(schemas, shown).items()}
         values = rows.value_and_fields(shown)
         corrections, columns, was_checked = dict(row["corrections"]), dict(row["columns"]), False
@@ -59,32 +59,25 @@ class Corrector:
         row = self.with_edits(row, edits)
         return self.settled(row | {"stale": OWN_ROW}) if row["corrections"] else row
 
+    def with_values(self, row: Row, values: Mapping[str, Any]) -> Row:
+        """Correct these fields. Their cells then show the new values, rather than what was typed there before."""
+        corrections = _without(row["corrections"], *values) | dict(values)  # Of two that overlap, the later counts.
+        columns = self._without_cells(row, values)
+        checked = row["sha256"] if values else row["checked_content"]
+        return self.settled(row | {"corrections": corrections, "columns": columns, "checked_content": checked})
+
+    def without_unused(self, row: Row) -> Row:
+        """Drop the corrections and cells that `value` does not show, because they are unreadable or invalid."""
+        unused = self._judged(row)[2]
+        return row | {"corrections": _without(row["corrections"], *unused), "columns": self._without_cells(row, unused)}
+
     def settled(self, row: Row) -> Row:
         """Return the row with `value`, `error`, `checked` and its problems worked out from what the person typed."""
-        corrections, valid, problems = dict(row["corrections"]), {}, {}
+        corrections, valid, problems = self._judged(row)
         value = row["model_value"]
-        if rows.is_reviewed(row):
-            schemas = self._schemas(row)
-            for field, column in self._columns(schemas, value).items():
-                # A cell is read again if its field has another type now.
-                if column in row["columns"] and (
-                    field not in corrections or schemas.problem(field, corrections[field])
-                ):
-                    try:
-                        parsed = self.output.parse(row["columns"][column], schemas.of(field))
-                        corrections[field] = schemas.like_the_models(field, parsed)
-                    except ValueError as error:
-                        problems[field] = str(error)
-            own = rows.value_and_fields(value)
-            for field, item in corrections.items():
-                if field and not isinstance(value, dict | None):
-                    problems[field] = "the task's value has no fields"
-                elif (field not in own or item != own[field]) and (problem := schemas.problem(field, item)):
-                    problems[field] = problem
-                else:
-                    valid[field] = item
-            if value is None and valid.keys() - {WHOLE_VALUE}:  # The fields that nobody filled in are null.
-                value = rows.with_fields(None, dict.fromkeys(sorted(schemas.names(None), key=lambda name: "." in name)))
+        if value is None and valid.keys() - {WHOLE_VALUE}:  # The fields that nobody filled in are null.
+            names = sorted(self.schemas(row).names(None), key=lambda name: "." in name)
+            value = rows.with_fields(None, dict.fromkeys(names))
         sentences = [f"The correction of {field or 'value'} is not used: {why}." for field, why in problems.items()]
         is_for_another_picture = rows.is_reviewed(row) and row["checked_content"] not in (None, row["sha256"])
         sentences += [PICTURE_CHANGED] if is_for_another_picture else []
@@ -99,6 +92,39 @@ class Corrector:
             needs_review=bool(sentences),
             problems=sentences,
         )
+
+    def schemas(self, row: Row) -> FieldSchemas:
+        schemas = self.schemas_of(row)
+        schemas.learn(row["model_value"])
+        return schemas
+
+    def _judged(self, row: Row) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
+        """Return, by field, all the corrections, the valid ones, and why each other one cannot be used."""
+        corrections, valid, problems = dict(row["corrections"]), {}, {}
+        if not corrections and not row["columns"]:
+            return {}, {}, {}
+        schemas, value = self.schemas(row), row["model_value"]
+        for field, column in self._columns(schemas, value).items() if row["columns"] else ():
+            # A cell is read again if its field has another type now.
+            if column in row["columns"] and (field not in corrections or schemas.problem(field, corrections[field])):
+                try:
+                    parsed = self.output.parse(row["columns"][column], schemas.of(field))
+                    corrections[field] = schemas.like_the_models(field, parsed)
+                except ValueError as error:
+                    problems[field] = str(error)
+        own = rows.value_and_fields(value)
+        for field, item in corrections.items():
+            if field and not isinstance(value, dict | None):
+                problems[field] = "the task's value has no fields"
+            elif (field not in own or item != own[field]) and (problem := schemas.problem(field, item)):
+                problems[field] = problem
+            else:
+                valid[field] = item
+        return corrections, valid, problems
+
+    def _without_cells(self, row: Row, fields: Collection[str]) -> dict[str, Any]:
+        columns = self._columns(self.schemas(row), row["model_value"])
+        return _without(row["columns"], *(columns[field] for field in fields if field in columns))
 
     def _is_same(self, cell: Any, value: Any, field: str, schemas: FieldSchemas) -> bool:
         """An amount that is shown as 12,50 € is the same amount, but such a text is another text."""
@@ -120,11 +146,6 @@ class Corrector:
                     return dict.fromkeys(gone) | changed
         return None
 
-    def _schemas(self, row: Row) -> FieldSchemas:
-        schemas = self.schemas_of(row)
-        schemas.learn(row["model_value"])
-        return schemas
-
     def _columns(self, schemas: FieldSchemas, value: Any) -> dict[str, str]:
         return self.output.column_names(schemas.names(value)) | {WHOLE_VALUE: "value"}
 
@@ -135,9 +156,17 @@ def has_unused_correction(row: Row) -> bool:
 
 def with_all_checked(row: Row) -> Row:
     """Make every field the person's own, so that no later answer changes it."""
-    value = row["model_value"]
-    fields = dict(rows.fields(value)) if isinstance(value, dict | None) else {WHOLE_VALUE: value}
-    return rows.changed(row, corrections=fields | row["corrections"], checked_content=row["sha256"])
+    return rows.changed(row, corrections=_own_fields(row) | row["corrections"], checked_content=row["sha256"])
+
+
+def is_all_checked(row: Row) -> bool:
+    return bool(row["corrections"]) and _own_fields(row).keys() <= row["corrections"].keys()
+
+
+def _own_fields(row: Row) -> dict[str, Any]:
+    if row["model_error"] is not None:
+        return {}
+    return dict(rows.fields(row["model_value"])) or {WHOLE_VALUE: row["model_value"]}
 
 
 def _with_status(row: Row, cell: Any) -> Row:

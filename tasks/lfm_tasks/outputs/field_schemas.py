@@ -62,6 +62,14 @@ class FieldSchemas:
     def of(self, field: str) -> Schema:
         return self._declared(field) or self._inferred(field)
 
+    def items_of(self, field: str, more: Iterable[Any] = ()) -> "FieldSchemas":
+        """Return the schemas of the fields of a list's items. `more` are further items to learn from."""
+        schema = self.of(field)
+        inner = (option["items"] for option in alternatives(schema, schema) if isinstance(option.get("items"), dict))
+        known = (item for items in self._examples.get(field, ()) if isinstance(items, list) for item in items)
+        item = next(inner, {})
+        return FieldSchemas(item and self._definitions() | item, [*known, *more])
+
     def like_the_models(self, field: str, value: Any) -> Any:
         """Turn a typed number into text if the task gives this field as text, as it does an exact amount."""
         examples = [_DECIMAL.fullmatch(item) for item in self._examples.get(field, ()) if isinstance(item, str)]
@@ -87,12 +95,14 @@ class FieldSchemas:
             found = [properties[key] for schema in found if key in (properties := properties_of(schema, self._root))]
         if not field and len(properties := properties_of(self._root, self._root)) == 1:
             found += properties.values()
-        definitions = {key: self._root[key] for key in ("$schema", "$defs", "definitions") if key in self._root}
-        examples = self._examples.get(field)
+        definitions, examples = self._definitions(), self._examples.get(field)
         for schema in ({**definitions, **schema} for schema in found if schema and isinstance(schema, dict)):
             if not examples or any(not _problem(example, schema) for example in examples):
                 return schema
         return None
+
+    def _definitions(self) -> dict[str, Any]:
+        return {key: self._root[key] for key in ("$schema", "$defs", "definitions") if key in self._root}
 
     def _inferred(self, field: str) -> Schema:
         """This schema only guides the reading of a cell. No correction is checked against it."""

@@ -1,7 +1,7 @@
 """Rows as lines of JSON."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from .rows import Row
 from .shared_file import SharedFile
 
 ROW_START = '{"format": '
-_ROW_END = re.compile(r'("checksum": \d+|"job": "\w+~?")}\s*$')  # In formats 2 and 1.
+_ROW_END = re.compile(r'("checksum": \w+|"job": "\w+~?")}\s*$')  # In formats 2 and 1.
 _KEYS = Row.__required_keys__ | Row.__optional_keys__
 
 
@@ -41,14 +41,21 @@ class JsonlOutput:
             self._count = number
         self._can_append = self._file.encoding.startswith("utf-8") and last.endswith("\n")
 
+    def read_new(self) -> Iterable[Record] | None:
+        if not self._can_append or (lines := self._file.new_lines()) is None:
+            return None
+        first, self._count = self._count + 1, self._count + len(lines)
+        found = ((number, rows.loads(line), line) for number, line in enumerate(lines, first))
+        return (_record(number, row, line) if row else Record(number, None, {}) for number, row, line in found)
+
     def open(self) -> None:
         if not self._can_append:
             self.apply(lambda number: None)
 
-    def write(self, row: Row, replacing: int | None) -> int:
-        self._file.append(_line(row))
-        self._count += 1
-        return self._count
+    def write(self, written: Sequence[tuple[Row, int | None]], *, is_durable: bool) -> list[int]:
+        self._file.append("".join(_line(row) for row, _ in written), is_durable=is_durable)
+        first, self._count = self._count + 1, self._count + len(written)
+        return list(range(first, self._count + 1))
 
     def apply(self, change_of: Callable[[int], Change | None]) -> None:
         def lines() -> Iterator[str]:
@@ -59,6 +66,7 @@ class JsonlOutput:
                     yield line.rstrip("\r\n") + "\n"
 
         self._file.replace(lines(), "utf-8")
+        self._can_append = True
 
     def has_changed(self) -> bool:
         return self._file.has_changed()

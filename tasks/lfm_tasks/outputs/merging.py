@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from ..errors import OutputError
 from . import rows
@@ -12,11 +13,18 @@ from .rows import NAMING_COLUMNS, Row
 
 # Most rows are alone and untouched, and need no work.
 _KEYS = """insert into keys select uri, task, page from rows group by uri, task, page
-having count(*) > 1 or max(edits notnull or reviewed or needs_review)"""
+having count(*) > 1 or max(edits notnull or reviewed or has_problem)"""
 
 
-def merged_rows(table: RowTable, corrector: Corrector) -> Iterator[tuple[int, Row, Row]]:
-    """Yield the number, the stored row and the merged row. The table is told what becomes of the other records."""
+class Merged(NamedTuple):
+    number: int
+    stored: Row  # The newest version that the output has.
+    row: Row
+    is_edited: bool  # One of its records has a correction in a cell. That overrides any newer version of the row.
+
+
+def merged_rows(table: RowTable, corrector: Corrector) -> Iterator[Merged]:
+    """Yield the rows that may differ from the table's. The table is told what becomes of the other records."""
     table.database.executescript(f"delete from keys; {_KEYS}")
     for key in table.database.execute("select * from keys"):
         found = table.records("uri = ? and task = ? and page = ?", *key)
@@ -32,7 +40,12 @@ def merged_rows(table: RowTable, corrector: Corrector) -> Iterator[tuple[int, Ro
             table.plan(number, "remove")
         if others:
             table.plan(first, row)
-        yield first, stored, row
+        alone = ((corrector.with_edits(_row(old), old.edits) if others else row, old) for old in records if old.edits)
+        yield Merged(first, stored, row, any(differs(edited, _row(old)) for edited, old in alone))
+
+
+def differs(row: Row, stored: Row) -> bool:
+    return any(row[key] != stored[key] for key in ("corrections", "problems"))
 
 
 def _without_copies(table: RowTable, records: list[Record]) -> list[Record]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import OutputError, warn
 from .base import Output, output_errors
-from .index import ResultIndex
+from .current_rows import CurrentRows
 from .jsonl import JsonlOutput
 from .rows import Row, place_of, without_corrected_evidence
 from .spreadsheet import CsvOutput
@@ -31,12 +31,17 @@ def output_for(path: str | os.PathLike[str]) -> Output:
     raise OutputError(f"Results are .jsonl, .csv or .db files, and {given} is none of those. Change its ending.")
 
 
-def read_results(path: str | os.PathLike[str]) -> Iterator[Row]:
-    """The rows of a results file, with the corrections that people made in it. A run may be writing to it meanwhile."""
+def existing_output(path: str | os.PathLike[str]) -> Output:
     output = output_for(path)
     if not output.path.exists():
         raise OutputError(f"{path} does not exist. Make it with: llm lfm run TASK PATH --out {path}")
-    with output_errors(output.path, "read"), ResultIndex(output, writable=False) as index:
-        for row in islice(index.rows("needs_review"), SHOWN_PROBLEMS):
+    return output
+
+
+def read_results(path: str | os.PathLike[str]) -> Iterator[Row]:
+    """The rows of a results file, with the corrections that people made in it. A run may be writing to it meanwhile."""
+    output = existing_output(path)
+    with output_errors(output.path, "read"), CurrentRows(output) as index:
+        for row in islice(index.rows("has_problem"), SHOWN_PROBLEMS):
             warn(f"{path}: the {row['task']} row of {place_of(row)!r} needs review. {' '.join(row['problems'])}")
         yield from map(without_corrected_evidence, index.rows())

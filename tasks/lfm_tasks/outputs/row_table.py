@@ -6,24 +6,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .base import Change, Record
-from .rows import Row, is_reviewed, loads, needs_extra, was_rewritten
+from .rows import Row, has_problem, is_reviewed, loads, needs_extra, was_rewritten
 
 # `rows` has the output's rows by their numbers, and `own_rows` the records that hold no row of ours.
-# `changes` has what must still be done to the output's records.
+# `changes` has what must still be done to the output's records. One that `can_wait` is another process's to make.
 _SCHEMA = """
 pragma journal_mode = off;
 create table rows (number integer primary key, uri, task, page, job, size, mtime_ns, sha256, pages, failed, is_new,
-                   version, needs_extra, file, drive, checked_content, reviewed, needs_review, has_schema, edits, json);
+                   version, needs_extra, file, drive, checked_content, reviewed, needs_review, has_problem,
+                   has_schema, edits, json);
 create index by_key on rows (uri, task, page);
 create index by_reviewed on rows (sha256, task, page) where reviewed;
 create index by_checked on rows (checked_content, task, page) where reviewed;
 create index by_schema on rows (task, job) where has_schema;
 create table own_rows (number integer primary key, file, page, task, cells);
 create index by_name on own_rows (file);
-create table changes (number integer primary key, json);
+create table changes (number integer primary key, can_wait, json);
 create table keys (uri, task, page);
 """
-_INSERT = f"insert or replace into rows values ({', '.join('?' * 21)})"
+_INSERT = f"insert or replace into rows values ({', '.join('?' * 22)})"
 
 
 class RowState(NamedTuple):
@@ -46,7 +47,7 @@ class RowTable:
     """A `where` is an SQL condition on the columns of `rows`. A page of null is stored as 0."""
 
     def __init__(self) -> None:
-        self.database = sqlite3.connect("")
+        self.database = sqlite3.connect("", check_same_thread=False)
         self.database.executescript(_SCHEMA)
 
     def fill(self, records: Iterable[Record]) -> None:
@@ -80,6 +81,9 @@ class RowTable:
         found = self.database.execute(query, [uri, task, page or 0]).fetchone()
         return (found[0], _parsed(found[1])) if found else (None, None)
 
+    def is_new(self, number: int | None) -> bool:
+        return bool(self.database.execute("select 1 from rows where number = ? and is_new", [number]).fetchone())
+
     def own_row(self, row: Row) -> tuple[int, dict[str, Any]] | None:
         """Find a record without a row of ours that names the same file, page and task."""
         query = "select number, cells from own_rows where file = ? and page = ? and task = ?"
@@ -90,9 +94,11 @@ class RowTable:
         self.database.execute(_INSERT, _values(number, row, {}, json.dumps(row), is_new=is_new))
         self.database.execute("delete from own_rows where number = ?", [number])
 
-    def plan(self, number: int, change: Change) -> None:
+    def plan(self, number: int, change: Change, *, can_wait: bool = False) -> None:
         """Note a change that the output still needs."""
-        self.database.execute("insert or replace into changes values (?, ?)", [number, json.dumps(change)])
+        insert = """insert into changes values (?1, ?2, ?3)
+                    on conflict (number) do update set can_wait = can_wait and ?2, json = ?3"""
+        self.database.execute(insert, [number, can_wait, json.dumps(change)])
         if isinstance(change, str):
             self.database.execute("delete from rows where number = ?", [number])
 
@@ -100,8 +106,16 @@ class RowTable:
         found = self.database.execute("select json from changes where number = ?", [number]).fetchone()
         return json.loads(found[0]) if found else None
 
-    def has_changes(self) -> bool:
-        return bool(self.database.execute("select 1 from changes").fetchone())
+    def has_changes(self, where: str = "1") -> bool:
+        return bool(self.database.execute(f"select 1 from changes where {where}").fetchone())
+
+    def has_replaced(self) -> bool:
+        """Whether the output still has an older version of some row."""
+        return self.has_changes("""json = '"remove"'""")
+
+    def has_copies(self) -> bool:
+        """Whether a person has copied a row, and the copy still has the stored row of the original."""
+        return self.has_changes("""json = '"release"'""")
 
 
 def name_in(cells: Any) -> tuple[str, str, str]:
@@ -124,7 +138,8 @@ def _values(number: int, row: Row, edits: dict[str, Any], text: str, *, is_new: 
     return (
         *(number, row["uri"], row["task"], row["page"] or 0, row["job"], row["size"], row["mtime_ns"], row["sha256"]),
         *(row["pages"], row["model_error"] is not None, is_new, row["version"], needs_extra(row), row["file"]),
-        *(row["drive"], row["checked_content"], is_reviewed(row), bool(row["needs_review"]), bool(row.get("schema"))),
+        *(row["drive"], row["checked_content"], is_reviewed(row), bool(row["needs_review"])),
+        *(has_problem(row), bool(row.get("schema"))),
         json.dumps(edits) if edits or was_rewritten(row) else None,
         text.encode(errors="surrogatepass"),
     )

@@ -22,7 +22,7 @@ WHOLE_VALUE = ""  # The name of the one field of a value that is not an object.
 NAMING_COLUMNS = ("file", "page", "task")  # Together they tell a person which row this is.
 _SORTED = json.JSONEncoder(sort_keys=True)
 _AS_FLOATS = json.JSONDecoder(parse_int=float, parse_float=lambda text: round(float(text), 6))
-_TYPES = {"file": str, "uri": str, "task": str, "problems": list, "version": int}
+_TYPES = {"file": str, "uri": str, "task": str, "problems": list, "version": int, "saves": int}
 _TYPES |= dict.fromkeys(("corrections", "columns", "evidence"), dict)
 
 
@@ -85,6 +85,7 @@ class Row(Answer, Review):
     doubt: str | None  # Why the run does not trust the model's answer. It needs review until a person checks the row.
     escalation: Escalation | None  # `job` stays that of the first model.
     drive: str | None  # The mount point of the file's drive.
+    saves: int  # How often the review page has saved the row. A lower number shows that an older copy took its place.
     version: int  # It grows whenever the row is written, so the newest copy is known in any order.
     checksum: int | None  # Of `model_value`. It shows when a search and replace has changed the stored row itself.
     day_first: NotRequired[bool]  # In a CSV, the order that a spreadsheet had given the dates of the earlier rows.
@@ -96,7 +97,7 @@ def defaults(value: Any, error: str | None) -> dict[str, Any]:
     return {
         "model_value": value, "model_error": error, "checked": False, "needs_review": False, "problems": [],
         "corrections": {}, "columns": {}, "checked_content": None, "stale": None, "drive": None, "version": 0,
-        "evidence": {}, "audit": False, "doubt": None, "escalation": None, "checksum": None,
+        "evidence": {}, "audit": False, "doubt": None, "escalation": None, "saves": 0, "checksum": None,
     }  # fmt: skip
 
 
@@ -131,6 +132,11 @@ def is_reviewed(row: Row) -> bool:
     return bool(row["corrections"] or row["columns"] or row["audit"])
 
 
+def has_problem(row: Row) -> bool:
+    """Whether the row needs review for another reason than the run's doubt."""
+    return bool(row["needs_review"]) and row["problems"] != [row["doubt"]]
+
+
 def needs_extra(row: Row) -> bool:
     """Whether the row's error asks for one of our extras to be installed."""
     return "pip install 'llm-lfm[" in str(row["model_error"])
@@ -163,6 +169,13 @@ def without_defaults(row: Row) -> dict[str, Any]:
     return {key: item for key, item in row.items() if key not in usual or item != usual[key]}
 
 
+def without_file_keys(row: Row) -> Row:
+    """Remove the keys that describe the output rather than this row."""
+    row.pop("schema", None)
+    row.pop("day_first", None)
+    return row
+
+
 def dumps(row: Mapping[str, Any]) -> str:
     """Return the row as JSON on one line. Unicode line separators are escaped, because some readers split on them."""
     text = json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
@@ -177,7 +190,7 @@ def loads(text: str | bytes) -> Row | None:
         return None
     if not isinstance(row, dict) or type(row.get("format")) not in (int, float) or "job" not in row:
         return None
-    for key in ("format", "page", "pages", "version"):  # pandas writes 2.0 for 2 in a column that has nulls.
+    for key in ("format", "page", "pages", "version", "saves"):  # pandas writes 2.0 for 2 in a column that has nulls.
         if type(row.get(key)) is float and row[key].is_integer():
             row[key] = int(row[key])
     if row["format"] > FORMAT:

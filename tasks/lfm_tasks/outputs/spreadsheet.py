@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -39,39 +39,27 @@ class CsvOutput:
         self._file.accept()
         self._find_header()
         self._count, self._conventions = 0, Conventions(decimal_comma=self._delimiter == ";")
-        for cells in self._records():
-            self._count += 1
-            row = rows.loads(text := csv_cells.stored_json(cells))
-            written = csv_cells.visible_cells(row) if row else {}
-            if not row:
-                self._refuse_damaged(cells, text)
-            elif written.keys() - cells.keys():
-                cells = self._respell(cells, written)
-            edits: dict[str, Any] = {}
-            for column, cell in cells.items():
-                if cell != written.get(column, "") and csv_cells.is_editable(column):
-                    edits[column] = cell or None
-                if row and column in written and (column in edits or len(cell) == len("2024-12-31")):
-                    self._conventions.learn(cell, written[column], row.get("day_first"))
-            if row:
-                edits |= dict.fromkeys(csv_cells.own_columns(row) - cells.keys())  # The user has deleted these.
-                self._conventions.learn_from_seconds(cells.get("seconds", ""), str(row["seconds"]))
-            if not row and WHOLE_ROW not in cells:
-                edits[IS_SHORT] = next(reversed(cells), None)
-            yield Record(self._count, row, edits, text)
+        yield from map(self._record, self._records(self._body()))
+
+    def read_new(self) -> Iterable[Record] | None:
+        if not self._header or not self._ends_cleanly or (lines := self._file.new_lines()) is None:
+            return None
+        return map(self._record, self._records(lines))
 
     def open(self) -> None:
         if not self._header:
             self._rewrite([*NAMING_COLUMNS, *TRAILING])
 
-    def write(self, row: Row, replacing: int | None) -> int:
-        cells = csv_cells.all_cells(self._with_order(row))
-        header = self._header_with(cells, self._header)
+    def write(self, written: Sequence[tuple[Row, int | None]], *, is_durable: bool) -> list[int]:
+        records, header = [csv_cells.all_cells(self._with_order(row)) for row, _ in written], self._header
+        for cells in records:
+            header = self._header_with(cells, header)
         if header != self._header or not self._ends_cleanly or not self._file.encoding.startswith("utf-8"):
             self._rewrite(header)
-        self._file.append(self._line([cells.get(name, "") for name in self._header]))
-        self._count += 1
-        return self._count
+        text = "".join(self._line([cells.get(name, "") for name in header]) for cells in records)
+        self._file.append(text, is_durable=is_durable)
+        first, self._count = self._count + 1, self._count + len(written)
+        return list(range(first, self._count + 1))
 
     def apply(self, change_of: Callable[[int], Change | None]) -> None:
         header = self._header
@@ -99,6 +87,27 @@ class CsvOutput:
             texts.append(csv_cells.cell_text(", ".join(value)))  # Format 1 joined every such list.
         unescape = csv_cells.unescape_formulas
         return any(self._conventions.is_reformatted(unescape(cell or ""), unescape(text)) for text in texts)
+
+    def _record(self, cells: Cells) -> Record:
+        self._count += 1
+        row = rows.loads(text := csv_cells.stored_json(cells))
+        written = csv_cells.visible_cells(row) if row else {}
+        if not row:
+            self._refuse_damaged(cells, text)
+        elif written.keys() - cells.keys():
+            cells = self._respell(cells, written)
+        edits: dict[str, Any] = {}
+        for column, cell in cells.items():
+            if cell != written.get(column, "") and csv_cells.is_editable(column):
+                edits[column] = cell or None
+            if row and column in written and (column in edits or len(cell) == len("2024-12-31")):
+                self._conventions.learn(cell, written[column], row.get("day_first"))
+        if row:
+            edits |= dict.fromkeys(csv_cells.own_columns(row) - cells.keys())  # The user has deleted these.
+            self._conventions.learn_from_seconds(cells.get("seconds", ""), str(row["seconds"]))
+        if not row and WHOLE_ROW not in cells:
+            edits[IS_SHORT] = next(reversed(cells), None)
+        return Record(self._count, row, edits, text)
 
     def _with_order(self, row: Row) -> Row:
         order = self._conventions.reformatted_order
@@ -142,7 +151,7 @@ class CsvOutput:
         def lines() -> Iterator[str]:
             yield from self._title
             yield self._line([name.partition("\0")[0] for name in header])
-            for number, cells in enumerate(self._records(), 1):
+            for number, cells in enumerate(self._records(self._body()), 1):
                 if (change := change_of(number)) != "remove":
                     change = self._with_order(change) if isinstance(change, dict) else change
                     cells = _changed(cells, change, header) if change or header != self._header else cells
@@ -169,23 +178,31 @@ class CsvOutput:
             raise not_ours(self.path, f"it has no column {WHOLE_ROW}")
         self._title = []
 
-    def _records(self) -> Iterator[Cells]:
+    def _body(self) -> Iterator[str]:
+        """The lines below the header."""
+        for number, line in enumerate(self._file.lines()):
+            if number > len(self._title):
+                yield line
+            elif number == len(self._title):
+                self._ends_cleanly = line.endswith("\n")
+
+    def _records(self, lines: Iterable[str]) -> Iterator[Cells]:
         if not self._header:
             return
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         # A line that is added after the last one becomes a record of its own only if the last one was whole.
-        end_mark, line_end = "\0end", ["\n"]
+        end_mark = "\0end"
 
-        def lines() -> Iterator[str]:
-            for number, line in enumerate(self._file.lines()):
-                line_end[0] = line[-1]
-                if number > len(self._title):
-                    yield line
+        def marked() -> Iterator[str]:
+            for line in lines:
+                self._ends_cleanly = line.endswith("\n")
+                yield line
+            yield end_mark
 
         try:
-            for cells in csv.reader(chain(lines(), [end_mark]), delimiter=self._delimiter):
+            for cells in csv.reader(marked(), delimiter=self._delimiter):
                 if cells and cells[-1].endswith(end_mark):
-                    self._ends_cleanly = cells == [end_mark] and line_end == ["\n"]
+                    self._ends_cleanly &= cells == [end_mark]
                     if cells == [end_mark]:
                         return
                     cells[-1] = cells[-1].removesuffix(end_mark)

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -74,6 +74,9 @@ class SqliteOutput:
                 for values in connection.execute(f"select {names} from {TABLE} order by id"):
                     yield self._record(dict(zip(self._types, values, strict=True)))
 
+    def read_new(self) -> Iterable[Record] | None:
+        return None
+
     def open(self) -> None:
         connection = self._connect()
         if not (table := self._table()).exists():
@@ -88,10 +91,12 @@ class SqliteOutput:
             self._stamp = self._current_stamp() if is_current else self._stamp
         connection.execute("pragma synchronous = normal")
 
-    def write(self, row: Row, replacing: int | None) -> int:
-        self._prepare(self._field_cells(row))
+    def write(self, written: Sequence[tuple[Row, int | None]], *, is_durable: bool) -> list[int]:
+        for row, _ in written:
+            self._prepare(self._field_cells(row))
+        self._connect().execute(f"pragma synchronous = {'full' if is_durable else 'normal'}")
         with self._transaction():
-            return self._store(row, replacing)
+            return [self._store(row, replacing) for row, replacing in written]
 
     def apply(self, change_of: Callable[[int], Change | None]) -> None:
         numbers = [number for (number,) in self._connect().execute(f"select id from {TABLE}") if change_of(number)]
@@ -229,7 +234,7 @@ class SqliteOutput:
 
     def _connect(self) -> sqlite3.Connection:
         if not self._connection:
-            self._connection = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+            self._connection = sqlite3.connect(self.path, timeout=60, isolation_level=None, check_same_thread=False)
         return self._connection
 
     def _table(self) -> Any:
