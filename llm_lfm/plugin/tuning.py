@@ -8,12 +8,13 @@ from typing import Any
 from lfm_tasks import Choice, Engine, ImageError, JsonSchema, RequestError, Task, open_pages
 from lfm_tasks.answer.fields import is_one_choice
 from lfm_tasks.engine import capabilities
+from lfm_tasks.evaluation.job import Job
 from lfm_tasks.evaluation.labels import Case
 from lfm_tasks.evaluation.metrics import Evaluation, evaluate
 from lfm_tasks.grammar import as_grammar
 from lfm_tasks.image import forget_words, has_readable_words
 from lfm_tasks.media import ocr
-from lfm_tasks.prepared_task import task_name
+from lfm_tasks.prepared_task import task_name, without_examples
 
 from .. import roster
 from .llm_engine import engine_loader
@@ -30,11 +31,14 @@ class Trial:
     def title(self) -> str:
         return " ".join([self.model, *self.varied.values()])
 
-    def run(self, task: Task[Any], cases: Sequence[Case], renames: Mapping[str, str]) -> Evaluation:
+    def job(self, name: str, task: Task[Any], **settings: Any) -> Job:
+        return Job(name, task, self.engine, {**self.options, **self.varied}, **settings)
+
+    def run(self, job: Job, cases: Sequence[Case], renames: Mapping[str, str]) -> Evaluation:
         if clear_cache := capabilities(self.engine).clear_cache:
             clear_cache()  # Otherwise later trials would reuse earlier work, and look faster than they are.
         forget_words()
-        return evaluate(task, self.engine, cases, renames, {**self.options, **self.varied})
+        return evaluate(job, cases, renames)
 
 
 def plan(
@@ -42,7 +46,8 @@ def plan(
 ) -> list[Trial]:
     """With `tune`, each model tries every strategy and detail level that `options` leaves open, cheapest first."""
     levels = {"detail": ["low", "auto", "high"]}
-    if isinstance(grammar := as_grammar(task.schema), JsonSchema | Choice):
+    # A task that learns from examples has only one strategy.
+    if isinstance(grammar := as_grammar(task.schema), JsonSchema | Choice) and without_examples(task) is task:
         can_ground = tune and not is_one_choice(grammar) and _can_read_words(cases)
         levels = {"strategy": ["whole", "fields", *["grounded"] * can_ground]} | levels
     levels = {name: values for name, values in levels.items() if tune and name not in options}
@@ -69,9 +74,10 @@ def _can_read_words(cases: Sequence[Case]) -> bool:
 def winners(results: Mapping[Trial, Evaluation]) -> list[Trial]:
     """The most accurate trial of each tuned model. A tie goes to the earlier trial, which is the cheaper one."""
     best: dict[str, Trial] = {}
+    credit = {trial: sum(field.credit for field in result.results) for trial, result in results.items()}
     for trial in results:
         if trial.varied:
-            best[trial.model] = max(best.get(trial.model, trial), trial, key=lambda t: results[t].accuracy().right)
+            best[trial.model] = max(best.get(trial.model, trial), trial, key=credit.__getitem__)
     return list(best.values())
 
 

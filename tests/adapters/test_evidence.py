@@ -14,6 +14,7 @@ from llm.cli import cli
 
 import llm_lfm
 from langchain_lfm import ChatLFM, image_block
+from lfm_tasks.evaluation.job import Job
 from lfm_tasks.evaluation.labels import Case
 from lfm_tasks.evaluation.metrics import evaluate
 from lfm_tasks.media import ocr
@@ -93,8 +94,8 @@ def test_evidence_survives_a_cache_that_stores_text(tiny):
 
 
 def test_eval_asks_about_a_whole_file_and_takes_a_lists_lowest_probability():
-    engine, case = PageReader(lines=2), Case(Path("bill.pdf"), {"total": 2, "items": [{"price": 2.5}]})
-    results = evaluate(Bill(), engine, [case], {}, {}).results
+    engine, case = PageReader(lines=2), Case(Path("bill.pdf"), {"total": 2, "items": [{"price": 2.5}] * 2})
+    results = evaluate(Job("bill", Bill(), engine, {}), [case], {}).results
     assert engine.asked == [[1, 2]]
     assert [(found.field, found.is_right, found.probability) for found in results] == [
         ("total", True, 0.75),

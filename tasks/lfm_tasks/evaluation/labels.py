@@ -13,6 +13,7 @@ from typing import Any
 from ..notation.amounts import read_amount
 from ..notation.conventions import Conventions
 from ..notation.dates import find_dates
+from ..outputs.rows import Row, sha256_at
 from ..text_inputs import documents
 from .label_table import read_label_table
 
@@ -22,8 +23,24 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", 
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """A file or one of its pages, with the right value of some fields."""
+
     path: Path
     labels: Mapping[str, Any]
+    page: int | None = None  # From 1. None stands for the whole file.
+    row: Row | None = None  # The row of a results file that the labels came from.
+    is_random: bool = True  # It was not picked for being hard or easy, so it may count towards a threshold.
+    is_checked: bool = True  # A person has looked at every field of `row`.
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.name}, page {self.page}" if self.row and self.row["page"] else self.path.name
+
+    def sha256(self) -> str | None:
+        """Hash the file, unless its row has the hash. Returns None if it cannot be read."""
+        if self.row:
+            return self.row["checked_content"] or self.row["sha256"]
+        return sha256_at(self.path.absolute().as_uri())
 
 
 def read_cases(path: Path, schema: Mapping[str, Any] | None = None, renames: Mapping[str, str] = {}) -> list[Case]:
@@ -71,16 +88,19 @@ def flattened(value: Any, prefix: str = "") -> dict[str, Any]:
     return leaves
 
 
+def is_within(name: str, other: str) -> bool:
+    """Whether two dotted paths are the same, or one leads into the other."""
+    return f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}.")
+
+
 def matches(answer: Any, label: Any) -> bool:
-    """Compare numbers within 0.005, dates in any notation, text without case or punctuation, and lists as sets."""
+    """Compare numbers within 0.005, dates in any notation, text without case or punctuation, and lists in any order."""
     if answer is None or label is None:
         return answer is label
     if isinstance(answer, bool) or isinstance(label, bool):
         return _BOOLEANS.get(str(answer).lower(), answer) is _BOOLEANS.get(str(label).lower(), label)
     if isinstance(label, list):
-        items = answer if isinstance(answer, list) else [answer]
-        has_all = all(any(matches(item, wanted) for item in items) for wanted in label)
-        return has_all and all(any(matches(item, wanted) for wanted in label) for item in items)
+        return len(items_of(answer)) == len(label) == matching_items(answer, label)
     if isinstance(label, Mapping):
         return isinstance(answer, Mapping) and all(matches(answer.get(key), item) for key, item in label.items())
     if isinstance(answer, list | Mapping):
@@ -92,6 +112,25 @@ def matches(answer: Any, label: Any) -> bool:
     if (date := _date(label)) and _date(answer):
         return _date(answer) == date
     return _normalised(answer) == _normalised(label)
+
+
+def items_of(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def matching_items(answer: Any, label: Any) -> int:
+    """Count the answer's items that match one of the label's. Each is used once, so a repeated item counts twice."""
+    unused, inexact = list(items_of(answer)), []
+    for wanted in items_of(label):  # Equal items are paired first, which is quick, and leaves the others a free choice.
+        if wanted in unused:
+            unused.remove(wanted)
+        else:
+            inexact.append(wanted)
+    # A label that gives more of an item's fields fits fewer items, so it chooses first.
+    for wanted in sorted(inexact, key=lambda wanted: -len(flattened(wanted))):
+        if (index := next((index for index, item in enumerate(unused) if matches(item, wanted)), None)) is not None:
+            del unused[index]
+    return len(items_of(answer)) - len(unused)
 
 
 def _date(text: str) -> datetime.date | None:

@@ -1,32 +1,59 @@
-"""Measure a task against labels."""
+"""Measure a job against labels."""
 
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..engine import Engine
+from .. import errors
+from ..background import map_in_threads
 from ..errors import ModelError, RequestError, TaskError
-from ..running import Outcome, run_many
-from ..task import Task
-from ..values import plain
-from .labels import Case, flattened, matches
+from ..outputs.rows import Answer
+from ..thresholds import usable_confidence
+from .job import Job
+from .labels import Case, flattened, is_within, items_of, matches, matching_items
 
 Z_95 = 1.96
 
 
 @dataclass(frozen=True, slots=True)
 class FieldResult:
-    """One field of one picture. A picture that failed has its error as the answer."""
+    """One field of one picture. A picture that failed has its `error`, and no answer."""
 
-    path: Path
+    case: Case
     field: str
     label: Any
     answer: Any
     is_right: bool
     probability: float | None
+    error: str | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.label, list) or isinstance(self.answer, list)
+
+    @property
+    def credit(self) -> float:
+        """A list that is partly right gets its F1 score, so that one extra tag does not count like a wrong list."""
+        if self.is_right or not self.is_list:
+            return self.is_right
+        sizes = len(items_of(self.answer)) + len(items_of(self.label))
+        return 2 * matching_items(self.answer, self.label) / max(sizes, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class CaseResult:
+    """A whole row. One that a person has not fully checked counts as wrong, since it may be."""
+
+    case: Case
+    fields: list[FieldResult]
+    confidence: float | None  # As a threshold sees it.
+    has_failed: bool
+
+    @property
+    def is_right(self) -> bool:
+        return self.case.is_checked and all(field.is_right for field in self.fields)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +62,7 @@ class Accuracy:
     count: int
 
     @classmethod
-    def of(cls, results: Sequence[FieldResult]) -> "Accuracy":
+    def of(cls, results: Sequence[FieldResult | CaseResult]) -> "Accuracy":
         return cls(sum(result.is_right for result in results), len(results))
 
     @property
@@ -52,13 +79,36 @@ class Accuracy:
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
-    results: list[FieldResult]
+    cases: list[CaseResult]
     pairs: dict[str, str]  # Each field that was judged, and the label that it was judged by.
-    failures: int
-    seconds_per_picture: float
+    unlabelled: list[str]  # The answers' other fields.
+    reused: int  # How many answers were taken from the results.
+    seconds_per_picture: float | None  # None if the model was not asked.
+
+    @property
+    def results(self) -> list[FieldResult]:
+        return [field for case in self.cases for field in case.fields]
+
+    def labelled(self) -> "Evaluation":
+        return replace(self, cases=[found for found in self.cases if found.fields])
+
+    def random_sample(self) -> "Evaluation":
+        """Keep the cases that may count towards a threshold. Copies of a picture count once, and wrong if any is."""
+        by_content: dict[object, CaseResult] = {}
+        drawn = [found for found in self.cases if found.case.is_random and (found.fields or found.case.row)]
+        for found in sorted(drawn, key=lambda found: (not found.case.is_checked, found.is_right)):
+            by_content.setdefault((found.case.sha256() or found.case.path, found.case.page), found)
+        return replace(self, cases=list(by_content.values()))
 
     def accuracy(self, field: str | None = None) -> Accuracy:
         return Accuracy.of([result for result in self.results if field in (None, result.field)])
+
+    def precision_and_recall(self, field: str) -> tuple[Accuracy, Accuracy]:
+        """For a list, return the share of the answers' items that are right, and of the labels' that were found."""
+        results = [result for result in self.results if result.field == field]
+        right = sum(matching_items(result.answer, result.label) for result in results)
+        given = sum(len(items_of(result.answer)) for result in results)
+        return Accuracy(right, given), Accuracy(right, sum(len(items_of(result.label)) for result in results))
 
     def above(self, threshold: float) -> Accuracy:
         """Return the accuracy among the answers whose probability is at least `threshold`."""
@@ -70,33 +120,52 @@ class Evaluation:
         return sorted(mistakes, key=lambda result: -(result.probability or 0))[:count]
 
 
-def evaluate(
-    task: Task[Any], engine: Engine, cases: Sequence[Case], renames: Mapping[str, str], options: Mapping[str, Any]
-) -> Evaluation:
+def evaluate(job: Job, cases: Sequence[Case], renames: Mapping[str, str]) -> Evaluation:
     """`renames` maps a field to the label that it is judged by, where their names differ."""
     labels = [flattened(case.labels) for case in cases]
     known = list(dict.fromkeys(name for row in labels for name in row))
+    stored = list(map(job.stored_answer, cases))
+    unanswered = [case for case, answer in zip(cases, stored, strict=True) if answer is None]
     started = time.perf_counter()
-    # The first picture goes alone, so that a mistake in the set-up shows before the long run.
-    outcomes = run_many(task, engine, [cases[0].path], **options)
-    if isinstance(first := outcomes[0], RequestError | ModelError):
-        raise first
-    if isinstance(first, Outcome):
-        seen = flattened(plain(first.value))
-        _pair_fields(seen, known, {field: name for field, name in renames.items() if field in seen or len(seen) == 1})
-    outcomes += run_many(task, engine, [case.path for case in cases[1:]], **options)
-    seconds = (time.perf_counter() - started) / len(cases)
-    answers = [flattened(plain(found.value)) if isinstance(found, Outcome) else {} for found in outcomes]
-    if isinstance(first, TaskError) and not any(answers):
-        raise first
-    pairs = _pair_fields(list(dict.fromkeys(name for row in answers for name in row)), known, renames)
-    results = [
-        _judge(case.path, field, row[name], answer, outcome)
-        for case, row, answer, outcome in zip(cases, labels, answers, outcomes, strict=True)
-        for field, name in pairs.items()
-        if name in row
-    ]
-    return Evaluation(results, pairs, sum(isinstance(found, TaskError) for found in outcomes), seconds)
+    new = iter(_new_answers(job, unanswered, known, renames))
+    seconds = (time.perf_counter() - started) / len(unanswered) if unanswered else None
+    answers = [answer or next(new) for answer in stored]
+    if all(answer["error"] for answer in answers):
+        raise _error_of(answers[0])
+    fields = list(dict.fromkeys(name for answer in answers for name in _fields_of(answer)))
+    pairs = _pair_fields(fields, known, renames)
+    if cases[0].row:  # A person may have filled in a field that the model always left out, or gave as null.
+        pairs |= {name: name for name in known if name not in pairs.values() and name.split(".")[0] in job.keys}
+    results = []
+    for case, row, answer in zip(cases, labels, answers, strict=True):
+        judged = [_judge(case, field, row[name], answer) for field, name in pairs.items() if name in row]
+        results.append(CaseResult(case, judged, usable_confidence(answer), bool(answer["error"])))
+    unlabelled = [field for field in fields if not any(is_within(field, other) for other in pairs)]
+    return Evaluation(results, pairs, unlabelled, len(cases) - len(unanswered), seconds)
+
+
+def _new_answers(job: Job, cases: Sequence[Case], labels: Sequence[str], renames: Mapping[str, str]) -> list[Answer]:
+    """The first picture goes alone, so that a mistake in the set-up shows before the long run."""
+    if not cases:
+        return []
+    first = job.answer(cases[0])
+    if not first["error"]:
+        seen = _fields_of(first)
+        _pair_fields(seen, labels, {field: name for field, name in renames.items() if field in seen or len(seen) == 1})
+    elif isinstance(error := _error_of(first), RequestError | ModelError):
+        raise error
+    return [first, *map_in_threads(job.answer, cases[1:], job.concurrency)]
+
+
+def _error_of(answer: Answer) -> TaskError:
+    """An answer holds its error as text, which starts with the name of its class."""
+    kind, _, message = str(answer["error"]).partition(": ")
+    error: TaskError = getattr(errors, kind)(message) if hasattr(errors, kind) else TaskError(answer["error"])
+    return error
+
+
+def _fields_of(answer: Answer) -> dict[str, Any]:
+    return {} if answer["error"] else flattened(answer["value"])
 
 
 def _pair_fields(fields: Collection[str], labels: Sequence[str], renames: Mapping[str, str]) -> dict[str, str]:
@@ -119,14 +188,13 @@ def _pair_fields(fields: Collection[str], labels: Sequence[str], renames: Mappin
     return pairs
 
 
-def _judge(
-    path: Path, field: str, label: Any, answer: dict[str, Any], outcome: Outcome[Any] | TaskError
-) -> FieldResult:
-    if isinstance(outcome, TaskError):
-        return FieldResult(path, field, label, f"{type(outcome).__name__}: {outcome}", False, None)
-    probabilities = outcome.result.probabilities
-    only = next(iter(probabilities.values())) if len(probabilities) == len(answer) == 1 else None
+def _judge(case: Case, field: str, label: Any, answer: Answer) -> FieldResult:
+    if answer["error"]:
+        return FieldResult(case, field, label, None, False, None, answer["error"])
+    fields, probabilities = _fields_of(answer), answer["probabilities"]
+    only = next(iter(probabilities.values())) if len(probabilities) == len(fields) == 1 else None
     # A list may have a probability for each of its values instead, by paths such as items.0.price.
     lowest = min((number for name, number in probabilities.items() if name.startswith(f"{field}.")), default=only)
-    value = answer.get(field)
-    return FieldResult(path, field, label, value, matches(value, label), probabilities.get(field, lowest))
+    # The label may say null where the answer has an object.
+    value = fields.get(field, {name: item for name, item in fields.items() if name.startswith(f"{field}.")} or None)
+    return FieldResult(case, field, label, value, matches(value, label), probabilities.get(field, lowest))
