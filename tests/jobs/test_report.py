@@ -12,7 +12,7 @@ import pypdfium2
 import pytest
 
 from lfm_tasks import read_results, run_folder
-from lfm_tasks.outputs.report import builder
+from lfm_tasks.outputs.report import builder, pictures
 from lfm_tasks.outputs.rows import dumps
 from support.jobs import Giving, command
 from support.picture_files import colour_at, marked, saved
@@ -79,7 +79,7 @@ def test_a_document_is_opened_once_for_all_its_pages_by_a_fixed_number_of_thread
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given: calls.append((name, threading.get_ident())) or real(*given))
 
-    for module, name in ((builder, "read_source"), (builder, "_thumbnail"), (pypdfium2, "PdfDocument")):
+    for module, name in ((pictures, "read_source"), (builder, "_thumbnail"), (pypdfium2, "PdfDocument")):
         watch(module, name)
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     rows = [rows[0] | {"page": page} for page in range(12, 0, -1)]

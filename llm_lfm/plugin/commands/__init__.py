@@ -6,7 +6,7 @@ import click
 
 from lfm_tasks.errors import TaskError
 
-from . import check, evaluate, models, report, run, search, tasks, xmp
+from . import check, evaluate, models, report, review, run, search, tasks, xmp
 
 
 class _Group(click.Group):
@@ -22,7 +22,7 @@ def lfm() -> None:
     """Local vision models: LFM2.5-VL and SmolVLM"""
 
 
-for module in (check, evaluate, models, report, run, search, tasks, xmp):
+for module in (check, evaluate, models, report, review, run, search, tasks, xmp):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             lfm.add_command(command)

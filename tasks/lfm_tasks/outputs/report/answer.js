@@ -1,18 +1,21 @@
-"use strict";
-// Draw one row: its values, its pages and the boxes that link the two. Nothing here reads the rest of the page.
+// Draw one row: its values, its pages and the boxes that link the two. The report and the review page both use this.
 // Answers and file names are added only as text, so they can never run as HTML.
 // A `view` has the row's `readings` by path, the threshold `unsureBelow`, and `isBrief` if it is for a small card.
-const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
-const isBox = (item) => isObject(item) && Array.isArray(item.box) && item.box.length === 4 && item.box.every(Number.isFinite);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const isObject = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
+export const isBox = (item) => isObject(item) && Array.isArray(item.box) && item.box.length === 4 && item.box.every(Number.isFinite);
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const isLine = (item) => isObject(item) && !isBox(item);
-const within = (path, key) => path ? `${path}.${key}` : String(key);
-const titleOf = (key) => key.replaceAll("_", " ");
-const isUnsure = (reading, view) => reading.probability < view.unsureBelow;
+export const within = (path, key) => path ? `${path}.${key}` : String(key);
+export const titleOf = (key) => key.replaceAll("_", " ");
+export const isUnsure = (reading, view) => reading.probability < view.unsureBelow;
 // Values that were read from the same words have the same place, and so share a box.
-const placeOf = (reading) => [reading.page, ...reading.box].join(" ");
+export const placeOf = (reading) => [reading.page, ...reading.box].join(" ");
+export const viewOf = (row, unsureBelow, isBrief = false) => ({ readings: new Map(Object.entries(row.readings)), unsureBelow, isBrief });
+export const nameOf = (row) => row.file.split(/[\\/]/).pop() + (row.page ? `, page ${row.page}` : "");
+// A row has `model_value` only if a person's correction differs from it.
+export const isCorrected = (row) => "model_value" in row;
 
-function element(name, attributes, ...children) {
+export function element(name, attributes, ...children) {
   const isSvg = ["svg", "image", "rect", "text"].includes(name);
   const node = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", name) : document.createElement(name);
   for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
@@ -21,17 +24,51 @@ function element(name, attributes, ...children) {
 }
 
 // It rounds down, so that an unsure value never seems to reach the threshold.
-function percentage(probability, unsureBelow) {
+export function percentage(probability, unsureBelow) {
   const level = probability >= unsureBelow ? "good" : probability >= 0.5 ? "fair" : "bad";
   return element("span", { class: level }, `${Math.floor(100 * probability + 1e-6)}%`);
 }
 
-function renderAnswer(row, view) {
+export function statusOf(row, unsureBelow) {
+  if (row.error) return "failed";
+  if (row.needs_review) return "needs review";
+  if (row.checked) return isCorrected(row) ? "corrected" : "checked";
+  if (row.closed) return "cut short";
+  if (row.readings.adds_up?.warning) return "does not add up";
+  return row.confidence !== null && row.confidence < unsureBelow ? "unsure" : "answered";
+}
+
+// The model's confidence says nothing about a value that a person has checked, so the status takes its place.
+export function badge(row, unsureBelow) {
+  const status = statusOf(row, unsureBelow);
+  const level = { failed: "bad", "needs review": "fair", corrected: "good", checked: "good", "cut short": "bad", "does not add up": "bad" }[status];
+  if (level) return element("span", { class: level }, status);
+  return row.confidence === null ? "" : percentage(row.confidence, unsureBelow);
+}
+
+// `source` is the address of the thumbnail, and `note` goes between the file's name and the badge.
+export function renderCard(row, unsureBelow, source, note) {
+  return element("article", { class: row.error ? "card failed" : row.needs_review ? "card review" : "card", tabindex: 0 },
+    renderPicture(row, source), ...renderAnswer(row, viewOf(row, unsureBelow, true)),
+    element("footer", {}, element("span", { class: "file", title: row.file }, nameOf(row)), note, row.error ? "" : badge(row, unsureBelow)));
+}
+
+export function renderFacts(row, unsureBelow) {
+  const pages = row.page === null && row.pages > 1 ? row.pages : null, { file, page, task, model, seconds } = row;
+  return element("div", { class: "facts" }, renderPairs([
+    ...Object.entries({ status: statusOf(row, unsureBelow), file, page, pages, task, model, seconds })
+      .filter(([, value]) => value !== null).map(([key, value]) => [key, String(value)]),
+    ...isCorrected(row) ? [["the model said", renderValue(row.model_value, "", { readings: new Map() })]] : [],
+    ...Object.entries(row.probabilities ?? {}).map(([field, probability]) => [`sure of ${field}`, percentage(probability, unsureBelow)]),
+  ]));
+}
+
+export function renderAnswer(row, view) {
   return [...row.problems.map((problem) => element("p", { class: "problem" }, problem)),
     element("div", { class: "answer" }, row.error ?? renderValue(row.value, "", view))];
 }
 
-function renderValue(value, path, view) {
+export function renderValue(value, path, view) {
   if (Array.isArray(value) && value.length) return renderList(value, path, view);
   if (!isObject(value)) return renderField(value === null || Array.isArray(value) ? "–" : String(value), path, view);
   const isEmpty = (item) => item === "" || (Array.isArray(item) && !item.length) || (view.isBrief && item === null);
@@ -77,7 +114,7 @@ function renderField(text, path, view) {
 }
 
 // A table is easier to read if only its unsure cells show their confidence.
-function remarks(reading, view) {
+export function remarks(reading, view) {
   const remark = (content) => [element("small", { class: "remark" }, content)];
   if (reading.warning) return remark(element("span", { class: "bad" }, reading.warning));
   if (reading.corrected) return remark(element("span", { class: "good" }, "corrected"));
@@ -86,11 +123,12 @@ function remarks(reading, view) {
 }
 
 // Draw a thumbnail with the boxes that are part of the value, as `detect` gives them, in pixels.
-function renderPicture(row, source) {
+export function renderPicture(row, source) {
   if (!source) return element("div", { class: "picture" }, row.error ? "No picture" : "The file has moved or changed");
   const width = row.width ?? 1, height = row.height ?? 1, size = Math.max(width, height) / 22;
-  const svg = element("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": row.file },
-    element("image", { width, height, href: source }));
+  const image = element("image", { width, height, href: source });
+  const svg = element("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": row.file }, image);
+  image.onerror = () => svg.replaceWith(...renderPicture(row, null).childNodes);
   for (const { box: [left, top, right, bottom], label } of boxes(row.value)) {
     svg.append(element("rect", { x: left, y: top, width: Math.max(0, right - left), height: Math.max(0, bottom - top) }),
       element("text", { x: left + size / 3, y: top + size * 1.1, "font-size": size }, String(label ?? "")));
@@ -98,56 +136,41 @@ function renderPicture(row, source) {
   return element("div", { class: "picture" }, svg);
 }
 
-function boxes(value) {
+export function boxes(value) {
   return isBox(value) ? [value] : value && typeof value === "object" ? Object.values(value).flatMap(boxes) : [];
 }
 
-// `sourceOf` gives the address of a page's picture.
-function renderPages(pages, view, sourceOf) {
-  return element("div", { class: "pages" }, ...pages.map((page) => renderPage(page, view, sourceOf(page.picture))));
+// Draw a page with a box around each value that was read from it.
+export function renderSheet(number, view, source) {
+  return element("div", { class: "sheet" }, element("img", { src: source, alt: `Page ${number}` }), ...renderBoxes(number, view));
 }
 
-function renderPage({ number, large }, view, source) {
-  const note = !source ? ". The file has moved or changed." : large ? "" : ". Only the least sure pages of a long report are large.";
-  const caption = element("figcaption", {}, `Page ${number}${note}`);
-  if (!source) return element("figure", {}, caption);
+export function renderBoxes(number, view) {
   const places = new Map();
   for (const [path, reading] of view.readings) {
     if (reading.page === number) places.set(placeOf(reading), [...places.get(placeOf(reading)) ?? [], path]);
   }
-  return element("figure", { "data-page": number }, caption, element("div", { class: "sheet" },
-    element("img", { src: source, alt: `Page ${number}` }), ...[...places.values()].map((paths) => renderBox(paths, view))));
+  return [...places.values()].map((paths) => renderBox(paths, view));
 }
 
 function renderBox(paths, view) {
-  const readings = paths.map((path) => view.readings.get(path)), [left, top, right, bottom] = readings[0].box;
+  const readings = paths.map((path) => view.readings.get(path));
   const label = `${paths.map((path) => path || "value").join(", ")}: ${readings[0].text}`;
   const node = element("button", { class: "box", title: label, "aria-label": label, "data-place": placeOf(readings[0]) });
   node.classList.toggle("unsure", readings.some((reading) => isUnsure(reading, view)));
+  return placed(node, readings[0].box);
+}
+
+// Lay a node over its sheet. The box is in fractions of the page.
+export function placed(node, [left, top, right, bottom]) {
   for (const [side, share] of Object.entries({ left, top, width: right - left, height: bottom - top })) node.style[side] = `${100 * share}%`;
   return node;
 }
 
-function zoomButton(pages) {
-  const button = element("button", { class: "zoom", "aria-pressed": false }, "Zoom");
-  button.onclick = () => {
-    button.setAttribute("aria-pressed", pages.classList.toggle("zoomed"));
-    pages.querySelector(".active")?.scrollIntoView({ block: "center", inline: "center" });
-  };
-  return button;
-}
-
-// Pointing at a value or a box, or moving the focus to it, highlights both and brings the other into view.
-function linkHighlights(root) {
-  const highlight = ({ target }) => {
-    const source = target.closest("[data-place]");
-    if (!source || source.matches(".active.source")) return;
-    for (const node of root.querySelectorAll(".active")) node.classList.remove("active", "source");
-    const linked = [...root.querySelectorAll("[data-place]")].filter((node) => node.dataset.place === source.dataset.place);
-    for (const node of linked) node.classList.add("active");
-    source.classList.add("source");
-    linked.find((node) => node.matches(".box") !== source.matches(".box"))?.scrollIntoView({ block: "nearest", inline: "nearest" });
-  };
-  // Unlike "pointerover", "pointermove" does not fire when the keyboard scrolls another value under a resting pointer.
-  for (const type of ["pointermove", "click", "focusin"]) root.addEventListener(type, highlight);
+// Highlight the values and the box that have this place, and nothing else. Returns their nodes.
+export function highlight(root, place) {
+  for (const node of root.querySelectorAll(".active")) node.classList.remove("active", "source");
+  const linked = [...root.querySelectorAll("[data-place]")].filter((node) => node.dataset.place === place);
+  for (const node of linked) node.classList.add("active");
+  return linked;
 }

@@ -3,9 +3,7 @@
 import base64
 import hashlib
 import io
-import json
-import math
-import os
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -15,26 +13,19 @@ from typing import Any
 
 from ...background import map_in_threads
 from ...errors import ImageError, OutputError
-from ...limits import MAX_JOB_PAGES
-from ...media.files import read_source
 from ...media.page import Page
 from ...media.pdf import keeping_open
-from ...media.readers import read_pages
 from ..base import output_errors, replace_file
-from ..rows import Row, confidence, path_of
-from .readings import UNSURE_BELOW, Reading, fails_to_add_up, readings_of
+from ..rows import Row, confidence
+from .pictures import SIDE_PIXELS, answered_pages, scaled, side_for_area
+from .readings import UNSURE_BELOW, fails_to_add_up
+from .shown_rows import script_json, shown_row
 
 SIGNATURE = '<meta name="generator" content="llm-lfm report">'
-MANY_PICTURES = 2000
-SIDE_PIXELS = 480  # A thumbnail's longer side. It is halved if there are more than MANY_PICTURES.
-LARGE_PIXELS = 1_600_000  # The area of a page that must be readable. A long receipt needs its width as much as A4 does.
-MAX_LARGE_SIDE_PIXELS = 4000
+MANY_PICTURES = 2000  # With more than this, a thumbnail's sides are halved.
+LARGE_PIXELS = 1_600_000  # The area of a page that must be readable.
 MAX_LARGE_PAGES = 1000
 THREADS = 4  # Each holds a decoded picture, so their number does not follow the number of cores.
-_SHOWN = (
-    *("file", "page", "pages", "task", "value", "error", "closed", "model", "seconds", "width", "height"),
-    *("checked", "needs_review", "problems"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +64,7 @@ class _Pictures:
                 pages = _read_pages(sha256, self._uris[sha256])
                 for key, number in numbers.items():
                     page = pages.get(key.page)
-                    yield number, page, _large_side(page) if page and key.is_large else small_side
+                    yield number, page, side_for_area(page, LARGE_PIXELS) if page and key.is_large else small_side
 
         yield from map_in_threads(lambda item: (item[0], _thumbnail(*item[1:])), wanted(), THREADS)
 
@@ -87,7 +78,7 @@ def write_report(rows: Iterable[Row], title: str, page: Path, on_progress: Calla
     def pieces() -> Generator[bytes, None, None]:
         before, after = _page_template().split("<!--data-->")
         yield before.encode()
-        data = _script_json({"title": title, "unsureBelow": UNSURE_BELOW, "rows": shown})
+        data = script_json({"title": title, "unsureBelow": UNSURE_BELOW, "rows": shown})
         yield f'<script type="application/json" id="data">{data}</script>\n'.encode()
         for done, (number, picture) in enumerate(pictures.encoded(), 1):
             if picture:  # Each has its own element, so the browser parses only those that it shows.
@@ -110,14 +101,8 @@ def _review_order(row: Row) -> tuple[bool, bool, bool, float]:
 
 def _entry(row: Row, pictures: _Pictures) -> dict[str, Any]:
     """Return the row as the page's script takes it."""
-    readings = readings_of(row)
-    entry: dict[str, Any] = {name: row.get(name) for name in _SHOWN} | {"confidence": confidence(row)}
-    entry["readings"] = {path: _reading_json(reading) for path, reading in readings.items()}
-    if row["model_value"] != row["value"]:
-        entry["model_value"] = row["model_value"]
-    if not row["checked"] and all(reading.probability is None for reading in readings.values()):
-        entry["probabilities"] = row["probabilities"]  # The task gave its value other fields than it asked for.
-    pages = sorted({reading.evidence.page for reading in readings.values() if reading.evidence})
+    entry = shown_row(row)
+    pages = sorted({reading["page"] for reading in entry["readings"].values() if "page" in reading})
     first = pages[0] if pages else row["page"] or 1
     entry["picture"] = pictures.number(row, first, is_large=False)
     if pages or row["evidence"] or (row["page"] is None and (row["pages"] or 1) > 1):
@@ -132,19 +117,6 @@ def _entry(row: Row, pictures: _Pictures) -> dict[str, Any]:
     return entry
 
 
-def _reading_json(reading: Reading) -> dict[str, Any]:
-    parts = {"probability": reading.probability, "corrected": reading.is_corrected or None, "warning": reading.warning}
-    known = {name: part for name, part in parts.items() if part is not None}
-    return known | (reading.evidence.as_json() if reading.evidence else {})
-
-
-def _script_json(data: Any) -> str:
-    """JavaScript cannot parse NaN, and would round a long number, so both become text."""
-    exact = json.loads(json.dumps(data), parse_constant=str, parse_int=lambda n: n if len(n) > 15 else int(n))
-    # With every "<" escaped, no text can end the element that holds it.
-    return json.dumps(exact, separators=(",", ":")).replace("<", "\\u003c")
-
-
 def _is_a_report(page: Path) -> bool:
     with page.open("rb") as file:
         return SIGNATURE.encode() in file.read(500)
@@ -156,32 +128,26 @@ def _page_template() -> str:
     def joined(*names: str) -> str:
         return "\n".join(folder.joinpath(name).read_text("utf-8") for name in names)
 
-    html, style, script = joined("page.html"), joined("page.css", "answer.css"), joined("answer.js", "page.js")
+    html, style = joined("page.html"), joined("theme.css", "answer.css", "page.css")
+    script = re.sub(r"(?m)^import .*\n", "", joined("answer.js", "page.js"))  # The two modules become one.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return html.replace("/*hash*/", digest).replace("/*style*/", style).replace("/*script*/", script)
 
 
 def _read_pages(sha256: str | None, uris: Iterable[str]) -> dict[int, Page]:
     """Return the pages by number, from any of the files that still has the content that was answered."""
-    for path in filter(os.path.isfile, map(path_of, uris)) if sha256 else ():
+    for uri in uris:
         with suppress(ImageError):
-            data, name = read_source(path)
-            if hashlib.sha256(data).hexdigest() == sha256:
-                return dict(enumerate(read_pages(data, name, MAX_JOB_PAGES), 1))
+            return dict(enumerate(answered_pages(uri, sha256), 1))
     return {}
-
-
-def _large_side(page: Page) -> int:
-    return min(round(math.sqrt(LARGE_PIXELS * max(page.size) / min(page.size))), MAX_LARGE_SIDE_PIXELS)
 
 
 def _thumbnail(page: Page | None, side: int) -> bytes | None:
     if page is None:
         return None
     try:
-        picture = page.render("The picture", (side, side))
+        picture = scaled(page, side)
     except ImageError:
         return None
-    picture.thumbnail((side, side))
     picture.save(file := io.BytesIO(), "WEBP", quality=60, method=2)
     return file.getvalue()

@@ -1,4 +1,6 @@
-// The list of rows, with its search and filters. answer.js comes before this file, and draws each row.
+// The report's list of rows, with its search and filters. builder.py puts answer.js in the place of the import.
+import { counted, element, highlight, isBox, isObject, nameOf, renderAnswer, renderCard, renderFacts, renderPicture, renderSheet, statusOf, viewOf } from "./answer.js";
+
 const PAGE_CARDS = 60, FILTER_VALUES = 12, FILTER_FIELDS = 8, LONGEST_VALUE = 40;
 const byId = (id) => document.getElementById(id);
 const { title, unsureBelow, rows } = JSON.parse(byId("data").textContent);
@@ -13,17 +15,7 @@ function* leaves(value, path) {
   else if (value !== null && value !== "") yield [path, String(value)];
 }
 
-// A row has `model_value` only if a person's correction differs from it.
-const isCorrected = (row) => "model_value" in row;
-
-function status(row) {
-  if (row.error) return "failed";
-  if (row.needs_review) return "needs review";
-  if (row.checked) return isCorrected(row) ? "corrected" : "checked";
-  if (row.closed) return "cut short";
-  if (row.readings.adds_up?.warning) return "does not add up";
-  return row.confidence !== null && row.confidence < unsureBelow ? "unsure" : "answered";
-}
+const status = (row) => statusOf(row, unsureBelow);
 
 // Give the row its text for the search, and its values for each filter.
 function prepare(row) {
@@ -42,21 +34,8 @@ function pictureSource(number) {
   return data && `data:image/webp;base64,${data}`;
 }
 
-const viewOf = (row, isBrief) => ({ readings: new Map(Object.entries(row.readings)), unsureBelow, isBrief });
-
-// The model's confidence says nothing about a value that a person has checked, so the status takes its place.
-function badge(row) {
-  const level = { "needs review": "fair", corrected: "good", checked: "good", "cut short": "bad", "does not add up": "bad" }[status(row)];
-  if (level) return element("span", { class: level }, status(row));
-  return row.confidence === null ? "" : percentage(row.confidence, unsureBelow);
-}
-
-const nameOf = (row) => row.file.split(/[\\/]/).pop() + (row.page ? `, page ${row.page}` : "");
-
 function card(row) {
-  const node = element("article", { class: row.error ? "card failed" : row.needs_review ? "card review" : "card", tabindex: 0 },
-    renderPicture(row, pictureSource(row.picture)), ...renderAnswer(row, viewOf(row, true)),
-    element("footer", {}, element("span", { class: "file", title: row.file }, nameOf(row)), row.task, badge(row)));
+  const node = renderCard(row, unsureBelow, pictureSource(row.picture), row.task);
   node.onclick = () => open(row);
   node.onkeydown = (event) => {
     if (event.key !== "Enter") return;
@@ -66,22 +45,41 @@ function card(row) {
   return node;
 }
 
-function facts(row) {
-  const pages = row.page === null && row.pages > 1 ? row.pages : null;
-  return renderPairs([
-    ...Object.entries({ status: status(row), file: row.file, page: row.page, pages, task: row.task, model: row.model, seconds: row.seconds })
-      .filter(([, value]) => value !== null).map(([key, value]) => [key, String(value)]),
-    ...isCorrected(row) ? [["the model said", renderValue(row.model_value, "", { readings: new Map() })]] : [],
-    ...Object.entries(row.probabilities ?? {}).map(([field, probability]) => [`sure of ${field}`, percentage(probability, unsureBelow)]),
-  ]);
+function renderPage({ number, large, picture }, view) {
+  const source = pictureSource(picture);
+  const note = !source ? ". The file has moved or changed." : large ? "" : ". Only the least sure pages of a long report are large.";
+  const caption = element("figcaption", {}, `Page ${number}${note}`);
+  return source ? element("figure", { "data-page": number }, caption, renderSheet(number, view, source)) : element("figure", {}, caption);
+}
+
+function zoomButton(pages) {
+  const button = element("button", { class: "zoom", "aria-pressed": false }, "Zoom");
+  button.onclick = () => {
+    button.setAttribute("aria-pressed", pages.classList.toggle("zoomed"));
+    pages.querySelector(".active")?.scrollIntoView({ block: "center", inline: "center" });
+  };
+  return button;
+}
+
+// Pointing at a value or a box, or moving the focus to it, highlights both and brings the other into view.
+function linkHighlights(root) {
+  const follow = ({ target }) => {
+    const source = target.closest("[data-place]");
+    if (!source || source.matches(".active.source")) return;
+    const linked = highlight(root, source.dataset.place);
+    source.classList.add("source");
+    linked.find((node) => node.matches(".box") !== source.matches(".box"))?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  };
+  // Unlike "pointerover", "pointermove" does not fire when the keyboard scrolls another value under a resting pointer.
+  for (const type of ["pointermove", "click", "focusin"]) root.addEventListener(type, follow);
 }
 
 function open(row) {
-  const dialog = byId("detail"), view = viewOf(row, false);
+  const dialog = byId("detail"), view = viewOf(row, unsureBelow);
   const close = element("button", { class: "close", autofocus: "" }, "Close");
   close.onclick = () => dialog.close();
-  const values = element("div", { class: "values" }, ...renderAnswer(row, view), element("div", { class: "facts" }, facts(row)));
-  const pages = row.shown_pages && renderPages(row.shown_pages, view, pictureSource);
+  const values = element("div", { class: "values" }, ...renderAnswer(row, view), renderFacts(row, unsureBelow));
+  const pages = row.shown_pages && element("div", { class: "pages" }, ...row.shown_pages.map((page) => renderPage(page, view)));
   const body = pages ? element("div", { class: "document" }, values, pages) : element("div", { class: "single" }, renderPicture(row, pictureSource(row.picture)), values);
   linkHighlights(body);
   dialog.classList.toggle("wide", Boolean(pages));
