@@ -121,7 +121,7 @@ def test_a_document_that_cannot_be_answered_has_an_error_row_that_says_why():
     errors = {Path(row["file"]).stem: row["error"] for row in read_results("out.csv") if row["error"]}
     assert errors.keys() == {"huge", "empty", "torn", "locked"}
     assert "257 pages, and the limit is 256" in errors["huge"] and "empty" in errors["empty"]
-    assert "Incorrect password" in errors["locked"] and "format error" in errors["torn"]
+    assert "encrypted with a password" in errors["locked"] and "format error" in errors["torn"]
     assert job("out.csv", paths="bills/huge.pdf", pages={1, 257}) == [[1, 257]]
 
 

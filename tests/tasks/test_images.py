@@ -152,7 +152,7 @@ def test_a_pdf_gives_its_pages_in_order():
     pages = open_pages(saved(red, "PDF", save_all=True, append_images=[blue]))
     assert [np.argmax(page.to_pil().getpixel((50, 50))) for page in pages] == [0, 2]
     assert pages[0].size == (2048, 1024)
-    with pytest.raises(ImageError, match="Cannot open the PDF"):
+    with pytest.raises(ImageError, match="is a damaged PDF"):
         open_pages(b"%PDF-1.4 and nothing more")
 
 

@@ -1,5 +1,7 @@
 import datetime
 import random
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -135,3 +137,28 @@ def test_the_order_of_day_and_month(text, given, month):
 def test_an_order_with_no_sign_is_day_first_and_uncertain():
     ambiguous, clear = find_dates("03/04/2024 and 04/04/2024", conventions_for(""))
     assert ambiguous.date.month == 4 and 0.5 < ambiguous.certainty < 0.6 and clear.certainty == 1
+
+
+FIRST_USE = """
+import sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from lfm_tasks.notation import locales
+
+started = threading.Event()
+
+class SlowImport:
+    def find_spec(self, name, path, target=None):
+        if name == "babel":
+            started.set()
+            time.sleep(0.3)
+
+sys.meta_path.insert(0, SlowImport())
+with ThreadPoolExecutor() as pool:
+    locale = pool.submit(locales.find_locale, "de")
+    started.wait()
+    print(locales.currency_countries()["NOK"][0].isupper(), locale.result())
+"""
+
+
+def test_two_threads_can_be_the_first_to_need_locale_data():
+    assert subprocess.check_output([sys.executable, "-c", FIRST_USE], text=True, timeout=60) == "True de\n"

@@ -98,5 +98,6 @@ def opened(data: bytes, name: str) -> Iterator[Any]:
                 kept[data].init_forms()
             yield kept[data]
     except pypdfium2.PdfiumError as error:
-        message = f"Cannot open the PDF {name}: {first_line(error)} Save a copy that is whole and has no password."
-        raise ImageError(message) from error
+        if "password" in str(error):
+            raise ImageError(f"{name} is a PDF that is encrypted with a password. Save a copy without it.") from error
+        raise ImageError(f"{name} is a damaged PDF: {first_line(error)} Download or save it again.") from error

@@ -105,19 +105,19 @@ def _is_denied(found: re.Match[str]) -> bool:
 
 
 def _of_locale(name: str) -> Conventions:
-    from babel.numbers import get_decimal_symbol, get_group_symbol, get_territory_currencies
+    from babel import numbers
 
     locale = find_locale(name)
     order = "".join(dict.fromkeys(re.findall("[yMd]", locale.date_formats["short"].pattern)))
-    has_decimal_comma = get_decimal_symbol(locale) == ","
+    has_decimal_comma = numbers.get_decimal_symbol(locale) == ","
     return Conventions(
         # Where the year comes first, a date with the year last is foreign, and the locale says little about it.
         day_first=(0.9 if has_decimal_comma else 0.55) if order[0] == "y" else float(order[0] == "d"),
         decimal_comma=float(has_decimal_comma),
         year_first=0.9 if order[0] == "y" else 0.0,
-        space_groups=0.95 if get_group_symbol(locale).isspace() else 0.1,
+        space_groups=0.95 if numbers.get_group_symbol(locale).isspace() else 0.1,
         language=locale.language,
-        currency=next(iter(get_territory_currencies(country_of(locale))), ""),
+        currency=next(iter(numbers.get_territory_currencies(country_of(locale))), ""),
     )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ..errors import RequestError
 
 if TYPE_CHECKING:
+    # Import from `babel` itself. If one thread starts with `babel.core` and another with `babel`, one import fails.
     from babel import Locale
 
 # Where these disagree about a word or a symbol, the earlier one is the default.
@@ -72,10 +73,10 @@ def weekday_names() -> dict[str, int]:
 @cache
 def currency_countries() -> dict[str, list[str]]:
     """Map the ISO code of each currency that has been money since 2020 to its countries."""
-    from babel.core import get_global
+    from babel import core
 
     countries: dict[str, list[str]] = {}
-    for country, currencies in get_global("territory_currencies").items():
+    for country, currencies in core.get_global("territory_currencies").items():
         for code, _, end, is_tender in currencies:
             if is_tender and (end is None or end[0] >= 2020):
                 countries.setdefault(code, []).append(country)
@@ -98,9 +99,9 @@ def currency_symbols() -> dict[str, list[str]]:
 
 def country_of(locale: "Locale") -> str:
     """Return the locale's country, or the likeliest one for its language."""
-    from babel.core import get_global
+    from babel import core
 
-    return locale.territory or str(get_global("likely_subtags").get(locale.language, "")).rpartition("_")[2]
+    return locale.territory or str(core.get_global("likely_subtags").get(locale.language, "")).rpartition("_")[2]
 
 
 def _locales() -> list["Locale"]:

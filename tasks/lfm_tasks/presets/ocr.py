@@ -21,8 +21,8 @@ class Ocr:
 
 def _ocr_reads(language: str) -> bool:
     """`language` is an English name or a code."""
-    from babel.core import Locale, get_global
+    from babel import Locale, core
 
     codes = {name.casefold(): code for code, name in Locale("en").languages.items()}
     code = codes.get(language.casefold(), language.casefold()).replace("-", "_").partition("_")[0]
-    return any(script in get_global("likely_subtags").get(code, "") for script in OCR_SCRIPTS)
+    return any(script in core.get_global("likely_subtags").get(code, "") for script in OCR_SCRIPTS)
