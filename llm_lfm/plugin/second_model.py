@@ -5,6 +5,7 @@ from dataclasses import replace
 import llm
 
 from lfm_tasks import Engine, RequestError
+from lfm_tasks.errors import warn
 from lfm_tasks.jobs.second_model import SAME_MODEL, NamedLoader
 
 from .. import roster
@@ -24,5 +25,6 @@ def second_model(model: str, first: str, threads: int | None, workers: int | Non
         raise RequestError(SAME_MODEL)
     if not spec.is_local and spec.name not in roster.read().models:
         preparing.prepare(spec, verify=False)  # Only the hub can tell a hub id from a misspelt name.
-    preparing.check(spec)
+    if preparing.check(spec):
+        warn(f"{spec.name} cannot see pictures, so it can answer only the tasks that read a document's words.")
     return NamedLoader(spec.name, engine_loader(model, threads, workers))

@@ -6,6 +6,8 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from lfm_tasks import JsonTask
+from lfm_tasks.outputs.rows import confidence
+from lfm_tasks.thresholds import Threshold
 from llm_lfm.plugin.commands import lfm
 
 from . import record
@@ -39,3 +41,8 @@ def lines(path):
 
 def values(rows):
     return sorted((row["file"], row["page"] or 0, json.dumps(row["value"]), row["error"] or "") for row in rows)
+
+
+def threshold_for(row):
+    """A threshold for the row's job that the row only just reaches."""
+    return Threshold(task=row["task"], model=row["model"], job=row["job"], confidence=confidence(row), max_error=0.05)

@@ -10,8 +10,6 @@ from ..outputs.rows import SIMILAR_SUFFIX, Answer, Row
 from ..thresholds import Threshold, thresholds_path
 from .worker import JobInfo
 
-MAX_MARKING_ROUNDS = 5
-
 
 class Doubts:
     """A row's doubt follows from the row and its job's saved threshold alone, so it never needs the model."""
@@ -47,7 +45,7 @@ class Doubts:
         if not (escalation := row["escalation"]):
             return self.why_unsure(row) if self._threshold_of(row) else None
         if escalation["first"]:
-            return _doubt_of_second(rows.answer_of(row), escalation["first"])
+            return doubt_of_second(rows.answer_of(row), escalation["first"])
         reason = self.why_unsure(row)
         return reason and f"{reason} There is no answer from {escalation['model']}. {escalation['error']}"
 
@@ -55,18 +53,14 @@ class Doubts:
         """Bring the stored rows' doubts up to date. Returns how many rows rest on a threshold alone."""
         where = f"task in ({', '.join('?' * len(self._tasks))})"
         where += "" if self._by_job else " and (needs_review or reviewed)"  # No other row has a doubt to clear.
-        # If another program saves the output meanwhile, the changes are dropped, and the next round makes them again.
-        for _ in range(MAX_MARKING_ROUNDS):
-            accepted, has_changes = 0, False
-            for row in index.rows(where, *self._tasks):
-                if (doubt := self.doubt(row)) != row["doubt"]:
-                    index.update(row, {"doubt": doubt})
-                    has_changes = True
-                elif self._threshold_of(row) and not (row["needs_review"] or row["checked"]):
-                    accepted += not (row["escalation"] and row["escalation"]["first"])
-            if not has_changes:
-                break
-            index.save()
+        accepted = 0
+        for row in index.rows(where, *self._tasks):
+            if (doubt := self.doubt(row)) != row["doubt"]:
+                index.update(row, {"doubt": doubt})
+            is_second = row["escalation"] and row["escalation"]["first"]
+            if self._threshold_of(row) and not (doubt or is_second or row["checked"] or rows.has_problem(row)):
+                accepted += 1
+        index.save()
         return accepted
 
     def _threshold_of(self, row: Row) -> Threshold | None:
@@ -87,7 +81,7 @@ def _is_cut_short(answer: Answer) -> bool:
     return answer["closed"] or answer["finish"] in ("length", "repetition")
 
 
-def _doubt_of_second(second: Answer, first: Answer) -> str | None:
+def doubt_of_second(second: Answer, first: Answer) -> str | None:
     """No threshold was measured for the second model, so its answer is trusted only if it confirms the first."""
     if _is_cut_short(second):
         return f"The answer of {second['model']} was cut short."

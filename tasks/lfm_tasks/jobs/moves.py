@@ -62,10 +62,14 @@ class Moves:
         where = "sha256 = ? and page = ? and task = ? and failed <= ? and uri in (select uri from seen)"
         found = self.index.rows(where, row["sha256"], row["page"] or 0, row["task"], bool(row["model_error"]))
         if twin := next(found, None):
-            if not rows.is_reviewed(twin):
-                self.index.update(twin, rows.review_of(row))
-            if not rows.is_reviewed(twin) or rows.review_of(twin) == rows.review_of(row):
-                self.index.update(row, {"corrections": {}, "columns": {}})
+            # Copies count once in the audit sample, so the twin is in it if either row was.
+            audit = twin["audit"] or row["audit"]
+            own, theirs = (rows.review_of(one) | {"audit": audit} for one in (row, twin))
+            kept = theirs if twin["corrections"] or twin["columns"] else own
+            if kept != rows.review_of(twin):
+                self.index.update(twin, kept)
+            is_passed_on = kept == own or not (row["corrections"] or row["columns"])
+            self.index.update(row, {"audit": False} | ({"corrections": {}, "columns": {}} if is_passed_on else {}))
             self.index.delete(row["uri"], row["task"], row["page"], f"The file is gone; {twin['file']} is the same.")
 
     def _find_departed(self) -> None:

@@ -8,7 +8,7 @@ from typing import Self, cast
 from ..outputs.corrections import has_unused_correction
 from ..outputs.index import ResultIndex
 from ..outputs.results import SHOWN_PROBLEMS
-from ..outputs.rows import FORMAT, Answer, Escalation, Row, defaults, place_of, without_corrected_evidence
+from ..outputs.rows import FORMAT, Answer, Escalation, Row, defaults, has_problem, place_of, without_corrected_evidence
 from .doubts import Doubts
 from .drives import drive_of
 from .inputs import InputFile
@@ -59,7 +59,7 @@ class Summary:
     def count_problem(self, row: Row) -> None:
         self.needs_review += 1
         self.unused_corrections += has_unused_correction(row)
-        if row["problems"] != [row["doubt"]] and len(self.first_problems) < SHOWN_PROBLEMS:
+        if has_problem(row) and len(self.first_problems) < SHOWN_PROBLEMS:
             self.first_problems.append((place_of(row), f"{' '.join(row['problems'])} ({row['task']})"))
 
 

@@ -67,7 +67,9 @@ class UnsureRows:
 
     def add_stored(self) -> None:
         """Add the unsure rows that the run's files already had."""
-        for row in filter(self.wants, self._index.rows("uri in (select uri from seen)")):
+        # A TIFF's row of format 1 has no page number until the planner has opened the file.
+        where = "uri in (select uri from seen) and (version or page or not (uri like '%.tif' or uri like '%.tiff'))"
+        for row in filter(self.wants, self._index.rows(where)):
             self.add(row, is_held=False)
 
     def remove(self, row: Row) -> None:
