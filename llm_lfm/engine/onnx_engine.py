@@ -7,23 +7,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Self, TypeVar
 
+import numpy as np
+
 from lfm_tasks import Grammar, Image, Message, Request, RequestError, Result, Sampling, Stream, UnsupportedGrammar
 from lfm_tasks.background import results_or_errors
 from lfm_tasks.engine import Traits
 from lfm_tasks.errors import ModelError, TaskError, warn
 from lfm_tasks.image import ImageSource
 from lfm_tasks.limits import MAX_CHOICES, MAX_PROMPT_CHARACTERS, check_count
-from lfm_tasks.result import Scores
+from lfm_tasks.result import PictureFeatures, Scores, Usage
 
 from ..roster import ModelSpec
 from .arrays import Floats
 from .generation import loop, scoring
 from .generation.disk_cache import DiskFeatureCache
 from .generation.loaded_model import LoadedModel
+from .generation.memory_cache import prefix_keys
 from .generation.prefill import Prefill
 from .generation.scheduler import ScheduledRequest, Scheduler, Steps
+from .generation.teaching_cache import TeachingCache
 from .prompt.builder import Prompt
-from .store.entries import entry_of
+from .store.entries import entry_of, root
 from .store.manifests import Manifest
 from .store.revisions import override_revision
 
@@ -58,6 +62,7 @@ class OnnxEngine:
         )
         self.name = spec.name
         self._spec = spec
+        self._teaching_folder = root(spec) / "teaching"
         self.revision = manifest.revision
         self.precision = manifest.precision
         # The fingerprint changes whenever the same request could get a different answer.
@@ -67,6 +72,8 @@ class OnnxEngine:
         self._by_process = {os.getpid(): (model, Scheduler(model.decoder))}
         self._reload = reload
         self._disk_cache: DiskFeatureCache | None = None
+        self._teaching_cache: TeachingCache | None = None
+        self._for_teaching: Self | None = None
 
     @property
     def _model(self) -> LoadedModel:
@@ -138,7 +145,16 @@ class OnnxEngine:
         tokens = [[*processor.tokenizer.encode(text), processor.end_tokens[0]] for text in texts]
         loop.require_room(processor, prompt, max(map(len, tokens)), self.name)
         work = partial(scoring.score, candidates=tokens)
-        return self._scheduler.wait(self._submit(work, prompt, scoring.TREE_TOKENS))
+        if not self._teaching_cache:
+            return self._scheduler.wait(self._submit(work, prompt, scoring.TREE_TOKENS))
+        length = len(prompt.tokens)
+        key = ("scores", prefix_keys(prompt, [length]), tokens)
+        if kept := self._teaching_cache.get(key):
+            usage = Usage(prompt_tokens=length, cached_tokens=length, image_tokens=prompt.image_tokens)
+            return Scores(np.frombuffer(kept, np.float64).tolist(), usage)
+        scores = self._scheduler.wait(self._submit(work, prompt, scoring.TREE_TOKENS))
+        self._teaching_cache.put(key, np.array(scores, np.float64))
+        return scores
 
     def embed(self, *parts: str | Image) -> Floats:
         """The mean of the decoder's final hidden states for a user message with these parts, scaled to length 1.
@@ -154,6 +170,26 @@ class OnnxEngine:
         # Users store these vectors, so the roster's defaults are not applied here.
         prompt = self._model.processor.prompts.build(Request([Message("user", [Image.open(picture)])], detail="low"))
         return self._scheduler.wait(self._submit(scoring.mean_image_features, prompt))
+
+    def picture_features(self, picture: ImageSource, /) -> PictureFeatures:
+        """The vector by which `classify` compares a picture with its examples. A later release may change it."""
+        prompt = self._prompt(Request([Message("user", [Image.open(picture)])], detail="low"))
+        key = (scoring.PICTURE_FEATURES_VERSION, prompt.pictures[0].cache_key, prompt.pictures[0].views)
+        if self._teaching_cache and (kept := self._teaching_cache.get(key)):
+            return PictureFeatures(np.frombuffer(kept, np.float32).tolist())
+        features = self._scheduler.wait(self._submit(scoring.picture_features, prompt))
+        if self._teaching_cache:
+            self._teaching_cache.put(key, np.array(features.vector, np.float32))
+        return features
+
+    def with_teaching_cache(self) -> Self:
+        """A copy that shares this engine's model, but keeps the results of `score` and `picture_features` on disk."""
+        if self._for_teaching is None:
+            engine = copy.copy(self)
+            engine._teaching_cache = TeachingCache(self._teaching_folder, self.fingerprint)
+            engine._disk_cache = engine._teaching_cache.features
+            self._for_teaching = engine._for_teaching = engine
+        return self._for_teaching
 
     def clear_cache(self) -> None:
         """Forget the pictures and prompts that were kept for reuse."""

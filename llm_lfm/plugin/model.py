@@ -51,7 +51,7 @@ class _LfmModelBase:
             if dict(prompt.options)["task"]:
                 from .template_runner import run_template
 
-                text, result = run_template(prompt, request, engine)
+                text, result = run_template(prompt, request, engine, is_logged=_is_logged_command())
                 record_result(result, request, engine.precision, response)
                 yield text
                 return

@@ -16,12 +16,13 @@ from .translate import options_of
 loaded_tasks: dict[str, Task[Any]] = {}
 
 
-def run_template(prompt: llm.Prompt, request: Request, engine: Engine) -> tuple[str, Result]:
+def run_template(prompt: llm.Prompt, request: Request, engine: Engine, *, is_logged: bool) -> tuple[str, Result]:
     """Return the task's value as text, and the result. Any text that the user added follows the task's prompt."""
     name = dict(prompt.options)["task"]
     if name not in loaded_tasks:
         raise RequestError(f"The task option is set by a template. Use: llm -t lfm:{name}")
-    prepared = PreparedTask(loaded_tasks[name], engine, options_of(prompt) | {"tools": request.tools})
+    options = options_of(prompt) | {"tools": request.tools}
+    prepared = PreparedTask(loaded_tasks[name], engine, options, is_private=not is_logged)
     *earlier, last = request.messages
     if prepared.system and not prompt.system:
         earlier.insert(0, Message("system", [prepared.system]))

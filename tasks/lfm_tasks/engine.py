@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from .grammar import Grammar
 from .image import Image
 from .request import Request
-from .result import Result, Stream
+from .result import PictureFeatures, Result, Stream
 
 BoxFormat = Literal["unit", "permille"]
 Score = Callable[[Request, Sequence[str]], Sequence[float]]
@@ -53,23 +53,15 @@ class Capabilities(Traits):
     tokenize: Callable[[str], Sequence[int]] | None
     refuse_unusable: Callable[[Request], None] | None  # Raises if the request would fail with any picture.
     clear_cache: Callable[[], None] | None
-    picture_features: Callable[[Image], Any] | None  # A vector that is close for like pictures. Examples need it.
-    with_teaching_cache: Callable[[], Engine] | None  # The engine, but keeping those vectors and its scores on disk.
+    picture_features: Callable[[Image], PictureFeatures] | None  # An engine needs it to learn from examples.
+    with_teaching_cache: Callable[[], Engine] | None  # The engine, but keeping features and scores on disk.
 
 
 def capabilities(engine: Engine) -> Capabilities:
     """Find out what an engine can do. No other code looks for an engine's optional members."""
     traits = getattr(engine, "traits", None)
-    optional: tuple[str, ...] = (
-        "fingerprint",
-        "stream",
-        "drafts",
-        "score",
-        "tokenize",
-        "refuse_unusable",
-        "clear_cache",
-    )
-    optional += ("picture_features", "with_teaching_cache")
+    optional = ["fingerprint", "stream", "drafts", "score", "tokenize", "refuse_unusable", "clear_cache"]
+    optional += ["picture_features", "with_teaching_cache"]
     found: dict[str, Any] = {member: getattr(engine, member, None) for member in optional}
     found |= {name: getattr(traits, name) for name in Traits.__annotations__} if isinstance(traits, Traits) else {}
     return Capabilities(

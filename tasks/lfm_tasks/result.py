@@ -1,6 +1,6 @@
 """An engine's answer, whole or streamed, and its usage."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, Self, TypeVar, cast
 
@@ -89,6 +89,14 @@ class Scores(list[float]):
     def __init__(self, values: Iterable[float], usage: Usage) -> None:
         super().__init__(values)
         self.usage = usage
+
+
+@dataclass(frozen=True, slots=True)
+class PictureFeatures:
+    """A vector that is close for pictures that look alike, with the usage of computing it."""
+
+    vector: Sequence[float]
+    usage: Usage = field(default_factory=Usage)
 
 
 class Stream(Iterator[str]):

@@ -45,6 +45,9 @@ def stored(name):
 
 def still_accepts(old, new):
     """Whether every call that fitted the old parameters fits the new ones."""
+    # A parameter that was required may have gained a default. One that had a default must keep it.
+    required = {item for item in old if len(item.split()) == 2}
+    new = [bare if (bare := " ".join(item.split()[:2])) in required else item for item in new]
     by_position = [item for item in old if "POSITIONAL" in item.split()[1]]
     added = [item.split() for item in new if item not in old]
     all_optional = all(len(words) > 2 or words[1].startswith("VAR_") for words in added)

@@ -11,6 +11,7 @@ import numpy as np
 from lfm_tasks import ImageError, Usage
 
 from ..arrays import Floats
+from ..families.base import View
 from ..graphs.decoder.base import State, StepInput
 from ..prompt import images
 from ..prompt.builder import Picture, Prompt
@@ -135,11 +136,25 @@ class Prefill:
         if features is None and self._disk_cache:
             features = self._disk_cache.get((picture.cache_key, view), view.tokens)
         if features is None:
-            started, patch_config = time.perf_counter(), model.processor.family.patch_config
-            features = model.vision.encode(images.patches(self._renderer.views(picture)[index], patch_config))
-            model.cache.put_features(picture, view, features)
-            if self._disk_cache:
-                self._disk_cache.put((picture.cache_key, view), features)
+            started = time.perf_counter()
+            features = model.vision.encode(self._patches(picture, index))
+            self._keep(picture, view, features)
             self._vision_seconds += time.perf_counter() - started
         self._last_view = (picture.starts[index], features)
         return features
+
+    def feature_grid(self) -> Floats:
+        """Encode the first view for teaching. Its image features are cached, for the questions that follow."""
+        started, picture = time.perf_counter(), self.prompt.pictures[0]
+        features, grid = self._model.vision.encode_for_teaching(self._patches(picture, 0))
+        self._keep(picture, picture.views[0], features)
+        self.usage = Usage(vision_seconds=time.perf_counter() - started)
+        return grid
+
+    def _patches(self, picture: Picture, index: int) -> Floats:
+        return images.patches(self._renderer.views(picture)[index], self._model.processor.family.patch_config)
+
+    def _keep(self, picture: Picture, view: View, features: Floats) -> None:
+        self._model.cache.put_features(picture, view, features)
+        if self._disk_cache:
+            self._disk_cache.put((picture.cache_key, view), features)

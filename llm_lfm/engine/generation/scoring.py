@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from lfm_tasks.result import Scores, TokenLogprob
+from lfm_tasks.result import PictureFeatures, Scores, TokenLogprob
 
 from ..arrays import Floats
 from ..graphs.decoder.base import State, StepInput, StepOutput
@@ -17,6 +17,8 @@ from .prefill import Prefill
 from .scheduler import Steps
 
 TREE_TOKENS = 128  # The most tokens in one step here, because each needs a whole row of logits.
+CENTRE_SPREAD = 0.25  # The standard deviation of a patch's weight in `picture_features`, as a share of each side.
+PICTURE_FEATURES_VERSION = 1  # Increase it when `picture_features` changes, so that cached vectors are not used.
 
 
 @dataclass(slots=True)
@@ -107,6 +109,16 @@ def mean_hidden_state(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
 def mean_image_features(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
     yield None  # This needs no decoder, but only a scheduled request may use the encoder and the cache.
     return _unit(prefill.features(prefill.prompt.pictures[0], 0).mean(axis=0, dtype=np.float64))
+
+
+def picture_features(model: LoadedModel, prefill: Prefill) -> Steps[PictureFeatures]:
+    """The mean of the patches' features. Those near the centre count most, because that is where the subject is."""
+    yield None
+    grid = prefill.feature_grid().astype(np.float64)
+    offsets = ((np.arange(count) + 0.5) / count - 0.5 for count in grid.shape[:2])
+    rows, columns = (np.exp(-0.5 * (offset / CENTRE_SPREAD) ** 2) for offset in offsets)
+    grid /= np.maximum(np.linalg.norm(grid, axis=-1, keepdims=True), 1e-30)
+    return PictureFeatures(_unit(np.einsum("r,c,rcw->w", rows, columns, grid)).tolist(), prefill.usage)
 
 
 def _unit(vector: NDArray[np.float64]) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from .decoder.portable import PortableDecoder
 from .decoder.published import PublishedDecoder
 from .devices import CPU, Device
 from .runtime import Session
-from .vision import ConvertedVision, PublishedVision, Vision
+from .vision import ConvertedVision, PublishedVision, Vision, with_patch_features
 
 VISION_FILE, DECODER_FILE = "vision.onnx", "decoder.onnx"
 
@@ -31,10 +31,11 @@ class GraphLoader:
     threads: int
     device: Device
 
-    def vision(self) -> Vision:
+    def vision(self, *, for_teaching: bool = False) -> Vision:
         if self.published:
             return PublishedVision(self._session(self.published["vision"]), self.family)
-        return ConvertedVision(self._session(VISION_FILE), self.family)
+        edited = with_patch_features(self.folder / VISION_FILE) if for_teaching else None
+        return ConvertedVision(self._session(VISION_FILE, edited), self.family)
 
     def decoder(self) -> Decoder[Any]:
         if self.published:
@@ -46,9 +47,9 @@ class GraphLoader:
             raise ModelError(f"{self.folder} was converted for the CPU, not for {self.device.name}. Export it as fp16.")
         return ConvertedDecoder(self._session(DECODER_FILE), self.family, self.folder, config)
 
-    def _session(self, name: str) -> Session:
+    def _session(self, name: str, edited: bytes | None = None) -> Session:
         with forks.loading():
-            return Session(self.folder / name, self.threads, self.device)
+            return Session(self.folder / name, self.threads, self.device, edited=edited)
 
 
 class LazyVision:
@@ -56,6 +57,11 @@ class LazyVision:
 
     def __init__(self, graphs: GraphLoader) -> None:
         self.open = cache(graphs.vision)
+        self._open_for_teaching = self.open if graphs.published else cache(partial(graphs.vision, for_teaching=True))
 
     def encode(self, patches: Floats) -> Floats:
         return self.open().encode(patches)
+
+    def encode_for_teaching(self, patches: Floats) -> tuple[Floats, Floats]:
+        self.open = self._open_for_teaching  # That graph gives the same features, so only one stays in memory.
+        return self.open().encode_for_teaching(patches)

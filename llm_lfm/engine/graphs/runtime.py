@@ -53,9 +53,14 @@ class TensorSpec:
 
 
 class Session:
-    """One loaded graph. With `prepack` off its weights stay on disk, which is slower but needs less memory."""
+    """One loaded graph. With `prepack` off its weights stay on disk, which is slower but needs less memory.
 
-    def __init__(self, path: Path, threads: int, device: Device = CPU, *, prepack: bool = True) -> None:
+    `edited` is a changed copy of the file, to load in its place. It finds its weights beside `path`.
+    """
+
+    def __init__(
+        self, path: Path, threads: int, device: Device = CPU, *, prepack: bool = True, edited: bytes | None = None
+    ) -> None:
         self.path = path
         self._device = device
         options = onnxruntime.SessionOptions()
@@ -66,12 +71,14 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Free the cores for the next graph.
         options.add_session_config_entry("session.disable_prepacking", "0" if prepack else "1")
         options.add_session_config_entry("session.prepack.enable_parallel", "1" if threads > 2 else "0")
+        if edited:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         settings = {} if device.memory == "cpu" else {"device_id": device.index}
         if device.provider.startswith("CUDA"):
             settings["use_tf32"] = 0  # TF32 would round the operands of fp32 products to 10 bits.
         try:
             providers = [(device.provider, settings)]
-            self._session = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=False)
+            self._session = onnxruntime.InferenceSession(edited or str(path), options, providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's errors have no common base class of their own.
             advice = "Fetch the model again." if device.provider == CPU.provider else f"Check the device {device.name}."
             if "NOT_IMPLEMENTED" in str(error):

@@ -1,6 +1,7 @@
 """Vision encoders turn one view into its tokens' features. Views are never batched, so none can affect another."""
 
 from functools import lru_cache
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -11,10 +12,30 @@ from ..arrays import Floats
 from ..families.base import Family
 from .runtime import Session, TensorSpec
 
+PATCH_FEATURES = "patch_features"
+# The last layers shape the features for the decoder's words, and lose some of what tells look-alike things apart.
+PATCH_FEATURES_DEPTH = 5 / 6
+
 
 class Vision(Protocol):
     def encode(self, patches: Floats) -> Floats:
         """[rows, columns, patch values] -> [tokens, text width]"""
+
+    def encode_for_teaching(self, patches: Floats) -> tuple[Floats, Floats]:
+        """Return what `encode` does, and a grid of features that describe the view: [rows, columns, width]."""
+
+
+def with_patch_features(path: Path) -> bytes:
+    """Return a converted graph with one more output: the normalised input of a late layer. Its file is not changed."""
+    import onnx
+
+    model = onnx.load(path, load_external_data=False)
+    norms = [node for node in model.graph.node if node.op_type == "LayerNormalization"]
+    layers = (len(norms) - 1) // 2  # Each layer has two. One more follows the last, and perhaps one in the projector.
+    source = norms[2 * round(layers * PATCH_FEATURES_DEPTH)].output[0]
+    model.graph.node.append(onnx.helper.make_node("Identity", [source], [PATCH_FEATURES]))
+    model.graph.output.append(onnx.helper.make_tensor_value_info(PATCH_FEATURES, onnx.TensorProto.FLOAT, [None, None]))
+    return bytes(model.SerializeToString())
 
 
 class ConvertedVision:
@@ -31,6 +52,14 @@ class ConvertedVision:
         self._table_side = session.inputs["row_weights"].shape[1]
 
     def encode(self, patches: Floats) -> Floats:
+        return self._run(patches, [])[0]
+
+    def encode_for_teaching(self, patches: Floats) -> tuple[Floats, Floats]:
+        """The session must have been loaded from `with_patch_features`."""
+        features, grid = self._run(patches, [PATCH_FEATURES])
+        return features, grid.reshape(*patches.shape[:2], -1)
+
+    def _run(self, patches: Floats, more_outputs: list[str]) -> list[Floats]:
         rows, columns, _ = patches.shape
         merge = self._family.patch_config.merge
         blocks = np.arange(rows * columns, dtype=np.int64).reshape(rows // merge, merge, columns // merge, merge)
@@ -40,8 +69,8 @@ class ConvertedVision:
             "column_weights": resize_weights(self._table_side, columns),
             "merge_order": blocks.swapaxes(1, 2).ravel(),
         }
-        [features] = self._session.run(["features"], inputs)
-        return self._session.checked("features", features, (rows * columns // merge**2, self._family.width))
+        features, *more = self._session.run(["features", *more_outputs], inputs)
+        return [self._session.checked("features", features, (rows * columns // merge**2, self._family.width)), *more]
 
 
 class PublishedVision:
@@ -71,6 +100,11 @@ class PublishedVision:
         [features] = self._session.run([self._output], inputs)
         shape = (rows * columns // self._family.patch_config.merge**2, self._family.width)
         return self._session.checked(self._output, features.reshape(-1, features.shape[-1]), shape)
+
+    def encode_for_teaching(self, patches: Floats) -> tuple[Floats, Floats]:
+        """The inside of another's graph is unknown, so the grid is that of its tokens."""
+        features, merge = self.encode(patches), self._family.patch_config.merge
+        return features, features.reshape(patches.shape[0] // merge, patches.shape[1] // merge, -1)
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from lfm_tasks import Choice, Engine, Image, JsonTask, RequestError, Result, capabilities
@@ -9,20 +10,32 @@ class Classify:
     """Pick the label that fits a picture, or with `multiple` all that do.
 
     A label whose probability is below `threshold` becomes "unsure". With `multiple`, it is left out instead.
+    `examples` teach it your own labels. Give a folder that has a folder for each label, a mapping of labels to
+    pictures, or a results file with checked rows. `labels` then adds labels to theirs.
     """
 
     name = "classify"
 
     def __init__(
         self,
-        labels: Sequence[str],
+        labels: Sequence[str] | None = None,
         multiple: bool = False,
         threshold: float | None = None,
         prompt: str = "Classify this image.",
+        examples: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise RequestError(f"threshold must be from 0 to 1; got {threshold}.")
         self.prompt, self.multiple, self.threshold = prompt, multiple, threshold
+        if examples is not None:
+            if multiple:
+                raise RequestError("examples teach one label for each picture. Drop multiple, or the examples.")
+            from lfm_tasks.teaching.example_set import read_examples  # It imports numpy and the output formats.
+
+            self.example_set = read_examples(examples, Choice(labels).options if labels else ())
+            labels = self.example_set.labels
+        elif labels is None:
+            raise RequestError("The task classify needs labels or examples. Give them with: -p labels a,b,c")
         choice = {"enum": list(Choice(labels).options)}
         if len(choice["enum"]) < 2 and not multiple:
             raise RequestError(f"Give at least two labels to choose from; got only {labels[0]!r}.")
