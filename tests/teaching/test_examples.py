@@ -58,7 +58,7 @@ def folders(tmp_path, monkeypatch):
 
 @pytest.fixture
 def encodings(engine, monkeypatch):
-    """A function that gives the number of encodings since it was last called, and then forgets all that is in memory."""
+    """A function that counts the encodings since it was last called, and then forgets all that is in memory."""
     classify(engine, photo("ash"), labels=list(COLOURS))
     vision, calls = internals(engine).vision, []
 

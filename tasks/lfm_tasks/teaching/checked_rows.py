@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import ImageError, RequestError, warn
 from ..outputs import rows
 from ..outputs.base import output_errors
-from ..outputs.index import ResultIndex
+from ..outputs.current_rows import CurrentRows
 from ..outputs.results import output_for
 from ..outputs.rows import Row
 from ..values import UNSURE
@@ -20,9 +20,9 @@ FIELD = "category"
 def read_checked_rows(path: Path, given_labels: Collection[str]) -> dict[str, list[Example]]:
     """Return every label of the job, with or without examples. A run may be writing to the file meanwhile."""
     output = output_for(path)
-    with output_errors(output.path, "read"), ResultIndex(output, writable=False) as index:
-        task, labels = _task_and_labels(index, path)
-        reviewed = list(index.rows("reviewed and task = ?", task))
+    with output_errors(output.path, "read"), CurrentRows(output) as current:
+        task, labels = _task_and_labels(current, path)
+        reviewed = list(current.rows("reviewed and task = ?", task))
     checked = _without_audit_sample(reviewed, path)
     found: dict[str, list[Example]] = {label: [] for label in labels}
     unknown, lost = [], []
@@ -50,14 +50,14 @@ def read_checked_rows(path: Path, given_labels: Collection[str]) -> dict[str, li
     return found
 
 
-def _task_and_labels(index: ResultIndex, path: Path) -> tuple[str, set[str]]:
+def _task_and_labels(current: CurrentRows, path: Path) -> tuple[str, set[str]]:
     """Find the rows that hold one label each. A subclass of `Classify` may have given them another task name."""
     labels: dict[str, set[str]] = {}
-    for task, schema in index.stored_schemas():
+    for task, schema in current.stored_schemas():
         if options := schema.get("properties", {}).get(FIELD, {}).get("enum"):
             labels.setdefault(task, set()).update(option for option in options if isinstance(option, str))
     if TASK not in labels:  # Rows in format 1 have no schema, but each names the likeliest labels.
-        for row in index.rows("task = ?", TASK):
+        for row in current.rows("task = ?", TASK):
             if isinstance(value := row["model_value"], str):
                 labels.setdefault(TASK, set()).update(row["distributions"].get(FIELD, {value} - {UNSURE}))
     if TASK not in labels and len(labels) != 1:

@@ -84,7 +84,8 @@ class Classifier:
                 used = ~np.isin(self._folds, list(folds))
                 with forks_postponed():
                     head = Head(self._features[used], self._names[used], self._targets[used])
-                if not folds or (len(self._folds) > MAX_FOLDS and len(folds) == 1):  # The others are rarely needed twice.
+                is_needed_again = len(folds) <= (1 if len(self._folds) > MAX_FOLDS else 0)
+                if is_needed_again:
                     self._heads[folds] = head
             return head
 
