@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -252,3 +253,13 @@ def test_ctrl_c_just_after_compacting_drops_no_other_row(engine, photos, monkeyp
     monkeypatch.setattr(JsonlOutput, "apply", interrupted)
     assert run_folder(TASK, engine, "photos", out="out.jsonl", watch=True).interrupted
     assert len({row["file"] for row in lines("out.jsonl")}) == len(lines("out.jsonl")) == 6
+
+
+def test_a_deleted_copy_passes_its_place_in_the_audit_sample_to_its_twin(engine, photos):
+    shutil.copy("photos/0.jpg", "photos/copy.jpg")
+    run_folder(TASK, engine, "photos", out="out.jsonl")
+    flagged = [row | {"audit": row["file"] == "photos/0.jpg"} for row in lines("out.jsonl")]
+    Path("out.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in flagged))
+    Path("photos/0.jpg").unlink()
+    assert run_folder(TASK, engine, "photos", out="out.jsonl").needs_review == 0
+    assert [row["file"] for row in lines("out.jsonl") if row["audit"]] == ["photos/copy.jpg"]
