@@ -40,9 +40,10 @@ def load_with_labels(name: str, given: Mapping[str, Any], path: Path, renames: M
     results = read_checked_rows(path, "classify", {}) if is_results_file(path) else None
     found = _stored_parameters(results.schema) if results else {}
     if "examples" in given:
-        # A run adds its --labels to those of the examples. Without them, the order of the labels may differ.
+        # A run adds its --labels to those of the examples. Stored labels that lack one of those are another job's.
         own = _stored_parameters(load_task(name, given).schema)["labels"]
-        if found.get("labels") == own or not set(own) <= set(found.get("labels", ())):
+        stored = found.get("labels", [])
+        if stored == own or not set(map(str.casefold, own)) <= set(map(str.casefold, stored)):
             found.pop("labels", None)
     elif not found:
         cases = results.cases if results else read_cases(path)

@@ -84,7 +84,7 @@ def report(job: Job, result: Evaluation, labelled: LabelledTask, path: Path, max
 def _source(size: int, labelled: LabelledTask, path: Path) -> str:
     if labelled.results is None:
         return f"The sample is the {size:,} different pictures of {path}. They are taken to be drawn at random."
-    if labelled.results.is_all_checked:
+    if labelled.results.is_complete:
         return f"The sample has {size:,} rows. Every row is checked, so all of them count."
     return f"The sample has {size:,} rows. Only the audit sample counts, because it was drawn at random."
 
@@ -93,7 +93,7 @@ def _advice(more: int | None, labelled: LabelledTask, path: Path) -> str:
     if more is None:
         return "More labels are unlikely to help. Try examples or a larger model, or allow more errors."
     how = "Add pictures that are drawn at random."
-    if labelled.results and not labelled.results.is_all_checked:
+    if labelled.results and not labelled.results.is_complete:
         how = f"Check more audit rows with: llm lfm review {path}"
     return f"It needs about {more:,} more label{'s' * (more > 1)}, if they go well. {how}"
 

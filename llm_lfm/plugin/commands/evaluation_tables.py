@@ -19,7 +19,7 @@ WORST_MISTAKES = 5
 
 def echo(results: Mapping[str, Evaluation], source: CheckedRows | None) -> None:
     """Each trial has a column. If its labels were picked by a person, that of its audit sample stands beside it."""
-    is_picked = source is not None and not source.is_all_checked
+    is_picked = source is not None and not source.is_complete
     columns = {}
     for title, result in results.items():
         columns[title] = result.labelled()

@@ -10,11 +10,11 @@ from typing import Any
 from ..errors import RequestError
 from ..outputs import rows
 from ..outputs.base import output_errors
-from ..outputs.cells import properties_of
-from ..outputs.index import ResultIndex
-from ..outputs.results import output_for
+from ..outputs.corrections import is_all_checked
+from ..outputs.current_rows import CurrentRows
+from ..outputs.results import existing_output
 from ..outputs.rows import Row
-from .labels import Case, flattened, is_within
+from .labels import Case, derived_keys, flattened, is_within
 
 _HEAD_BYTES = 2**20
 
@@ -25,7 +25,7 @@ class CheckedRows:
 
     cases: list[Case]  # The checked rows, and those that were drawn for the audit sample.
     left_out: list[str]  # Each names a row, and says why its label cannot be used.
-    is_all_checked: bool  # Then no row was picked, so every row counts as a random one.
+    is_complete: bool  # Every row is checked. So none was picked, and each counts as a random one.
     jobs: frozenset[str]  # The job hashes of all the task's rows.
     model: str
     schema: Mapping[str, Any]  # Results of format 1 have none.
@@ -44,25 +44,25 @@ def is_results_file(path: Path) -> bool:
 
 def read_checked_rows(path: Path, task: str, schema: Mapping[str, Any]) -> CheckedRows:
     """`schema` stands in for that of a job which has stored none."""
-    with output_errors(path, "read"), ResultIndex(output_for(path), writable=False) as index:
+    with output_errors(path, "read"), CurrentRows(existing_output(path)) as current:
         jobs: Counter[str] = Counter()
         samples: dict[str, Row] = {}
-        kept, is_all_checked = [], True
-        for row in index.rows("task = ?", task):
+        kept, is_complete = [], True
+        for row in current.rows("task = ?", task):
             jobs[job := row["job"].removesuffix(rows.SIMILAR_SUFFIX)] += 1
             if job not in samples or row["width"]:  # A file that could not be opened says nothing about its pages.
                 samples[job] = row
             # Nobody can check a failed row's answer, so it does not keep the others from counting.
-            is_all_checked &= bool(row["checked"] or row["error"] or row["stale"])
+            is_complete &= bool(row["checked"] or row["error"] or row["stale"])
             kept += [row] if row["checked"] or row["audit"] or row["error"] else []
         if not jobs:
-            others = ", ".join(dict.fromkeys(row["task"] for row in index.rows())) or "none"
+            others = ", ".join(dict.fromkeys(row["task"] for row in current.rows())) or "none"
             raise RequestError(f"{path} has no rows of the task {task}. Its tasks are: {others}.")
-        schemas = {job: _stored_schema(index, task, job) for job in jobs}
+        schemas = {job: current.schema(task, job) or current.schema(task, job + rows.SIMILAR_SUFFIX) for job in jobs}
     if not any(row["checked"] for row in kept):
         raise RequestError(f"Nobody has checked a row of {task} in {path}. Check some with: llm lfm review {path}")
     cases, left_out, sha256_of = [], [], cache(lambda file: rows.sha256_at(file.absolute().as_uri()))
-    for row in (row for row in kept if row["checked"] or row["audit"] or is_all_checked):
+    for row in (row for row in kept if row["checked"] or row["audit"] or is_complete):
         # The results may have been moved together with their files.
         places = [rows.path_of(row["uri"]), path.parent / row["file"], Path(row["file"])]
         seen = row["checked_content"] or row["sha256"]
@@ -72,12 +72,12 @@ def read_checked_rows(path: Path, task: str, schema: Mapping[str, Any]) -> Check
             left_out.append(f"{rows.place_of(row)}: {row['stale'] or f'The file {why}.'}")
         else:
             own_schema = schemas[row["job"].removesuffix(rows.SIMILAR_SUFFIX)] or schema
-            cases.append(_case(row, file, own_schema, is_random=row["audit"] or is_all_checked))
+            cases.append(_case(row, file, own_schema, is_random=row["audit"] or is_complete))
     usual = samples[jobs.most_common(1)[0][0]]
     return CheckedRows(
         cases=cases,
         left_out=left_out,
-        is_all_checked=is_all_checked,
+        is_complete=is_complete,
         jobs=frozenset(jobs),
         model=rows.first_answer_of(usual)["model"],
         schema=schemas[jobs.most_common(1)[0][0]],
@@ -85,18 +85,13 @@ def read_checked_rows(path: Path, task: str, schema: Mapping[str, Any]) -> Check
     )
 
 
-def _stored_schema(index: ResultIndex, task: str, job: str) -> Mapping[str, Any]:
-    query = "select json from rows where has_schema and task = ? and job in (?, ?)"
-    found = index.scratch.execute(query, [task, job, job + rows.SIMILAR_SUFFIX]).fetchone()
-    return row["schema"] if found and (row := rows.loads(found[0])) else {}
-
-
 def _case(row: Row, file: Path, schema: Mapping[str, Any], *, is_random: bool) -> Case:
     """Only what the person typed or vouched for is a label. Any other field may hold an answer that they never saw."""
-    fields = flattened(row["value"])
-    derived = _derived_keys(row["value"], schema)
-    typed = flattened(rows.with_fields(None, row["corrections"])) if row["corrections"] else {}
-    labels = {name: value for name, value in typed.items() if not _is_under(name, derived)}
+    fields, derived = flattened(row["value"]), derived_keys(row["value"], schema)
+    known = rows.with_fields(row["value"] if is_all_checked(row) else None, row["corrections"])
+    labels = {
+        name: value for name, value in flattened(known).items() if row["checked"] and not _is_under(name, derived)
+    }
     return Case(
         file,
         labels,
@@ -105,12 +100,6 @@ def _case(row: Row, file: Path, schema: Mapping[str, Any], *, is_random: bool) -
         is_random=is_random,
         is_checked=bool(labels) and all(_is_under(name, [*labels, *derived]) for name in fields),
     )
-
-
-def _derived_keys(value: Any, schema: Mapping[str, Any]) -> set[str]:
-    """If a value holds all that the model was asked, the task has worked out its other keys, such as `adds_up`."""
-    asked = properties_of(schema, schema).keys()
-    return value.keys() - asked if asked and isinstance(value, dict) and asked <= value.keys() else set()
 
 
 def _is_under(name: str, others: Iterable[str]) -> bool:

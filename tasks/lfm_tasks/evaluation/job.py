@@ -12,7 +12,6 @@ from ..limits import MAX_IMAGES, MAX_JOB_PAGES, check_count
 from ..media.files import read_source
 from ..media.readers import read_pages
 from ..outputs import rows
-from ..outputs.cells import properties_of
 from ..outputs.field_schemas import json_schema_of
 from ..outputs.rows import Answer
 from ..task import Task
@@ -37,7 +36,7 @@ class Job:
         self._worker = Worker(JobSpec.of({name: task}, engine, options, per, pages))
         info = self._worker.info
         self.model, self.hash, self.concurrency = info.model, info.job_hashes[name], info.concurrency
-        self.keys = list(properties_of(schema := json_schema_of(task.schema), schema))  # What the model is asked for.
+        self.schema = json_schema_of(task.schema)
         self.taught = self._worker.tasks[name].taught
 
     def stored_answer(self, case: Case) -> Answer | None:

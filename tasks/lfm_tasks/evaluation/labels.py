@@ -13,6 +13,7 @@ from typing import Any
 from ..notation.amounts import read_amount
 from ..notation.conventions import Conventions
 from ..notation.dates import find_dates
+from ..outputs.cells import properties_of
 from ..outputs.rows import Row, sha256_at
 from ..text_inputs import documents
 from .label_table import read_label_table
@@ -86,6 +87,12 @@ def flattened(value: Any, prefix: str = "") -> dict[str, Any]:
     for key, item in value.items():
         leaves |= flattened(item, f"{prefix}.{key}".removeprefix("."))
     return leaves
+
+
+def derived_keys(value: Any, schema: Mapping[str, Any]) -> set[str]:
+    """If a value holds all that the model was asked, the task has worked out its other keys, such as `adds_up`."""
+    asked = properties_of(schema, schema).keys()
+    return value.keys() - asked if asked and isinstance(value, dict) and asked <= value.keys() else set()
 
 
 def is_within(name: str, other: str) -> bool:

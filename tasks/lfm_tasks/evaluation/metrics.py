@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import errors
 from ..background import map_in_threads
 from ..errors import ModelError, RequestError, TaskError
+from ..outputs.cells import properties_of
 from ..outputs.rows import Answer
 from ..thresholds import usable_confidence
 from .job import Job
-from .labels import Case, flattened, is_within, items_of, matches, matching_items
+from .labels import Case, derived_keys, flattened, is_within, items_of, matches, matching_items
 
 Z_95 = 1.96
 
@@ -124,34 +125,38 @@ def evaluate(job: Job, cases: Sequence[Case], renames: Mapping[str, str]) -> Eva
     """`renames` maps a field to the label that it is judged by, where their names differ."""
     labels = [flattened(case.labels) for case in cases]
     known = list(dict.fromkeys(name for row in labels for name in row))
+    # A person may have filled in a field that the model always leaves out, or gives as null.
+    asked = properties_of(job.schema, job.schema) if cases[0].row else {}
+    checked = [name for name in known if name.partition(".")[0] in asked]
+
+    def check_first(answer: Answer) -> None:
+        seen = [*_fields_of(answer), *checked]
+        _pair_fields(seen, known, {field: name for field, name in renames.items() if field in seen or len(seen) == 1})
+
     stored = list(map(job.stored_answer, cases))
     unanswered = [case for case, answer in zip(cases, stored, strict=True) if answer is None]
     started = time.perf_counter()
-    new = iter(_new_answers(job, unanswered, known, renames))
+    new = iter(_new_answers(job, unanswered, check_first))
     seconds = (time.perf_counter() - started) / len(unanswered) if unanswered else None
     answers = [answer or next(new) for answer in stored]
     if all(answer["error"] for answer in answers):
         raise _error_of(answers[0])
-    fields = list(dict.fromkeys(name for answer in answers for name in _fields_of(answer)))
-    pairs = _pair_fields(fields, known, renames)
-    if cases[0].row:  # A person may have filled in a field that the model always left out, or gave as null.
-        pairs |= {name: name for name in known if name not in pairs.values() and name.split(".")[0] in job.keys}
-    results = []
+    fields = list(dict.fromkeys([*(name for answer in answers for name in _fields_of(answer)), *checked]))
+    pairs, results = _pair_fields(fields, known, renames), []
     for case, row, answer in zip(cases, labels, answers, strict=True):
         judged = [_judge(case, field, row[name], answer) for field, name in pairs.items() if name in row]
         results.append(CaseResult(case, judged, usable_confidence(answer), bool(answer["error"])))
-    unlabelled = [field for field in fields if not any(is_within(field, other) for other in pairs)]
+    covered = {*pairs, *(key for answer in answers for key in derived_keys(answer["value"], job.schema))}
+    unlabelled = [field for field in fields if not any(is_within(field, other) for other in covered)]
     return Evaluation(results, pairs, unlabelled, len(cases) - len(unanswered), seconds)
 
 
-def _new_answers(job: Job, cases: Sequence[Case], labels: Sequence[str], renames: Mapping[str, str]) -> list[Answer]:
+def _new_answers(job: Job, cases: Sequence[Case], check_first: Callable[[Answer], None]) -> list[Answer]:
     """The first picture goes alone, so that a mistake in the set-up shows before the long run."""
     if not cases:
         return []
-    first = job.answer(cases[0])
-    if not first["error"]:
-        seen = _fields_of(first)
-        _pair_fields(seen, labels, {field: name for field, name in renames.items() if field in seen or len(seen) == 1})
+    if not (first := job.answer(cases[0]))["error"]:
+        check_first(first)
     elif isinstance(error := _error_of(first), RequestError | ModelError):
         raise error
     return [first, *map_in_threads(job.answer, cases[1:], job.concurrency)]
