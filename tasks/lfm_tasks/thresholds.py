@@ -13,7 +13,7 @@ from .outputs.rows import Answer
 from .text_files import read_text
 from .user_folder import user_folder
 
-_HEADER = "# Saved by llm lfm eval --max-error --save. To remove a threshold, delete its [[threshold]] table.\n"
+_HEADER = "# Saved by llm lfm eval --max-error --save. To remove a threshold, delete its [[threshold]] table."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,7 +59,8 @@ def save_threshold(threshold: Threshold) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
             old = _parse(text := _read())
-            document = tomlkit.parse(text if text.strip() else _HEADER)
+            # tomlkit would write a new table straight after a last line that has no line end.
+            document = tomlkit.parse(f"{text.rstrip() or _HEADER}\n\n")
             if not old:
                 document["threshold"] = tomlkit.aot()
             tables: Any = document["threshold"]

@@ -22,7 +22,7 @@ def test_a_job_keeps_its_latest_threshold_and_other_jobs_keep_theirs():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_the_file_may_be_saved_by_any_editor_and_keeps_its_comments(encoding):
     save_threshold(SAVED)
-    thresholds_path().write_text("# Für März\n" + thresholds_path().read_text(), encoding, newline="\r\n")
+    thresholds_path().write_text("# Für März\n" + thresholds_path().read_text().strip(), encoding, newline="\r\n")
     save_threshold(other := replace(SAVED, job="cd34"))
     assert saved_thresholds("receipt") == [SAVED, other]
     assert "# Für März" in thresholds_path().read_text("utf-8")
