@@ -3,7 +3,6 @@ import io
 import json
 import os
 import re
-import shutil
 import threading
 from pathlib import Path
 
@@ -14,13 +13,10 @@ import pytest
 from lfm_tasks import read_results, run_folder
 from lfm_tasks.outputs.report import builder, pictures
 from lfm_tasks.outputs.rows import dumps
+from support.browser import HOSTILE, chromium
 from support.jobs import Giving, command
 from support.picture_files import colour_at, marked, saved
 
-HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!--"
-
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium")
-needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 LINES = [{"name": "Tea", "price": "2.50"}, {"name": "Cake", "price": "4.00"}]
 BILL = {"company": HOSTILE, "net": "6.50", "total": "6.50", "items": LINES, "adds_up": False}
 EVIDENCE = {
@@ -33,10 +29,8 @@ EVIDENCE = {
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -139,7 +133,6 @@ def test_numbers_that_javascript_cannot_hold_become_text(bill):
     assert rows["bill.tif"]["value"] == {"account": "12345678901234567890", "ratio": "NaN", "count": 3}
 
 
-@needs_chromium
 @pytest.mark.parametrize("width", [1280, pytest.param(390, marks=pytest.mark.slow)])
 def test_a_value_and_its_box_highlight_each_other(bill, browser, width):
     reported(bill)
@@ -180,7 +173,6 @@ def test_a_value_and_its_box_highlight_each_other(bill, browser, width):
         assert (page.title(), page.locator("img").count(), errors) == ("Rows", 2, [])
 
 
-@needs_chromium
 def test_rows_to_review_follow_the_failures_and_checked_rows_come_last(engine, photos, browser):
     rows = []
     run_folder(Giving({"total": 5}), engine, "photos", on_row=rows.append, limit=1)
@@ -206,7 +198,6 @@ def test_rows_to_review_follow_the_failures_and_checked_rows_come_last(engine, p
         assert re.search(r"total\s+7.*the model said\s+total\s+5", page.inner_text("dialog"), re.S)
 
 
-@needs_chromium
 def test_the_report_in_a_browser_with_ten_thousand_rows(engine, photos, browser):
     run_folder({"detect": Giving([{"label": HOSTILE, "box": [10, 5, 60, 40]}])}, engine, "photos", out="few.jsonl")
     rows = [row | {"probabilities": {}} for row in read_results("few.jsonl")]

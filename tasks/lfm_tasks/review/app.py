@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from starlette.routing import Route
 from ..errors import ImageError, OutputError, TaskError, first_line
 from ..outputs.report.readings import UNSURE_BELOW
 from ..outputs.report.shown_rows import script_json, shown_row
+from ..outputs.rows import Row
 from . import pictures
 from .entries import Change, Conflict, Entry, InvalidEdit, NoSuchRow, Query, Saved, digest
 from .store import Review
@@ -62,11 +63,11 @@ def review_app(review: Review, prefix: str) -> Starlette:
         given: dict[str, Any] = {name: request.query_params.get(name) for name in ("words", "status", "task", "label")}
         query = Query(**{name: text for name, text in given.items() if text})
         found = review.entries(query, after=request.query_params.get("after", ""), limit=BATCH_ROWS)
-        return _json({"rows": list(map(_shown, found)), "next": found[-1].cursor if len(found) == BATCH_ROWS else None})
+        return _json({"rows": _shown(found, review), "next": found[-1].cursor if len(found) == BATCH_ROWS else None})
 
     def row(request: Request) -> Response:
         found = entry(request)
-        return _json({"row": _shown(found), "schema": review.schema(found.id)})
+        return _json({"row": _shown([found], review)[0], "schema": review.schema(found.id)})
 
     def pages(request: Request) -> Response:
         return _json({"sizes": pictures.page_sizes(entry(request).row)})
@@ -81,10 +82,12 @@ def review_app(review: Review, prefix: str) -> Starlette:
         return _json({"words": pictures.printed_words(entry(request).row, request.path_params["page"])})
 
     async def save(request: Request) -> Response:
-        return _saved(await run_in_threadpool(review.save, (await _body(request, _Save)).changes))
+        body = await _body(request, _Save)
+        return await run_in_threadpool(lambda: _saved(review.save(body.changes), review))
 
     async def undo(request: Request) -> Response:
-        return _saved(await run_in_threadpool(review.undo, (await _body(request, _Undo)).undo))
+        body = await _body(request, _Undo)
+        return await run_in_threadpool(lambda: _saved(review.undo(body.undo), review))
 
     page = f"{prefix}/rows/{{id}}/pages/{{page:int}}"
     routes = [
@@ -109,20 +112,28 @@ def _static_files() -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in (*own, *shared) if file.name.rpartition(".")[2] in MEDIA_TYPES}
 
 
-def _shown(entry: Entry) -> dict[str, Any]:
-    row, value = entry.row, entry.row["value"]
-    is_long_text = isinstance(value, str) and len(value) > LONG_TEXT_CHARACTERS
-    return shown_row(row) | {
-        "id": entry.id,
-        "revision": entry.revision,
-        "isAudit": entry.is_audit,
-        "isDocument": bool(row["evidence"] or is_long_text or (row["pages"] and isinstance(value, dict | None))),
-        "likely": {label: share for labels in row["distributions"].values() for label, share in labels.items()},
-    }
+def _shown(entries: Sequence[Entry], review: Review) -> list[dict[str, Any]]:
+    examples = {entry.row["task"]: entry.id for entry in entries}
+    schemas = {task: review.schema(id) for task, id in examples.items()}
+    return [
+        shown_row(entry.row)
+        | {"id": entry.id, "revision": entry.revision, "isAudit": entry.is_audit}
+        | {"isDocument": _is_document(entry.row, schemas[entry.row["task"]])}
+        | {"likely": {label: share for part in entry.row["distributions"].values() for label, share in part.items()}}
+        for entry in entries
+    ]
 
 
-def _saved(saved: list[Saved]) -> Response:
-    return _json({"rows": [_shown(item.entry) for item in saved], "undo": [item.token for item in saved]})
+def _is_document(row: Row, schema: dict[str, Any]) -> bool:
+    """Whether the row is checked by reading its page, rather than by a glance at a thumbnail."""
+    fields = schema.get("properties", {}).values()
+    has_figures = any(field.get("format") == "date" or "number" in field.get("type", ()) for field in fields)
+    is_long_text = isinstance(row["value"], str) and len(row["value"]) > LONG_TEXT_CHARACTERS
+    return bool(row["evidence"] or has_figures or is_long_text or (row["pages"] and fields))
+
+
+def _saved(saved: list[Saved], review: Review) -> Response:
+    return _json({"rows": _shown([item.entry for item in saved], review), "undo": [item.token for item in saved]})
 
 
 def _json(data: Any, status: int = 200) -> Response:

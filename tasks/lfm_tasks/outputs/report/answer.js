@@ -128,7 +128,7 @@ export function renderPicture(row, source) {
   const width = row.width ?? 1, height = row.height ?? 1, size = Math.max(width, height) / 22;
   const image = element("image", { width, height, href: source });
   const svg = element("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": row.file }, image);
-  image.onerror = () => svg.replaceWith(...renderPicture(row, null).childNodes);
+  image.onerror = () => svg.replaceWith("No picture. Open it to see why.");
   for (const { box: [left, top, right, bottom], label } of boxes(row.value)) {
     svg.append(element("rect", { x: left, y: top, width: Math.max(0, right - left), height: Math.max(0, bottom - top) }),
       element("text", { x: left + size / 3, y: top + size * 1.1, "font-size": size }, String(label ?? "")));

@@ -21,7 +21,7 @@ async function request(path, options = {}) {
   throw new RequestFailed(response.status, isJson ? JSON.parse(text) : { error: text.slice(0, 300) });
 }
 
-export const get = (path, query) => request(query ? `${path}?${new URLSearchParams(query)}` : path);
+export const get = (path, { query, signal } = {}) => request(query ? `${path}?${new URLSearchParams(query)}` : path, { signal });
 export const post = (path, body) => request(path, { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) });
 export const rowPath = (id) => `rows/${encodeURIComponent(id)}`;
 export const pagePath = (row, number) => `${rowPath(row.id)}/pages/${number}`;

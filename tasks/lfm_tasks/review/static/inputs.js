@@ -17,7 +17,7 @@ export function controlFor(form, edited) {
 
 function markInput(input, path, label, view) {
   const reading = view.readings.get(path) ?? {};
-  input.dataset.path = path;
+  Object.assign(input.dataset, { path, label });
   input.dataset.place = reading.box ? placeOf(reading) : "";
   input.setAttribute("aria-label", isUnsure(reading, view) ? `${label}, unsure` : label);
   input.classList.toggle("unsure", isUnsure(reading, view));

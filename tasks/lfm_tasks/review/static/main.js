@@ -5,7 +5,7 @@ import "./header.js";
 import { addShortcuts } from "./keys.js";
 import { showMessage } from "./message.js";
 import { setServerFailure } from "./notices.js";
-import { list, loadMore, lookForNewRows, reload, rows } from "./queue.js";
+import { insert, list, loadMore, lookForNewRows, reload, rows } from "./queue.js";
 import { restoreUndoSteps, save, saveFailure } from "./saving.js";
 import { closeSingle, refreshOpenRow, showSingle } from "./single.js";
 import { showGrid } from "./grid.js";
@@ -17,11 +17,12 @@ let isAtEnd = false, hasActed = Boolean(place.row), isPolling = false, timer;
 
 function show() {
   if (!list.isReady) return;
+  if (rows.has(place.row) && !list.listed.has(place.row)) return insert(place.row);  // Undo may lead to any row.
   if (list.ids.length && !rows.has(place.row)) return go({ row: list.ids[0] });
   if (list.ids.length && !["single", "grid"].includes(place.view)) {
     return go({ view: list.ids.some((id) => rows.get(id).isDocument) ? "single" : "grid" });
   }
-  const shown = isAtEnd || !(list.ids.length || rows.has(place.row)) ? "message" : place.view;
+  const shown = isAtEnd || !list.ids.length ? "message" : place.view;
   for (const id of ["message", "single", "grid"]) byId(id).hidden = id !== shown;
   if (shown === "single") showSingle(); else closeSingle();
   if (shown === "grid") showGrid();

@@ -33,7 +33,8 @@ export async function reload() {
   for (let batch = 1; batch < BATCHES_TO_FIND_PLACE && mayFollow() && !list.error; batch++) await loadMore();
   if (mine !== generation) return;
   list.isReady = true;
-  if (row && !list.listed.has(wanted)) insert(wanted); else emit("list", { from: 0 });
+  if (row && !list.listed.has(wanted)) insert(wanted);
+  else emit("list", { from: 0 });
 }
 
 // Put a row at the top of the list.
@@ -59,7 +60,7 @@ async function fetchNewRows(mine) {
   const from = list.ids.length, { words, status, task, label } = place;
   try {
     while (list.hasMore && list.ids.length === from) {
-      const after = list.cursor, found = await get("rows", { words, status, task, label, after });
+      const after = list.cursor, found = await get("rows", { query: { words, status, task, label, after } });
       if (mine !== generation) return;
       if (list.cursor === after) Object.assign(list, { cursor: found.next ?? "", hasMore: found.next !== null });
       for (const row of found.rows.filter(({ id }) => !list.listed.has(id))) {

@@ -2,7 +2,7 @@
 import { counted, nameOf } from "./answer.js";
 import { post } from "./api.js";
 import { draftOf, drafts, draftsChanged, fieldsIn } from "./drafts.js";
-import { refreshRow, updateRow } from "./queue.js";
+import { refreshRow, rows as knownRows, updateRow } from "./queue.js";
 import { emit, go, progress } from "./state.js";
 import { byId, toast } from "./widgets.js";
 
@@ -17,13 +17,14 @@ export const save = () => inTurn(sendDrafts);
 
 // Save the rows with all that was typed in them, and vouch for them. Resolves to whether every one was saved.
 export async function accept(rows) {
-  for (const draft of rows.map(draftOf)) {
-    draft.accept = true;
+  const accepted = rows.map(draftOf);
+  for (const draft of accepted) {
+    Object.assign(draft, { accept: true, isAccepted: false });
     for (const field of draft.fields.values()) field.state = "ready";
   }
   draftsChanged();
   await save();
-  return rows.every((row) => !drafts.has(row.id));
+  return accepted.every((draft) => draft.isAccepted);
 }
 
 function changeOf(draft) {
@@ -54,7 +55,7 @@ function tookEffect(changes, { rows, undo }) {
   changes.forEach(({ draft, ready, accepts }, index) => {
     // The user may have typed on while the request was under way.
     for (const [name, field] of ready) if (draft.fields.get(name) === field) draft.fields.delete(name);
-    Object.assign(draft, { revision: rows[index].revision, accept: draft.accept && !accepts });
+    Object.assign(draft, { revision: rows[index].revision, accept: draft.accept && !accepts, isAccepted: accepts });
   });
   setUndoSteps([...undoSteps, undo].slice(-UNDO_STEPS));
   const name = rows.length > 1 ? counted(rows.length, "row") : nameOf(rows[0]);
@@ -74,7 +75,7 @@ async function wasRefused(changes, error) {
     draft.accept = false;
   } else {
     draft.isInConflict = true;
-    await refreshRow(draft.id).catch(() => {});
+    await refreshRow(draft.id).catch((failure) => emit("refused", `${draft.name}: ${failure.message}`));
   }
 }
 
@@ -90,7 +91,12 @@ export const undo = () => inTurn(async () => {
   try {
     const { rows } = await post("undo", { undo: undoSteps.at(-1) });
     setUndoSteps(undoSteps.slice(0, -1));
-    rows.forEach(updateRow);
+    for (const row of rows) {
+      const draft = drafts.get(row.id);  // The user's own undo is no conflict with what they are typing.
+      if (draft && draft.revision === knownRows.get(row.id)?.revision) draft.revision = row.revision;
+      updateRow(row);
+    }
+    draftsChanged();
     go({ row: rows[0].id });
     toast(`Undid the last change to ${rows.length > 1 ? counted(rows.length, "row") : nameOf(rows[0])}`);
     emit("saved");

@@ -5,20 +5,20 @@ import { drafts } from "./drafts.js";
 import { createForm, edit } from "./form.js";
 import { inputsIn } from "./inputs.js";
 import { addShortcuts, isField } from "./keys.js";
-import { insert, isDone, list, neighbour, refreshRow, rows } from "./queue.js";
+import { list, neighbour, refreshRow, rows } from "./queue.js";
 import { openRelabel } from "./relabel.js";
 import { renderNotes } from "./row_notes.js";
 import { accept } from "./saving.js";
 import "./sidebar.js";
 import { emit, go, on, place, progress } from "./state.js";
 import { firstPage, openFile, showEvidence, updateBoxes } from "./viewer.js";
-import { byId, toast } from "./widgets.js";
+import { byId, setText, toast } from "./widgets.js";
 import { pickByKeyboard, setTarget } from "./words.js";
 
 const panel = byId("panel");
 const forms = new Map();  // The latest form of each task, so that rows can still be edited if the server stops.
 let open = null;  // The row's `id`, the description of its `form`, the `fields` that were made from it, and its `notes`.
-let wanted = null, lastInput = null, isAccepting = false;
+let wanted = null, lastInput = null, isAccepting = false, hasSeenGrid = false;
 
 const currentRow = () => rows.get(open.id);
 const isShown = () => place.view === "single" && !byId("single").hidden && open?.id === place.row;
@@ -37,7 +37,6 @@ export async function showSingle() {
   }
   if (wanted !== id) return;
   if (!form) return void (wanted = null);
-  if (!list.listed.has(id)) insert(id);
   openRow(id, form);
 }
 
@@ -46,20 +45,21 @@ export function closeSingle() {
 }
 
 function openRow(id, form) {
-  if (document.activeElement === document.body || byId("form").contains(document.activeElement) || !document.activeElement.offsetParent) panel.focus();
+  // The focus leaves the Accept button too, so that one Enter too many does not accept the next row.
+  const active = document.activeElement;
+  if (active.matches("body, #form *, #accept, #queue *, #paper *") || !active.offsetParent) panel.focus();
   open = { id, form, fields: createForm(form, () => rows.get(id)) };
+  byId("single").classList.toggle("photo", !currentRow().isDocument && !open.fields.node.querySelector("table"));
   byId("form").replaceChildren(open.fields.node);
   byId("row-body").scrollTo(0, 0);
   setCurrentInput(null);
   openFile(currentRow());
   drawRow();
-  const next = rows.get(list.ids[list.ids.indexOf(id) + 1]);
-  if (next) new Image().src = pagePath(next, firstPage(next));  // The server then has its picture ready.
 }
 
 function drawRow() {
   const row = currentRow();
-  byId("row-name").textContent = nameOf(row);
+  setText(byId("row-name"), nameOf(row));
   byId("row-name").title = row.file;
   const sample = element("span", { class: "tag", title: byId("sample-text").title }, "random sample");
   byId("row-badges").replaceChildren(row.isAudit ? sample : "", badge(row, progress.unsureBelow));
@@ -114,10 +114,16 @@ function pickWords() {
   if (lastInput?.matches("textarea")) pickByKeyboard(); else toast("This field does not take printed words");
 }
 
+// A new label settles the row. A new value of one field among several does not.
+async function relabel() {
+  const { id, form } = open;
+  if (await openRelabel([currentRow()]) && !form.fields && place.row === id) move(1);
+}
+
 function leave() {
   if (isField(document.activeElement)) panel.focus();
   else if (lastInput) setCurrentInput(null);
-  else if (!currentRow().isDocument) go({ view: "grid" });
+  else if (hasSeenGrid || !currentRow().isDocument) go({ view: "grid" });
 }
 
 panel.addEventListener("focusin", ({ target }) => target.matches("[data-kind]") && target !== lastInput && setCurrentInput(target));
@@ -129,6 +135,12 @@ byId("skip").onclick = () => move(1);
 byId("accept").onclick = acceptRow;
 byId("accept").onkeydown = (event) => event.repeat && event.key === "Enter" && event.preventDefault();
 on("row", (row) => row.id === open?.id && drawRow());
+on("place", () => { hasSeenGrid ||= place.view === "grid"; });
+// Once this row's picture has come, the server gets the next one ready.
+byId("paper").addEventListener("load", () => {
+  const next = rows.get(list.ids[list.ids.indexOf(place.row) + 1]);
+  if (next) new Image().src = pagePath(next, firstPage(next));
+}, { capture: true });
 on("drafts", () => open && drawDraft());
 
 // A row that the user is working on is left as it is. If it has changed elsewhere, saving it shows the conflict.
@@ -142,7 +154,7 @@ addShortcuts("One row", isShown, [
   { keys: ["k", "ArrowLeft"], does: "Go back a row", repeats: true, run: () => move(-1) },
   { keys: ["e", "Enter"], does: "Edit the least sure field", run: () => edit(inputToEdit()) },
   { keys: ["w", "F2"], inField: ["F2"], does: "Fill the field from printed words", run: pickWords },
-  { keys: ["l"], does: "Relabel", run: () => openRelabel([currentRow()]).then((isSaved) => isSaved && isDone(currentRow()) && move(1)) },
+  { keys: ["l"], does: "Relabel", run: relabel },
   { keys: ["Escape"], inField: ["Escape"], does: "Leave the field, or the larger view", run: leave },
 ]);
 addShortcuts("In a field", isShown, [

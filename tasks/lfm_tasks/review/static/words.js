@@ -5,10 +5,10 @@ import { on } from "./state.js";
 import { shownPage } from "./viewer.js";
 import { byId, setText } from "./widgets.js";
 
-const DRAG_PIXELS = 4, KINDS = ["text", "number", "date"];
+const DRAG_PIXELS = 4, PAUSE_MILLISECONDS = 150, KINDS = ["text", "number", "date"];
 const layer = element("div", { class: "words", role: "listbox", "aria-label": "Printed words", "aria-multiselectable": true, tabindex: -1 });
 const marquee = element("div", { class: "marquee" });
-let target = null, loading = null, words = [], picked = [], anchor = null, cursor = null;
+let target = null, loading = null, leavingPage = new AbortController(), words = [], picked = [], anchor = null, cursor = null;
 
 const say = (text) => setText(byId("words-note"), byId("words-note").title = text);
 
@@ -25,7 +25,7 @@ async function refresh(isAsked = false) {
   byId("paper").classList.toggle("picking", Boolean(target));
   if (!target || !sheet || !(row.isDocument || isAsked || loading)) return say("");
   if (!loading) say("Reading the words…");
-  const mine = loading ??= get(`${pagePath(row, number)}/words`).then((found) => mine === loading && drawWords(found.words, sheet));
+  const mine = loading ??= loadWords(pagePath(row, number), sheet);
   try {
     await mine;
     if (mine === loading && target) say(words.length ? "Click or drag over words to fill the field" : "No words were found on this page");
@@ -36,7 +36,12 @@ async function refresh(isAsked = false) {
   }
 }
 
-function drawWords(found, sheet) {
+// OCR is slow, so a page that the user only passes by is not read, and its request never holds up a save.
+async function loadWords(path, sheet) {
+  const { signal } = leavingPage;
+  await new Promise((resolve) => setTimeout(resolve, PAUSE_MILLISECONDS));
+  const { words: found } = await get(`${path}/words`, { signal });
+  if (signal.aborted) return;
   words = found.map((word, index) => ({ ...word, node: placed(element("span", { id: `word-${index}`, role: "option", "aria-label": word.text }), word.box) }));
   layer.replaceChildren();
   for (const word of words) layer.append(word.node);
@@ -44,6 +49,8 @@ function drawWords(found, sheet) {
 }
 
 on("page", () => {
+  leavingPage.abort();
+  leavingPage = new AbortController();
   [loading, words, picked, anchor] = [null, [], [], null];
   if (layer === document.activeElement) target?.focus();
   layer.remove();
