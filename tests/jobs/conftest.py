@@ -1,6 +1,7 @@
 import pytest
 
 from lfm_tasks.outputs import shared_file
+from lfm_tasks.review import store
 from support import internals, noise
 
 
@@ -28,3 +29,9 @@ def counted(engine, monkeypatch):
 def quick_saves(monkeypatch):
     """The tests' own saves are over when they return, so a run need not wait for them."""
     monkeypatch.setattr(shared_file, "SAVE_SECONDS", 0)
+
+
+@pytest.fixture
+def patient_reviews(monkeypatch):
+    """A review shows a part of a file only if reading it is slow, which must not depend on how busy the machine is."""
+    monkeypatch.setattr(store, "PATIENCE_SECONDS", 60)

@@ -5,18 +5,22 @@ import itertools
 import os
 import random
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 from lfm_tasks import ModelError, read_results, run
 from lfm_tasks.presets import Receipt
+from lfm_tasks.review import store
+from lfm_tasks.review.entries import Query
+from lfm_tasks.review.store import Review
 from lfm_tasks.values import plain
 from support import noise
 from support.editing import OUTPUTS, ReceiptReader, edit, job, save, shuffle, snapshot, table
+from support.saving import change
 
-pytestmark = pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning"), pytest.mark.usefixtures("patient_reviews")]
 
 
 class Killed(BaseException):
@@ -30,12 +34,13 @@ def content(path):
 class Books:
     """The user's folder, and what they expect of its results."""
 
-    def __init__(self, out, seed):
+    def __init__(self, out, seed, cleanup):
         self.out, self.chance, self.numbers = out, random.Random(seed), itertools.count(100)
         self.revision, self.month_first = "a", False
         self.typed = {}  # By content, the cells that were typed for it.
         self.flagged = set()  # The contents whose cells were typed for an earlier picture.
         self.run()
+        self.reviews = [cleanup.enter_context(Review(out)) for _ in range(2)]  # They stay open throughout.
 
     def files(self):
         return sorted(str(path) for path in Path("photos").rglob("*") if path.is_file())
@@ -71,6 +76,19 @@ class Books:
         edit(self.out, [row["file"] for row in rows if row["sha256"] == sha256], **{name: cell})
         self.typed.setdefault(sha256, {})[name] = cell
         self.flagged -= {sha256} if name != "note" or len(self.typed[sha256]) == 1 else set()
+
+    def review(self):
+        """Save a field on the review page, and perhaps change it again and undo that."""
+        review, name = self.chance.choice(self.reviews), self.chance.choice(["total", "company"])
+        entries = review.entries(Query(status="all"), limit=1000)
+        sha256 = self.chance.choice(sorted(entry.row["sha256"] for entry in entries))
+        cell = f"{next(self.numbers)}.25" if name == "total" else f'Café "{next(self.numbers)}",\n日本'
+        saved = review.save([change(entry, **{name: cell}) for entry in entries if entry.row["sha256"] == sha256])
+        self.typed.setdefault(sha256, {})[name] = cell
+        self.flagged.discard(sha256)
+        if self.chance.random() < 0.3:
+            again = review.save([change(one.entry, accept=True, total="1", date="2020-01-01") for one in saved])
+            review.undo([one.token for one in again])
 
     def sort(self):
         shuffle(self.out, self.chance, in_place=self.chance.random() < 0.5)
@@ -135,25 +153,40 @@ class Books:
 
     def work_during_a_run(self):
         self.change_task()
-        self.run(on_row=lambda row: self.chance.choice([self.edit, self.sort, self.check])())
+        self.run(on_row=lambda row: self.chance.choice([self.edit, self.review, self.sort, self.check])())
 
     def save_an_older_copy_during_a_run(self):
         self.change_task()
         older, rows, moment = snapshot(self.out), itertools.count(1), self.chance.randint(1, 5)
         self.run(on_row=lambda row: next(rows) == moment and save(self.out, older))
 
+    def save_an_older_copy_during_a_review(self):
+        older = snapshot(self.out)
+        self.review()
+        self.review()
+        self.poll()
+        save(self.out, older)
+        self.poll()
 
-STEPS = "run edit edit edit sort touch rename move swap copy add rescan change_task fail kill work_during_a_run"
+    def poll(self):
+        for review in self.chance.sample(self.reviews, 2):
+            assert not review.progress().error
+
+
+STEPS = """run edit edit edit review review review sort touch rename move swap copy add rescan change_task fail kill
+work_during_a_run save_an_older_copy_during_a_run save_an_older_copy_during_a_review"""
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "3"))))
 @pytest.mark.parametrize("out", OUTPUTS)
-def test_nothing_typed_is_lost(photos, out, seed):
+def test_nothing_typed_is_lost(photos, out, seed, monkeypatch):
+    monkeypatch.setattr(store, "POLL_SECONDS", 1000)  # So the reviews act only when asked, and a seed is repeatable.
     for number, path in enumerate(sorted(photos.rglob("*.*"))):
         os.utime(path, (number, number))  # Files of one size must differ in time, as real ones do.
-    books = Books(out, seed)
-    for step in books.chance.choices([*STEPS.split(), "save_an_older_copy_during_a_run"], k=25):
-        print(step)
-        getattr(books, step)()
-        books.check()
+    with ExitStack() as cleanup:
+        books = Books(out, seed, cleanup)
+        for step in books.chance.choices(STEPS.split(), k=25):
+            print(step)
+            getattr(books, step)()
+            books.check()
     books.run()

@@ -84,7 +84,9 @@ def output_errors(path: Path | str, verb: str = "write") -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (OSError, sqlite3.Error) as error:
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "disk" in str(error)
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "disk" in str(
+            error
+        ).replace("disk image", "")
         fix = "Free some space" if is_full else "Check its folder and permissions, close programs that hold it,"
         cause = getattr(error, "strerror", None) or error
         message = f"Cannot {verb} {path}: {cause}. {fix} and run the command again; nothing is lost."

@@ -27,17 +27,17 @@ def column_name(field: str) -> str:
 def visible_cells(row: Row) -> dict[str, str]:
     """Return the cells that name the row, and those that a person may edit."""
     shown = rows.shown_value(row)
-    values = {column_name(field): value for field, value in rows.fields(shown)}
-    values |= {"file": row["file"], "page": row["page"], "task": row["task"], "value": shown}
-    cells = {name: escape_formulas(cell_text(value)) for name, value in values.items()}
+    cells = {column_name(field): _cell(value) for field, value in rows.fields(shown)}
+    cells |= {"file": _cell(row["file"]), "page": _cell(row["page"]), "task": _cell(row["task"]), "value": _cell(shown)}
     cells |= {name: cell or "" for name, cell in row["columns"].items()}
-    return cells | {STATUS: escape_formulas(cell_text(rows.status(row)))}
+    cells[STATUS] = _cell(rows.status(row))
+    return cells
 
 
 def all_cells(row: Row) -> dict[str, str]:
     values = {name: row.get(name) for name in ("error", "model", "seconds", "format")}
     values["confidence"] = rows.confidence(row)
-    cells = visible_cells(row) | {name: escape_formulas(cell_text(value)) for name, value in values.items()}
+    cells = visible_cells(row) | {name: _cell(value) for name, value in values.items()}
     # ASCII survives a save in any code page.
     text = json.dumps(rows.without_defaults(row)).replace(";", "\\u003b")
     # A long row goes on in more columns. The marks keep a spreadsheet from trimming or computing a part.
@@ -81,6 +81,14 @@ def escape_formulas(text: str) -> str:
 def unescape_formulas(text: str) -> str:
     text = re.sub(rf"(?<=[;\r\n])'{_INNER_FORMULA}", "", text)
     return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if type(value) is str and value.isprintable() and ";" not in value and value[:1].isalnum():
+        return value  # Most cells need no change, and a large file has a million of them.
+    return escape_formulas(cell_text(value))
 
 
 def _part_name(number: int) -> str:

@@ -46,7 +46,8 @@ class FieldSchemas:
     def learn(self, value: Any) -> None:
         for field, item in rows.value_and_fields(value).items():
             examples = self._examples.setdefault(field, [])
-            if item not in (None, [], *examples) and len(examples) < EXAMPLES:
+            # An empty list says nothing of a field, but shows that a whole value is not the task's object.
+            if len(examples) < EXAMPLES and item not in (None, *examples) and (item != [] or not field):
                 examples.append(item)
                 self._declared_schemas.pop(field, None)
 

@@ -6,9 +6,12 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 from urllib.parse import unquote_to_bytes
+
+from pydantic_core import from_json
 
 from ..errors import OutputError
 
@@ -21,9 +24,11 @@ STATUS = "llm_lfm_status"  # The column that says whether the row was checked, o
 WHOLE_VALUE = ""  # The name of the one field of a value that is not an object.
 NAMING_COLUMNS = ("file", "page", "task")  # Together they tell a person which row this is.
 _SORTED = json.JSONEncoder(sort_keys=True)
+_UNESCAPED = json.JSONEncoder(ensure_ascii=False)
 _AS_FLOATS = json.JSONDecoder(parse_int=float, parse_float=lambda text: round(float(text), 6))
 _TYPES = {"file": str, "uri": str, "task": str, "problems": list, "version": int, "saves": int}
 _TYPES |= dict.fromkeys(("corrections", "columns", "evidence"), dict)
+_TYPED_VALUES = itemgetter(*_TYPES)
 
 
 class Answer(TypedDict):
@@ -160,7 +165,11 @@ def checksum(value: Any) -> int:
 
 def was_rewritten(row: Row) -> bool:
     """Whether someone has changed the model's value inside the stored row."""
-    return None not in (row["checksum"], row["model_value"]) and row["checksum"] != checksum(row["model_value"])
+    stored, value = row["checksum"], row["model_value"]
+    if stored is None or value is None:
+        return False
+    # The first test is quicker, and is enough for a value without numbers.
+    return stored != zlib.crc32(_SORTED.encode(value).encode()) and stored != checksum(value)
 
 
 def without_defaults(row: Row) -> dict[str, Any]:
@@ -178,14 +187,16 @@ def without_file_keys(row: Row) -> Row:
 
 def dumps(row: Mapping[str, Any]) -> str:
     """Return the row as JSON on one line. Unicode line separators are escaped, because some readers split on them."""
-    text = json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    if (text := _UNESCAPED.encode(row)).isascii():
+        return text
+    text = text.encode(errors="backslashreplace").decode()
     return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
 
 
 def loads(text: str | bytes) -> Row | None:
     """Parse a row. Returns None for anything but a complete row in our format."""
     try:
-        row = json.loads(text)
+        row = _parse_json(text)
     except (ValueError, RecursionError):
         return None
     if not isinstance(row, dict) or type(row.get("format")) not in (int, float) or "job" not in row:
@@ -199,9 +210,17 @@ def loads(text: str | bytes) -> Row | None:
     if row["format"] == 1:  # A key that the user added may have one of the names that format 2 took.
         taken = (key for key in (*usual, "day_first", "schema") if key in row and (key, row[key]) != ("checked", True))
         row |= {f"own_{key}": row.pop(key) for key in list(taken)} | {"format": FORMAT}
-    row |= usual | row  # This keeps the order of the keys.
-    is_whole = row.keys() >= Row.__required_keys__ and all(type(row[key]) is kind for key, kind in _TYPES.items())
+    row |= {key: item for key, item in usual.items() if key not in row}
+    is_whole = row.keys() >= Row.__required_keys__ and [*map(type, _TYPED_VALUES(row))] == [*_TYPES.values()]
     return cast(Row, row) if is_whole else None
+
+
+def _parse_json(text: str | bytes) -> Any:
+    """pydantic's parser takes half the time. It refuses file names that are not valid Unicode, and deep values."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):
+        return json.loads(text)
 
 
 def path_of(uri: str) -> Path:
@@ -252,20 +271,33 @@ def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:
 
 def shown_value(row: Row) -> Any:
     """The value that the output's cells show. Unlike `value`, it has the corrections that break the schema too."""
-    return with_fields(row["model_value"], row["corrections"])
+    return with_fields(row["model_value"], row["corrections"]) if row["corrections"] else row["model_value"]
 
 
 def without_corrected_evidence(row: Row) -> Row:
-    """Evidence shows where the model's value is printed, so a field that a person has changed has none."""
-    if not row["evidence"] or (shown := shown_value(row)) == row["model_value"]:
+    """Evidence shows where the model's value is printed, so what a person has changed has none."""
+    if not row["evidence"] or not row["corrections"] or (shown := shown_value(row)) == row["model_value"]:
         return row
-    own = dict(fields(row["model_value"]))
-    same = tuple(f"{field}." for field, item in fields(shown) if field in own and item == own[field])
-    return changed(row, evidence={path: item for path, item in row["evidence"].items() if f"{path}.".startswith(same)})
+    same = set(_unchanged_paths(shown, row["model_value"], ""))
+    return changed(row, evidence={path: item for path, item in row["evidence"].items() if f"{path}." in same})
+
+
+def _unchanged_paths(value: Any, own: Any, prefix: str) -> Iterator[str]:
+    """Each path ends in a dot. An item that may have moved in its list counts as changed."""
+    if value == own:
+        yield prefix
+    if isinstance(value, dict) and isinstance(own, dict):
+        for key in value.keys() & own.keys():
+            yield from _unchanged_paths(value[key], own[key], f"{prefix}{key}.")
+    elif isinstance(value, list) and isinstance(own, list):
+        for number, (item, old) in enumerate(zip(value, own, strict=False)):
+            if item == old or (len(value) == len(own) and item not in own and old not in value):
+                yield from _unchanged_paths(item, old, f"{prefix}{number}.")
 
 
 def words(value: Any) -> str:
     """All the text in a value, for search."""
-    if isinstance(value, dict | list):
-        return "\n".join(filter(None, map(words, value.values() if isinstance(value, dict) else value)))
+    if isinstance(value, (dict, list)):
+        items = value.values() if isinstance(value, dict) else value
+        return "\n".join(filter(None, [item if type(item) is str else words(item) for item in items]))
     return "" if value is None or isinstance(value, bool) else str(value)

@@ -39,12 +39,12 @@ class CsvOutput:
         self._file.accept()
         self._find_header()
         self._count, self._conventions = 0, Conventions(decimal_comma=self._delimiter == ";")
-        yield from map(self._record, self._records(self._body()))
+        yield from (self._record(cells) for cells, _ in self._records(self._body()))
 
     def read_new(self) -> Iterable[Record] | None:
         if not self._header or not self._ends_cleanly or (lines := self._file.new_lines()) is None:
             return None
-        return map(self._record, self._records(lines))
+        return (self._record(cells) for cells, _ in self._records(lines))
 
     def open(self) -> None:
         if not self._header:
@@ -96,13 +96,15 @@ class CsvOutput:
             self._refuse_damaged(cells, text)
         elif written.keys() - cells.keys():
             cells = self._respell(cells, written)
-        edits: dict[str, Any] = {}
-        for column, cell in cells.items():
-            if cell != written.get(column, "") and csv_cells.is_editable(column):
-                edits[column] = cell or None
-            if row and column in written and (column in edits or len(cell) == len("2024-12-31")):
-                self._conventions.learn(cell, written[column], row.get("day_first"))
+        edits: dict[str, Any] = {
+            column: cell or None
+            for column, cell in cells.items()
+            if cell != written.get(column, "") and csv_cells.is_editable(column)
+        }
         if row:
+            for column, own in written.items():
+                if column in edits or len(cells.get(column, "")) == len("2024-12-31"):
+                    self._conventions.learn(cells[column], own, row.get("day_first"))
             edits |= dict.fromkeys(csv_cells.own_columns(row) - cells.keys())  # The user has deleted these.
             self._conventions.learn_from_seconds(cells.get("seconds", ""), str(row["seconds"]))
         if not row and WHOLE_ROW not in cells:
@@ -151,11 +153,15 @@ class CsvOutput:
         def lines() -> Iterator[str]:
             yield from self._title
             yield self._line([name.partition("\0")[0] for name in header])
-            for number, cells in enumerate(self._records(self._body()), 1):
-                if (change := change_of(number)) != "remove":
-                    change = self._with_order(change) if isinstance(change, dict) else change
-                    cells = _changed(cells, change, header) if change or header != self._header else cells
-                    yield self._line([cells.pop(name, "") for name in header] + [*cells.values()])
+            for number, (cells, text) in enumerate(self._records(self._body()), 1):
+                if (change := change_of(number)) == "remove":
+                    continue
+                if change or header != self._header:
+                    cells = _changed(cells, self._with_order(change) if isinstance(change, dict) else change, header)
+                elif text.endswith("\r\n") and len(cells) == len(header):
+                    yield text  # Writing it out again would take most of the time.
+                    continue
+                yield self._line([cells.pop(name, "") for name in header] + [*cells.values()])
 
         # Without the byte order mark, Excel reads the file in the local code page.
         self._file.replace(lines(), "utf-8-sig")
@@ -186,17 +192,20 @@ class CsvOutput:
             elif number == len(self._title):
                 self._ends_cleanly = line.endswith("\n")
 
-    def _records(self, lines: Iterable[str]) -> Iterator[Cells]:
+    def _records(self, lines: Iterable[str]) -> Iterator[tuple[Cells, str]]:
+        """Yield each record's cells, and its text."""
         if not self._header:
             return
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         # A line that is added after the last one becomes a record of its own only if the last one was whole.
-        end_mark = "\0end"
+        end_mark, taken = "\0end", list[str]()
 
         def marked() -> Iterator[str]:
             for line in lines:
                 self._ends_cleanly = line.endswith("\n")
+                taken.append(line)
                 yield line
+            taken.clear()
             yield end_mark
 
         try:
@@ -208,7 +217,8 @@ class CsvOutput:
                     cells[-1] = cells[-1].removesuffix(end_mark)
                 extra = len(cells) - len(self._header)
                 names = _unique([*self._header, *[""] * extra]) if extra > 0 else self._header
-                yield dict(zip(names, cells, strict=False))
+                yield dict(zip(names, cells, strict=False)), "".join(taken)
+                taken.clear()
         except csv.Error as error:
             raise OutputError(f"{self.path} is no longer valid CSV ({error}). Save it again as CSV.") from None
 

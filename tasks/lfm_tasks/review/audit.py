@@ -12,7 +12,8 @@ from operator import attrgetter
 from typing import NamedTuple, Self
 
 from ..errors import RequestError
-from .queue import Item, in_order
+from .entries import Query
+from .queue import Item, Queue
 
 TURNS = 4  # The last of every so many turns goes to the audit.
 
@@ -47,10 +48,10 @@ class Audit:
         self._drawn: dict[str, Item] = {}  # By `draw`, those that were not flagged when their turn came.
         self._offered: dict[str, Item] = {}  # By id, the drawn rows that were shown as such.
 
-    def mixed(self, to_check: Iterable[Item], everything: Iterable[Item], cursor: Cursor) -> Iterator[Turn]:
+    def mixed(self, queue: Queue, task: str | None, cursor: Cursor) -> Iterator[Turn]:
         """Yield each row to check once, the least sure first."""
-        drawn = self._draw(everything, cursor.draw)
-        for item in in_order(to_check, attrgetter("place"), cursor.place):
+        drawn = self._draw(queue.by_draw(task, cursor.draw))
+        for item in queue.by_place(Query(task=task), cursor.place):
             if cursor.turn % TURNS == TURNS - 1:
                 next_drawn = next(drawn, None)
                 cursor = Cursor(cursor.place, next_drawn.draw if next_drawn else cursor.draw, cursor.turn + 1)
@@ -61,8 +62,8 @@ class Audit:
                 cursor = Cursor(item.place, cursor.draw, cursor.turn + 1)
                 yield Turn(item, cursor)
 
-    def alone(self, everything: Iterable[Item], cursor: Cursor) -> Iterator[Turn]:
-        for item in self._draw(everything, cursor.draw):
+    def alone(self, queue: Queue, task: str | None, cursor: Cursor) -> Iterator[Turn]:
+        for item in self._draw(queue.by_draw(task, cursor.draw)):
             if not item.state.is_all_checked:
                 yield self._offer(item, Cursor(draw=item.draw))
 
@@ -77,10 +78,10 @@ class Audit:
         with self._lock:
             self._drawn = {draw: item for draw, item in self._drawn.items() if item.id not in flagged}
 
-    def _draw(self, items: Iterable[Item], after: str) -> Iterator[Item]:
+    def _draw(self, items: Iterable[Item]) -> Iterator[Item]:
         """Yield one row for each content. A flagged row is drawn again until somebody checks it."""
-        for _, copies in groupby(in_order(items, attrgetter("draw"), after), attrgetter("draw")):
-            item = max(copies, key=lambda copy: (copy.state.is_flagged, copy.state.is_all_checked))
+        for _, copies in groupby(items, attrgetter("draw")):
+            item = max(copies, key=lambda copy: (copy.state.is_flagged, copy.state.is_all_checked, copy.id))
             if not item.state.is_flagged:
                 with self._lock:
                     self._drawn[item.draw] = item

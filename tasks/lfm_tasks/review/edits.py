@@ -36,6 +36,12 @@ def edited(row: Row, change: Change, corrector: Corrector) -> Row:
     return row
 
 
+def warm_up() -> None:
+    """Load the libraries that read and check a cell, so that the first save does not wait for them."""
+    schemas = FieldSchemas({"type": "number"}, [])
+    _Place("", WHOLE_VALUE, WHOLE_VALUE, schemas, []).read("1.234,56 €")
+
+
 @dataclass(frozen=True)
 class _Place:
     """A field, an item of a list, or a cell of such an item."""

@@ -1,10 +1,13 @@
 """All the rows of a results file, in a form that can be searched and counted while the file is read or written."""
 
-import heapq
 import json
 import threading
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import product
+from operator import attrgetter
 from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple, get_args
 
@@ -18,6 +21,7 @@ from .entries import NoSuchRow, Query, Status, digest, id_of
 from .value_schema import labels_in, value_schema
 
 MEMORY_BYTES = 2**25  # Beyond this, the rows' JSON is kept in a temporary file.
+MAX_INSERTIONS = 2000  # Between two listings. With more, as while the file is read, sorting afresh is quicker.
 
 
 class State(NamedTuple):
@@ -58,6 +62,8 @@ class Queue:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._items: dict[str, Item] = {}
+        self._orders: dict[str, list[Item]] = {}  # By the name of the field that they are sorted by.
+        self._unread = 0
         self._json = SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115 (it lives as long as the queue)
         self._size = 0
         self._states: Counter[tuple[str, State]] = Counter()  # By task and state.
@@ -83,6 +89,7 @@ class Queue:
                 self._count(old, -1)
                 self._flagged.pop(item.id, None)
             self._count(item, 1)
+            self._reorder(item, old)
             self._items[item.id], self._latest[item.task] = item, item.id
             if item.state.is_flagged:
                 self._flagged[item.id] = item
@@ -99,22 +106,23 @@ class Queue:
         assert row
         return rows.without_file_keys(row)
 
-    def matching(self, query: Query) -> list[Item]:
-        if query.status not in get_args(Status):
-            raise RequestError(f"status must be one of {', '.join(get_args(Status))}; got {query.status!r}.")
+    def by_place(self, query: Query, after: str = "") -> Iterator[Item]:
+        """Yield the rows that match, the least sure first."""
+        return self._matching(query, self._after("place", after))
+
+    def by_draw(self, task: str | None, after: str) -> Iterator[Item]:
+        return self._matching(Query(task=task, status="all"), self._after("draw", after))
+
+    def count_matching(self, query: Query) -> int:
+        if query == Query(status=query.status):
+            return self.count(query.status)
         with self._lock:
-            found = list(self._items.values())
-            wanted = {state for _, state in self._states if state.has(query.status)}
-        found = [item for item in found if item.state in wanted and query.task in (None, item.task)]
-        if query.label is not None:
-            found = [item for item in found if query.label in item.labels]
-        for word in search.fold(query.words).split():
-            found = [item for item in found if word in item.words]
-        return found
+            items = list(self._items.values())
+        return sum(1 for _ in self._matching(query, items))
 
     def count(self, status: Status) -> int:
         with self._lock:
-            return sum(count for (_, state), count in self._states.items() if state.has(status))
+            return sum(count for (_, state), count in self._states.items() if state in _states_with(status))
 
     def tasks(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
@@ -141,6 +149,31 @@ class Queue:
             self._fields[key].learn(row["model_value"])
             return value_schema(self._fields[key], rows.shown_value(row), sorted(self._scored[row["task"]]))
 
+    def _after(self, name: str, after: str) -> list[Item]:
+        with self._lock:
+            if name not in self._orders:
+                self._orders[name] = sorted(self._items.values(), key=attrgetter(name))
+            self._unread = 0
+            return self._orders[name][bisect_right(self._orders[name], after, key=attrgetter(name)) :]
+
+    def _reorder(self, item: Item, old: Item | None) -> None:
+        self._unread += 1
+        if self._unread > MAX_INSERTIONS:
+            self._orders.clear()
+        for name, items in self._orders.items():
+            key = attrgetter(name)
+            if old:
+                del items[items.index(old, bisect_left(items, key(old), key=key))]
+            insort(items, item, key=key)
+
+    def _matching(self, query: Query, items: Iterable[Item]) -> Iterator[Item]:
+        task, label, states = query.task, query.label, _states_with(query.status)
+        for word in dict.fromkeys(search.fold(query.words).split()):
+            items = [item for item in items if word in item.words]
+        if label is not None:
+            items = (item for item in items if label in item.labels)
+        return (item for item in items if item.state in states and task in (None, item.task))
+
     def _count(self, item: Item, change: int) -> None:
         self._states[item.task, item.state] += change
         for label in item.labels:
@@ -157,12 +190,14 @@ class Queue:
                 self._scored[row["task"]] |= distribution
 
 
-def in_order(items: Iterable[Item], key: Callable[[Item], str], after: str) -> Iterator[Item]:
-    """Sort only as many items as are taken."""
-    heap = [(place, item) for item in items if (place := key(item)) > after]
-    heapq.heapify(heap)
-    while heap:
-        yield heapq.heappop(heap)[1]
+_STATES = {flags: State(*flags) for flags in product((False, True), repeat=len(State._fields))}
+
+
+@cache
+def _states_with(status: Status) -> frozenset[State]:
+    if status not in get_args(Status):
+        raise RequestError(f"status must be one of {', '.join(get_args(Status))}; got {status!r}.")
+    return frozenset(state for state in _STATES.values() if state.has(status))
 
 
 def _item(row: Row, offset: int, size: int) -> Item:
@@ -175,7 +210,7 @@ def _item(row: Row, offset: int, size: int) -> Item:
         draw=digest(f"{row['sha256'] or row['uri']} {page}") + row["task"],
         id=id,
         task=row["task"],
-        state=State(is_checked, is_done, needs_review, row["error"] is not None, bool(row["audit"])),
+        state=_STATES[is_checked, is_done, needs_review, row["error"] is not None, bool(row["audit"])],
         labels=tuple(label for label in labels if isinstance(label, str)),
         words=search.fold(search.text_of(row)),
         offset=offset,

@@ -31,7 +31,7 @@ class SavedRows(CurrentRows):
         self.queue = self._filling = Queue()
         self.changes = 0  # It grows whenever a row changes.
         self.is_loading = True
-        self.is_closing = False
+        self._is_closing = False
         self.has_written = False  # Since the file was last tidied.
         self._write_lock = WriteLock(output.path, WAIT_SECONDS)
         self._is_open = False
@@ -73,11 +73,15 @@ class SavedRows(CurrentRows):
                 self._require_writable()
                 self._in_step(self._apply_changes)
 
+    def stop_loading(self) -> None:
+        """Any thread may call this. It has no effect once there are saves, which must be looked for in the file."""
+        self._is_closing = True
+
     def _start(self, cleanup: ExitStack) -> None:
         pass  # The first `refresh` reads the file, perhaps in another thread.
 
     def _finish(self) -> None:
-        if self.has_written and self._needs_load:
+        if self._history:  # A spreadsheet may just have saved over them.
             with suppress(OutputError), output_errors(self._output.path):
                 self.refresh()
         if not self._needs_load:
@@ -96,7 +100,7 @@ class SavedRows(CurrentRows):
     def _load(self, records: Iterator[Record]) -> None:
         def passing() -> Iterator[Record]:
             for record in records:
-                if self.is_closing:
+                if self._is_closing and not self._history:
                     raise Abandoned("The review was closed.")
                 if record.row:
                     self._filling.put(record.row, record.text)

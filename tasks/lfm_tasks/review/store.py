@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
-from operator import attrgetter
 from typing import Any, Self
 
 from ..errors import RequestError, TaskError
@@ -19,16 +18,16 @@ from ..outputs.corrections import Corrector
 from ..outputs.results import existing_output
 from ..outputs.rows import Row
 from .audit import Audit, Cursor, Turn
-from .edits import edited
+from .edits import edited, warm_up
 from .entries import Change, Conflict, Entry, NoSuchRow, Progress, Query, Saved, id_of, revision_of
-from .queue import Queue, in_order
+from .queue import Queue
 from .saved_rows import SavedRows
 
 POLL_SECONDS = 0.5
 PATIENCE_SECONDS = 0.5  # A caller waits this long for the file to be read, and then gets the rows that there are.
 # Taking replaced rows out makes every program read the file again, so a large file must be idle for longer.
 IDLE_SECONDS = 0.5
-IDLE_SECONDS_PER_ROW = 0.001
+IDLE_SECONDS_PER_ROW = 0.002
 
 
 class Review:
@@ -36,7 +35,7 @@ class Review:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """Raises `OutputError` for a file that is missing, or is not a results file."""
-        with output_errors(path if isinstance(path, str) else os.fspath(path), "read"):
+        with output_errors(os.fspath(path), "read"):
             with closing(existing_output(path)) as probe:
                 next(probe.read(), None)
             output = existing_output(path)
@@ -56,7 +55,7 @@ class Review:
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         self._is_closed.set()
-        self._rows.is_closing = not self._rows.has_written
+        self._rows.stop_loading()
         self._thread.join()
         with self._lock:
             self._rows.__exit__(error_type)
@@ -92,7 +91,7 @@ class Review:
 
     def count(self, query: Query) -> int:
         """For the status "audit", this counts the rows that are in the sample so far."""
-        return len(self._rows.queue.matching(query))
+        return self._rows.queue.count_matching(query)
 
     def entry(self, id: str) -> Entry:
         """Raises `NoSuchRow`."""
@@ -170,12 +169,8 @@ class Review:
     def _turns(self, queue: Queue, query: Query, cursor: Cursor, is_whole: bool) -> Iterator[Turn]:
         """A draw from only some of the rows would not be random."""
         if is_whole and query.status in ("to check", "audit") and not query.words.strip() and query.label is None:
-            everything = queue.matching(replace(query, status="all"))
-            if query.status == "audit":
-                return self._audit.alone(everything, cursor)
-            return self._audit.mixed(queue.matching(query), everything, cursor)
-        items = in_order(queue.matching(query), attrgetter("place"), cursor.place)
-        return (Turn(item, cursor._replace(place=item.place)) for item in items)
+            return (self._audit.alone if query.status == "audit" else self._audit.mixed)(queue, query.task, cursor)
+        return (Turn(item, cursor._replace(place=item.place)) for item in queue.by_place(query, cursor.place))
 
     def _current_queue(self) -> Queue:
         patience = 0 if self._rows.is_loading else PATIENCE_SECONDS
@@ -196,14 +191,17 @@ class Review:
                 self._error = str(error)
 
     def _follow(self) -> None:
-        changes, since, pause = 0, 0.0, 0.0
+        with self._lock:
+            try:
+                self._refresh()
+            finally:
+                self._has_started.set()
+        warm_up()
+        changes, since, pause = 0, 0.0, POLL_SECONDS
         while not self._is_closed.wait(pause):
             started = time.monotonic()
             with self._lock:
-                try:
-                    self._refresh()
-                finally:
-                    self._has_started.set()
+                self._refresh()
                 if changes != self._rows.changes:
                     changes, since = self._rows.changes, time.monotonic()
                 idle = IDLE_SECONDS + IDLE_SECONDS_PER_ROW * self._rows.queue.count("all")
@@ -211,7 +209,6 @@ class Review:
                     self._rows.tidy()
             # A large file that cannot be read must not keep a core busy.
             pause = max(POLL_SECONDS, 3 * (time.monotonic() - started) if self._error else 0)
-        self._has_started.set()
 
 
 def _entry(row: Row, is_drawn: bool = False) -> Entry:
