@@ -64,6 +64,14 @@ def test_a_field_that_nobody_vouched_for_is_no_label():
     assert not result.cases[0].is_right
 
 
+def test_a_row_with_an_unreadable_correction_is_named_and_vouches_for_nothing():
+    job("out.csv")
+    edit("out.csv", FILE, total="n/a", company="Acme")
+    found = read_checked_rows(Path("out.csv"), "receipt", {})
+    assert "a.png: The correction of total is not used" in found.left_out[0]
+    assert [(case.labels, case.is_checked, case.is_random) for case in found.cases] == [({}, False, True)]
+
+
 def test_an_answer_that_a_search_and_replace_has_changed_is_not_taken_for_the_models():
     job("out.csv")
     Path("out.csv").write_bytes(Path("out.csv").read_bytes().replace(b"Shop a", b"Shop A1"))

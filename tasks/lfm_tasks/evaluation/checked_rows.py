@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import RequestError
 from ..outputs import rows
 from ..outputs.base import output_errors
-from ..outputs.corrections import is_all_checked
+from ..outputs.corrections import has_unused_correction, is_all_checked
 from ..outputs.current_rows import CurrentRows
 from ..outputs.results import existing_output
 from ..outputs.rows import Row
@@ -70,6 +70,9 @@ def read_checked_rows(path: Path, task: str, schema: Mapping[str, Any]) -> Check
         if row["stale"] or file is None:
             why = "has changed" if any(map(sha256_of, places)) else "is missing"
             left_out.append(f"{rows.place_of(row)}: {row['stale'] or f'The file {why}.'}")
+        elif has_unused_correction(row):  # It has no sound label, and so counts as unchecked.
+            left_out.append(f"{rows.place_of(row)}: {row['problems'][0]}")
+            cases.append(_case(row | {"checked": False}, file, {}, is_random=row["audit"] or is_complete))
         else:
             own_schema = schemas[row["job"].removesuffix(rows.SIMILAR_SUFFIX)] or schema
             cases.append(_case(row, file, own_schema, is_random=row["audit"] or is_complete))
