@@ -47,13 +47,14 @@ class LLMEngine(ModelWrapper):
     def refuse_unusable(self, request: Request, /) -> None:
         """Raise if this request would fail whatever picture it holds."""
         self._require_vision()
-        if isinstance(self._model, llm.KeyModel):
-            try:
-                self._model.get_key()
-            except llm.NeedsKeyException as error:
-                raise ModelError(f"{self.name} needs a key. {error}.") from None
         for name in request.options().keys() - {"strategy", "max_retries", "locale"}:
             provider_option(name, self._model.Options.model_fields, self.name)
+
+    def require_key(self) -> None:
+        try:
+            self._model.get_key()
+        except llm.NeedsKeyException as error:
+            raise ModelError(f"{self.name} needs a key. {error}.") from None
 
     def _require_vision(self) -> None:
         if not {"image/jpeg", "image/png"} <= set(self._model.attachment_types):

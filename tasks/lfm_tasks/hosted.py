@@ -68,6 +68,9 @@ class ModelWrapper(ABC):
         except Exception as error:  # Each provider's client has errors of its own.
             raise ModelError(f"{self.name} failed: {first_line(error)}") from error
 
+    def require_key(self) -> None:  # noqa: B027 (LangChain's models check their keys when they are made.)
+        """Raise `ModelError` if the provider needs a key and there is none. Nothing is sent."""
+
     @abstractmethod
     def _fingerprint(self) -> str | None: ...
 

@@ -102,6 +102,14 @@ def test_checked_rows_unreadable_files_and_other_files_are_never_sent(engine, es
     assert len(provider.bodies) == 3
 
 
+def test_a_copy_of_a_failed_row_that_a_person_filled_in_is_not_sent(escalate, provider):
+    escalate(escalate=None, paths="photos/0.jpg", max_tokens=2)
+    Path("out.jsonl").write_text(json.dumps(lines("out.jsonl")[0] | {"value": SECOND}) + "\n")
+    shutil.copy("photos/0.jpg", "copy.jpg")
+    escalate(paths=["photos/0.jpg", "copy.jpg"], max_tokens=2)
+    assert by_file()["copy.jpg"]["checked"] and not provider.bodies
+
+
 def test_a_row_that_is_checked_while_it_waits_keeps_its_answer(engine, escalate, provider):
     run_folder(TASK, engine, "photos", out="out.jsonl")
     first, *_, last = lines("out.jsonl")

@@ -38,6 +38,7 @@ class Escalator:
 
     def __post_init__(self) -> None:
         self._index, self._summary = self.resume.index, self.writer.summary
+        # The writer puts each new row that is unsure in this queue.
         self._unsure = self.writer.unsure = UnsureRows(self.resume, self.writer.doubts, self.second.name)
         self._failures, self._has_warned = 0, False
         self._stop_reason: str | None = None
@@ -110,7 +111,11 @@ class Escalator:
         """Release the rows that a person has checked while they waited."""
         self._index.refresh()
         for one in waiting:
-            found = self._index.rows("uri = ? and task = ? and page = ?", *key_of(one.row))
+            uri, task, page = key_of(one.row)
+            found = list(self._index.rows("uri = ? and task = ? and page = ?", uri, task, page))
+            if not found:  # A failure is not stored yet. It will take over what was typed for a copy of its file.
+                where = "reviewed and sha256 = ? and task = ? and page = ?"
+                found = list(self._index.rows(where, one.row["sha256"], task, page))
             if any(row["checked"] for row in found):
                 self._summary.unsure -= 1
                 self._release(one)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..engine import Engine, is_engine
 from ..errors import ModelError, RequestError, UnsupportedGrammar, first_line
+from ..hosted import ModelWrapper
 from .dispatcher import Dispatcher
 from .executors import Executor, ThreadExecutor
 from .worker import EngineOrLoader, JobInfo, JobSpec
@@ -40,6 +41,8 @@ class SecondModel:
         self.name = engine.name if isinstance(engine, NamedLoader) else None  # Other loaders must run to tell theirs.
         if is_engine(engine):
             try:
+                if isinstance(engine, ModelWrapper):
+                    engine.require_key()  # Its first request may be hours away.
                 self._open()
             except (RequestError, ModelError, UnsupportedGrammar) as error:
                 raise RequestError(f"The second model cannot do this job. {error}") from error
