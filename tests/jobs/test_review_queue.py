@@ -174,6 +174,18 @@ def test_the_first_rows_are_shown_while_the_rest_are_read(monkeypatch):
         assert entry_of(review, page[0].row["file"]).row["value"] == "dog"
 
 
+def test_a_file_that_breaks_is_reported_until_it_is_mended():
+    with Review(write_rows(shuffled_rows(3, 0))) as review:
+        whole, entry = Path("out.jsonl").read_bytes(), entry_of(review, "0.jpg")
+        write_rows([photo_row("odd.jpg", "high")])
+        assert "'odd.jpg' has damaged" in review.progress().error and len(files(review)) == 3
+        with pytest.raises(OutputError):
+            review.save([change(entry, accept=True)])
+        Path("out.jsonl").write_bytes(whole)
+        review.save([change(entry, accept=True)])
+        assert (review.progress().error, review.progress().checked) == (None, 1)
+
+
 @pytest.mark.parametrize("name", ["mine.jsonl", "mine.csv", "mine.db", "mine.txt"])
 def test_a_missing_or_foreign_file_is_refused_and_left_alone(name):
     with pytest.raises(OutputError, match=r"does not exist|none of those"):

@@ -151,7 +151,7 @@ def test_a_failed_row_is_filled_in_and_accepting_clears_each_note(out):
 
 def test_an_edited_list_keeps_the_evidence_of_its_other_cells():
     own = {"total": 1, "items": [{"n": 1, "p": 2}, {"n": 1, "p": 4}, {"n": 5, "p": 6}]}
-    evidence = dict.fromkeys(["total", *(f"items.{place}.{key}" for place in range(3) for key in "np")], {})
+    evidence = {"total": {}} | {f"items.{place}.{key}": {} for place in range(3) for key in "np"}
 
     def kept(items):
         row = {"model_value": own, "corrections": {"items": items}, "evidence": evidence}
@@ -208,6 +208,13 @@ def test_a_new_answer_is_not_accepted_unseen(out):
         with pytest.raises(Conflict):
             review.save([change(seen, accept=True)])
         assert review.entry(seen.id).row["value"]["company"] == "Shop b"
+
+
+def test_edits_are_checked_after_a_run_has_replaced_the_row_with_the_schema(photos):
+    job("out.db")
+    job("out.db", ReceiptReader("b"), limit=1)
+    with Review("out.db") as review, pytest.raises(InvalidEdit, match="too long"):
+        correct(review, C, company="x" * 121)
 
 
 def test_a_run_and_a_review_read_only_each_others_rows(out, loads):

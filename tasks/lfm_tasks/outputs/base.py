@@ -78,7 +78,7 @@ def not_ours(path: Path, why: str) -> OutputError:
 
 
 @contextmanager
-def output_errors(path: Path | str, verb: str = "write") -> Iterator[None]:
+def output_errors(path: Path | str, verb: str = "write", retry: str = "run the command again") -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
@@ -89,7 +89,7 @@ def output_errors(path: Path | str, verb: str = "write") -> Iterator[None]:
         ).replace("disk image", "")
         fix = "Free some space" if is_full else "Check its folder and permissions, close programs that hold it,"
         cause = getattr(error, "strerror", None) or error
-        message = f"Cannot {verb} {path}: {cause}. {fix} and run the command again; nothing is lost."
+        message = f"Cannot {verb} {path}: {cause}. {fix} and {retry}; nothing is lost."
         raise OutputError(message) from error
 
 

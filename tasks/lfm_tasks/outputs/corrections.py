@@ -69,7 +69,8 @@ class Corrector:
     def without_unused(self, row: Row) -> Row:
         """Drop the corrections and cells that `value` does not show, because they are unreadable or invalid."""
         unused = self._judged(row)[2]
-        return row | {"corrections": _without(row["corrections"], *unused), "columns": self._without_cells(row, unused)}
+        corrections = _without(row["corrections"], *unused)
+        return rows.changed(row, corrections=corrections, columns=self._without_cells(row, unused))
 
     def settled(self, row: Row) -> Row:
         """Return the row with `value`, `error`, `checked` and its problems worked out from what the person typed."""

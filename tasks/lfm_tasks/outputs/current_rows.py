@@ -37,8 +37,6 @@ class CurrentRows:
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             cleanup.callback(self._table.database.close)
-            if self._output:
-                cleanup.callback(self._output.close)
             self._start(cleanup)
             self._cleanup = cleanup.pop_all()
         return self
@@ -63,9 +61,12 @@ class CurrentRows:
 
     def refresh(self) -> None:
         """Take in what other programs have written."""
-        self._in_step(lambda: None)
+        if self._output and (self._needs_load or self._output.has_changed()):
+            self._in_step(lambda: None)
 
     def _start(self, cleanup: ExitStack) -> None:
+        if self._output:
+            cleanup.callback(self._output.close)
         self.refresh()
 
     def _finish(self) -> None:

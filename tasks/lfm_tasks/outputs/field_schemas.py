@@ -68,8 +68,8 @@ class FieldSchemas:
         schema = self.of(field)
         inner = (option["items"] for option in alternatives(schema, schema) if isinstance(option.get("items"), dict))
         known = (item for items in self._examples.get(field, ()) if isinstance(items, list) for item in items)
-        item = next(inner, {})
-        return FieldSchemas(item and self._definitions() | item, [*known, *more])
+        item: Schema = next(inner, {})
+        return FieldSchemas(item and {**self._definitions(), **item}, [*known, *more])
 
     def like_the_models(self, field: str, value: Any) -> Any:
         """Turn a typed number into text if the task gives this field as text, as it does an exact amount."""

@@ -31,12 +31,8 @@ _AT_KEY = "where uri = ? and task = ? and page = ?"
 
 
 class ResultIndex(CurrentRows):
-    def __init__(
-        self, output: Output | None, schemas: Mapping[str, dict[str, Any]] | None = None, *, writable: bool = True
-    ) -> None:
+    def __init__(self, output: Output | None, schemas: Mapping[str, dict[str, Any]] | None = None) -> None:
         super().__init__(output, schemas)
-        if not writable:
-            self.__class__ = CurrentRows  # type: ignore[assignment]
         self._write_lock = WriteLock(output.path, WAIT_SECONDS) if output else nullcontext()
         self._count = 0
         self.scratch = self._table.database
@@ -97,15 +93,19 @@ class ResultIndex(CurrentRows):
 
     def save(self) -> None:
         """Merge what other programs have saved, and take the rows that this run replaced out of the output."""
-        # A review takes out the rows that it replaced. Else a watched folder would be rewritten after each edit.
-        self._in_step(lambda: self._table.has_changes("not can_wait") and self._apply_changes())
+
+        def work() -> None:
+            # A review takes out the rows that it replaced. Else a watching run would rewrite the file after each edit.
+            if self._table.has_changes("not can_wait"):
+                self._apply_changes()
+
+        self._in_step(work)
         self.refresh()
 
     def _start(self, cleanup: ExitStack) -> None:
         if self._output:
             cleanup.enter_context(run_lock(self._output.path))
-            cleanup.callback(self._output.close)  # The next run must not start before that is done.
-        self.refresh()
+        super()._start(cleanup)
 
     def _finish(self) -> None:
         self._in_step(self._apply_changes)

@@ -68,7 +68,7 @@ class SqliteOutput:
             self._stamp = self._current_stamp()
             self._note_position()
             if TABLE in tables:
-                self._types = self._column_types()
+                self._types, self._field_columns = self._column_types(), set()
                 yield from self._records("order by id")
 
     def read_new(self) -> Iterable[Record] | None:

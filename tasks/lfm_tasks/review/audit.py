@@ -80,10 +80,12 @@ class Audit:
 
     def _draw(self, items: Iterable[Item]) -> Iterator[Item]:
         """Yield one row for each content. A flagged row is drawn again until somebody checks it."""
-        for _, copies in groupby(items, attrgetter("draw")):
-            item = max(copies, key=lambda copy: (copy.state.is_flagged, copy.state.is_all_checked, copy.id))
-            if not item.state.is_flagged:
-                with self._lock:
+        for _, group in groupby(items, attrgetter("draw")):
+            *copies, item = sorted(group, key=lambda copy: (copy.state.is_flagged, copy.state.is_all_checked, copy.id))
+            with self._lock:
+                for copy in copies:
+                    self._offered.pop(copy.id, None)
+                if not item.state.is_flagged:
                     self._drawn[item.draw] = item
             if not (item.state.is_flagged and item.state.is_all_checked):
                 yield item

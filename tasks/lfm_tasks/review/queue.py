@@ -11,7 +11,7 @@ from operator import attrgetter
 from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple, get_args
 
-from ..errors import RequestError
+from ..errors import OutputError, RequestError
 from ..outputs import rows, search
 from ..outputs.corrections import is_all_checked
 from ..outputs.current_rows import EXAMPLE_ROWS
@@ -81,7 +81,12 @@ class Queue:
     def put(self, row: Row, text: str = "") -> None:
         """`text` is the row's JSON, if that is at hand."""
         data = (text or json.dumps(row)).encode(errors="surrogatepass")
-        item = _item(row, self._size, len(data))
+        try:
+            item = _item(row, self._size, len(data))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise OutputError(
+                f"The row of {rows.place_of(row)!r} has damaged probabilities or evidence. Mend or delete that row."
+            ) from None
         with self._lock:
             self._json.write(data)
             self._size += len(data)
@@ -145,9 +150,15 @@ class Queue:
         with self._lock:
             row = self.row(self._latest.get(id_or_task, id_or_task))
             if (key := (row["task"], row["job"])) not in self._fields:
-                self._fields[key] = FieldSchemas(self._schemas.get(key, {}), self._examples[row["task"]])
+                self._fields[key] = FieldSchemas(self.stored_schema(*key), self._examples[row["task"]])
             self._fields[key].learn(row["model_value"])
             return value_schema(self._fields[key], rows.shown_value(row), sorted(self._scored[row["task"]]))
+
+    def stored_schema(self, task: str, job: str) -> dict[str, Any]:
+        """If a later job has replaced the row that had this job's schema, edits are checked against the later one's."""
+        with self._lock:
+            later = (schema for (other, _), schema in reversed(self._schemas.items()) if other == task)
+            return self._schemas.get((task, job)) or next(later, {})
 
     def _after(self, name: str, after: str) -> list[Item]:
         with self._lock:
@@ -186,7 +197,7 @@ class Queue:
         if len(examples := self._examples[row["task"]]) < EXAMPLE_ROWS and row["model_value"] is not None:
             examples.append(row["model_value"])
             self._fields.clear()
-            for distribution in row["distributions"].values():
+            for distribution in (row["distributions"] or {}).values():
                 self._scored[row["task"]] |= distribution
 
 

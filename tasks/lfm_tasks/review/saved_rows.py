@@ -62,8 +62,10 @@ class SavedRows(CurrentRows):
 
     def refresh(self) -> None:
         self._require_file()
-        if self._needs_load or self._output.has_changed():
-            super().refresh()
+        super().refresh()
+
+    def schema(self, task: str, job: str) -> dict[str, Any]:
+        return self._filling.stored_schema(task, job)
 
     def tidy(self) -> None:
         """Take replaced rows out of the file. Nothing is lost if that fails, because the newest version counts."""
@@ -78,7 +80,7 @@ class SavedRows(CurrentRows):
         self._is_closing = True
 
     def _start(self, cleanup: ExitStack) -> None:
-        pass  # The first `refresh` reads the file, perhaps in another thread.
+        cleanup.callback(self._output.close)  # The first `refresh` reads the file, perhaps in another thread.
 
     def _finish(self) -> None:
         if self._history:  # A spreadsheet may just have saved over them.
@@ -135,12 +137,13 @@ class SavedRows(CurrentRows):
         if not self._is_open:
             self._output.open()
             self._is_open = True
-        found = [(row, *self._at(row)) for row in changed]
+        found = [self._at(row) for row in changed]
         # An edited cell would override the row's next version, and a copied row would pass for its last one.
-        if self._table.has_copies() or any(number in self._edited for _, number, _ in found):
+        if self._table.has_copies() or any(number in self._edited for number, _ in found):
             self._apply_changes()
             raise ChangedElsewhere
-        self._write([(self._next_version(row, old, number), number) for row, number, old in found], is_durable=True)
+        written = [(self._next_version(row, old, at), at) for row, (at, old) in zip(changed, found, strict=True)]
+        self._write(written, is_durable=True)
         self.has_written = True
 
     def _with_lost_saves(self, history: list[tuple[Row, Row]]) -> Row | None:

@@ -82,7 +82,7 @@ class Review:
         """Return the least sure rows first. `after` is the `cursor` of the last entry that the caller has."""
         if limit < 1:
             raise RequestError(f"limit must be at least 1; got {limit}.")
-        is_whole = self._has_started.is_set()
+        is_whole = self._rows.changes > 0
         queue = self._current_queue()
         return [
             replace(_entry(queue.row(turn.item.id), turn.is_drawn), cursor=json.dumps(turn.cursor))
@@ -156,7 +156,7 @@ class Review:
 
         if not ids:
             return []
-        with self._lock, output_errors(self.path):
+        with self._lock, output_errors(self.path, retry="try again"):
             if self._is_closed.is_set():
                 raise RequestError("The review is closed, so nothing was saved. Start it again.")
             self._rows.save(make)
@@ -184,7 +184,7 @@ class Review:
     def _refresh(self) -> None:
         if not self._is_closed.is_set():
             try:
-                with output_errors(self.path, "read"):
+                with output_errors(self.path, "read", "try again"):
                     self._rows.refresh()
                 self._error = None
             except TaskError as error:
