@@ -80,7 +80,7 @@ def test_a_saved_threshold_has_the_runs_job_hash_and_the_next_run_applies_it():
     printed = command("eval", "classify", "out.jsonl", *LIMIT, "--save")
     [saved] = saved_thresholds("classify")
     assert (saved.job, saved.confidence) == (rows[0]["job"], rows[1]["probabilities"]["category"])
-    assert "accepts 100% of the sample: 7 right and 0 wrong" in printed and "thresholds.toml" in printed
+    assert "accepts 100% of the sample (7 rows, 0 wrong)" in printed and "thresholds.toml" in printed
     assert "tiny, audit sample" in printed
     assert [file for file, row in classified("new.jsonl").items() if row["needs_review"]] == [rows[0]["file"]]
 
@@ -101,13 +101,13 @@ def test_only_the_audit_sample_counts_and_a_skipped_row_of_it_is_wrong():
 
 @pytest.mark.slow
 def test_another_job_asks_the_model_again_and_says_that_it_is_another(tiny_folder):
-    rows = classified()
-    vouch("out.jsonl", FILES[:2])
-    printed = command("eval", "classify", "out.jsonl", "--labels", "cat,dog,red")
+    classified()
+    vouch("out.jsonl", FILES[:4], audit=True)
+    printed = command("eval", "classify", "out.jsonl", "-p", "threshold", "0", *LIMIT)
     assert "with other settings" in printed and "Stored" not in printed
+    assert "does not apply to the job that made out.jsonl" in printed
     roster.save(roster.ModelSpec("twin", str(tiny_folder), precision="fp32"))
     assert "made by tiny, so this measures another job" in command("eval", "classify", "out.jsonl", "-m", "twin")
-    assert by_file("out.jsonl").keys() == rows.keys()
 
 
 @pytest.mark.slow
@@ -135,6 +135,19 @@ def test_examples_measure_nothing_and_give_the_runs_job_hash(labels):
     printed = command("eval", "classify", "out.jsonl", "--examples", "examples", *LIMIT, "--save")
     assert "among the examples: 2" in printed and "The sample has 6 rows" in printed
     assert [saved.job for saved in saved_thresholds("classify")] == [lines("out.jsonl")[0]["job"]]
+
+
+@pytest.mark.slow
+def test_results_that_teach_a_job_measure_it_with_their_audit_sample_alone():
+    classified()
+    vouch("out.jsonl", FILES[:3])
+    flags = ("eval", "classify", "out.jsonl", "--examples", "out.jsonl")
+    assert "is an example, so none can measure" in command(*flags, code=1)
+    edit("out.jsonl", FILES[3:], audit=True)
+    classified("out.jsonl", "--examples", "out.jsonl")
+    vouch("out.jsonl", FILES[3:])
+    printed = command(*flags, *LIMIT)
+    assert "among the examples: 3" in printed and "The sample has 5 rows" in printed and "another job" not in printed
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import datetime
 import json
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -64,7 +65,7 @@ def report(job: Job, result: Evaluation, labelled: LabelledTask, path: Path, max
     echo_paragraph(
         f"Threshold: {cut.confidence:.4f}. Of the rows that are at least this sure, at most {limit} are wrong, "
         f"at {_CONFIDENCE}.",
-        f"It accepts {cut.accepted / len(sample):.0%} of the sample: {cut.right:,} right and {cut.wrong:,} wrong rows.",
+        f"It accepts {cut.accepted / len(sample):.0%} of the sample ({cut.accepted:,} rows, {cut.wrong:,} wrong).",
     )
     if save:
         note = f"{datetime.date.today()}: it accepted {cut.accepted} of {len(sample)} rows of {path.absolute()}"
@@ -76,7 +77,7 @@ def report(job: Job, result: Evaluation, labelled: LabelledTask, path: Path, max
     echo_paragraph(
         f"Saved in {thresholds_path()}. To remove it, delete it there." if save else "--save keeps it.",
         f"Runs of {job.name} with {job.model} and the same settings then mark the less sure rows for review.",
-        _needed_flags(job, labelled),
+        *_conditions(job, labelled, path),
     )
     return True
 
@@ -98,9 +99,11 @@ def _advice(more: int | None, labelled: LabelledTask, path: Path) -> str:
     return f"It needs about {more:,} more label{'s' * (more > 1)}, if they go well. {how}"
 
 
-def _needed_flags(job: Job, labelled: LabelledTask) -> str:
-    """Labels that came from the label file are sorted, and a run with another order is another job."""
-    labels = labelled.found_parameters.get("labels")
-    if not labels or (labelled.results and job.hash in labelled.results.jobs):
-        return ""
-    return f"Give the run its labels in this order: --labels {shlex.quote(json.dumps(labels, ensure_ascii=False))}"
+def _conditions(job: Job, labelled: LabelledTask, path: Path) -> Iterator[str]:
+    """Say what a run needs for the threshold to apply, unless the job is the one that made the results."""
+    if labelled.results:
+        if job.hash in labelled.results.jobs:
+            return
+        yield f"It does not apply to the job that made {path}. A run with the new settings answers those files again."
+    if labels := labelled.found_parameters.get("labels"):  # Their order is part of the job hash.
+        yield f"Give the run its labels in this order: --labels {shlex.quote(json.dumps(labels, ensure_ascii=False))}"

@@ -117,12 +117,15 @@ def evaluate(
     )
     if max_error:
         error_rate.require_usable(trials[0], labelled, save=save)
-    results, jobs = {}, []
+    results = {}
     for trial in trials:
-        jobs.append(job := trial.job(labelled.name, labelled.task, rerun=rerun, **settings))
+        job = trial.job(labelled.name, labelled.task, rerun=rerun, **settings)
         cases = _untaught(cases, job, path)[:limit]
         if max_error or per:
             job.require_same_pages(cases)
+        if len(trials) == 1 and (source := labelled.results) and job.hash not in source.jobs:
+            cause = f"by {source.model}" if source.model != job.model else "with other settings, examples or weights"
+            _say(f"{path} was made {cause}, so this measures another job. Did you repeat the run's flags?")
         _say(f"Running {trial.title} on {len(cases)} pictures")
         try:
             results[trial] = trial.run(job, cases, dict(renames))
@@ -131,13 +134,11 @@ def evaluate(
                 raise
             _say(f"Left out, because it could read no picture. {error}")
     evaluation_tables.echo({trial.title: result for trial, result in results.items()}, labelled.results)
-    if labelled.results and not tune and not any(job.hash in labelled.results.jobs for job in jobs):
-        evaluation_tables.echo_other_job(jobs[0], labelled.results, path)
-    for trial in tuning.winners(results):
+    for best in tuning.winners(results):
         if save:
-            tuning.save_winner(trial, labelled.task)
-        click.echo(f"\nBest: {trial.title}. " + (f"Saved in {roster.roster_path()}." if save else "--save keeps it."))
-    if max_error and not error_rate.report(jobs[0], results[trials[0]], labelled, path, max_error, save=save):
+            tuning.save_winner(best, labelled.task)
+        click.echo(f"\nBest: {best.title}. " + (f"Saved in {roster.roster_path()}." if save else "--save keeps it."))
+    if max_error and not error_rate.report(job, results[trial], labelled, path, max_error, save=save):
         sys.exit(1)
 
 

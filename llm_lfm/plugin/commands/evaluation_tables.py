@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
 from lfm_tasks.evaluation.checked_rows import CheckedRows
-from lfm_tasks.evaluation.job import Job
 from lfm_tasks.evaluation.metrics import Accuracy, Evaluation, FieldResult
 
 from .terminal import echo_table, printable
@@ -56,14 +54,6 @@ def _echo_sample_notes(sample: Evaluation, is_picked: bool) -> None:
             f"Rows of the sample that nobody has fully checked, such as {unchecked[0].name}: {len(unchecked):,}.",
             "They count as wrong rows. Check them with llm lfm review, or type ok in their llm_lfm_status.",
         )
-
-
-def echo_other_job(job: Job, source: CheckedRows, path: Path) -> None:
-    cause = f"by {source.model}" if source.model != job.model else "with other settings, examples or weights"
-    echo_paragraph(
-        f"{path} was made {cause}, so this measures another job.",
-        "A threshold from here applies only to runs with the settings given here. Give eval the same flags as run.",
-    )
 
 
 def echo_paragraph(*lines: str) -> None:
