@@ -29,7 +29,6 @@ from lfm_tasks import (
     run,
     run_folder,
 )
-from lfm_tasks.answer.label_scoring import blank_picture
 from lfm_tasks.presets import Classify
 from llm_lfm import LLMEngine, OnnxEngine
 from support import noise, record
@@ -193,18 +192,18 @@ def test_our_own_models_answer_alike_through_both_wrappers(tiny, engine):
         assert classify(wrapper, noise(), labels=labels).probabilities == expected
 
 
-def test_a_runnable_scores_the_blank_picture_once(tiny, monkeypatch):
+def test_a_runnable_scores_the_labels_without_a_picture_once(tiny, monkeypatch):
     scored, score = [], OnnxEngine.score
 
     def noting(self, request, candidates):
-        scored.extend(request.images)
+        scored.append(len(request.images))
         return score(self, request, candidates)
 
     monkeypatch.setattr(OnnxEngine, "score", noting)
     runnable = task_runnable(Classify(["one label", "another label"]), ChatLFM(model=tiny))
     for seed in range(3):
         runnable.invoke(noise(seed=seed))
-    assert scored.count(blank_picture()) == 2  # Once for each wording.
+    assert scored.count(0) == 3  # Once for each wording.
 
 
 def test_a_task_is_a_runnable(tiny, engine, tmp_path):

@@ -89,7 +89,7 @@ def test_fields_asks_a_question_each_and_writes_the_rest_whole(fresh_engine, ask
     assert all(0 < chance <= 1 for chance in outcome.probabilities.values())
     assert outcome.result.distributions["species"][outcome.value.species] == outcome.probabilities["species"]
     questions = "\n".join(text for _, text in asked)
-    assert all(words in questions for words in ("cat, dog, guinea pig", "Is it asleep?", "What is the owner age?"))
+    assert all(words in questions for words in ("Cat, dog, guinea pig", "Is it asleep?", "What is the owner age?"))
     assert sum("Answer in JSON" in text for _, text in asked) == 1
     assert outcome.result.usage.cached_tokens > 0
 
@@ -129,13 +129,6 @@ def test_pydantics_own_decimal_schema_is_asked_as_a_number(engine):
 def test_a_strategy_with_nothing_to_act_on_is_an_error(engine):
     with pytest.raises(RequestError, match="needs a schema"):
         run(TextTask("Hi"), engine, strategy="fields")
-
-
-def test_a_labels_prior_is_removed_unless_the_text_settles_the_answer(engine):
-    blank = PIL.Image.new("RGB", (512, 512), (128, 128, 128))
-    chances = classify(engine, blank, labels=[f"thing {letter}" for letter in "bcdefghjkl"]).probabilities
-    assert list(chances.values()) == pytest.approx([0.1] * 10)
-    assert classify(engine, blank, labels=["a", "a far less likely answer"]).probabilities["a"] > 0.99
 
 
 def test_any_engine_that_scores_can_classify(engine):

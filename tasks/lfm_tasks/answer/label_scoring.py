@@ -4,7 +4,7 @@ import math
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -14,31 +14,60 @@ from ..image import Image
 from ..messages import Message
 from ..request import Request
 from ..result import Usage
+from .wording import add_to_prompt
 
 BLANK_SIDE = 512
 MAX_CACHED_PRIORS = 256
-# If a label is this probable with both the real and a blank picture, the prompt decided it, so nothing is subtracted.
-DECIDED_BY_TEXT = 0.99
+# These are below 1, so that the model's own answer stands, and is not a toss-up, if the picture adds nothing.
+LABEL_PRIOR_WEIGHT = 0.9
+YES_NO_PRIOR_WEIGHT = 0.95
+# An answer that is this probable both with and without the picture was decided by the prompt, and is not corrected.
+LABEL_DECIDED_BY_TEXT = 0.9
+YES_NO_DECIDED_BY_TEXT = 0.99
+MAX_YES_NO_CORRECTION = 3.0  # In log-odds. The correction may tip a doubtful answer, but not a clear one.
 
 _priors: weakref.WeakKeyDictionary[Any, OrderedDict[Any, list[float]]] = weakref.WeakKeyDictionary()
 _priors_lock = ProcessLock()
 
 
-def label_probabilities(
-    score: Score, wordings: Sequence[Request], labels: Sequence[str], *, subtract_prior: bool
-) -> tuple[list[float], Usage]:
-    """Average each label's score over the wordings. If `subtract_prior`, subtract its score for a blank picture."""
-    means, total_usage = [0.0] * len(labels), Usage()
-    for request in wordings:
-        logprobs, usage = _label_logprobs(score, request, labels)
-        if subtract_prior and request.images and len(labels) > 1:
-            priors = _prior(score, request, labels)
-            best = logprobs.index(max(logprobs))
-            if min(logprobs[best], priors[best]) < math.log(DECIDED_BY_TEXT):
-                logprobs = [logprob - prior for logprob, prior in zip(logprobs, priors, strict=True)]
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """A question, and the answer that would give each label."""
+
+    question: str
+    answers: Sequence[str]
+    lists_labels: bool = False
+
+
+def label_probabilities(score: Score, request: Request, wordings: Sequence[Wording]) -> tuple[list[float], Usage]:
+    """Average each label's score over the wordings, less its score for the same words with no picture.
+
+    A blank picture would not do here, because it has a colour, and is itself a good example of some labels.
+    """
+    means, total_usage = [0.0] * len(wordings[0].answers), Usage()
+    for wording in wordings:
+        asked = add_to_prompt(request, wording.question)
+        logprobs, usage = _shares(score, asked, wording.answers)
+        if request.images:
+            priors = _prior(score, asked, wording.answers, None)
+            # Unless the labels are listed, one may be far likelier than the rest only because it is a commoner word.
+            if not (wording.lists_labels and _agree(logprobs, priors, LABEL_DECIDED_BY_TEXT)):
+                logprobs = [value - LABEL_PRIOR_WEIGHT * prior for value, prior in zip(logprobs, priors, strict=True)]
         means = [mean + logprob / len(wordings) for mean, logprob in zip(means, logprobs, strict=True)]
         total_usage += usage
     return list(map(math.exp, log_softmax(means))), total_usage
+
+
+def probability_of_yes(score: Score, request: Request, *, subtract_prior: bool) -> tuple[float, Usage]:
+    """A small model leans towards "no". Its answer for a blank picture, which shows nothing, says how far."""
+    answers = ("Yes", "No")
+    (yes, no), usage = _shares(score, request, answers)
+    if subtract_prior and request.images:
+        priors = _prior(score, request, answers, blank_picture())
+        if not _agree((yes, no), priors, YES_NO_DECIDED_BY_TEXT):
+            lean = YES_NO_PRIOR_WEIGHT * (priors[0] - priors[1])
+            yes -= max(-MAX_YES_NO_CORRECTION, min(lean, MAX_YES_NO_CORRECTION))
+    return math.exp(log_softmax((yes, no))[0]), usage
 
 
 def answer_logprobs(score: Score, request: Request, texts: Sequence[str]) -> tuple[list[float], Usage]:
@@ -60,20 +89,23 @@ def blank_picture() -> Image:
     return Image.open(PIL.Image.new("RGB", (BLANK_SIDE, BLANK_SIDE), (128, 128, 128)))
 
 
-def _label_logprobs(score: Score, request: Request, labels: Sequence[str]) -> tuple[list[float], Usage]:
-    # Models start an answer with a capital, so labels get one too, unless that would make two of them equal.
-    capitals = [text[:1].upper() + text[1:] for text in labels]
-    scores, usage = answer_logprobs(score, request, capitals if len(set(capitals)) == len(labels) else labels)
+def _shares(score: Score, request: Request, answers: Sequence[str]) -> tuple[list[float], Usage]:
+    """Return the log of each answer's share of the probability of them all."""
+    scores, usage = answer_logprobs(score, request, answers)
     return log_softmax(scores), usage
 
 
-def _prior(score: Score, request: Request, labels: Sequence[str]) -> list[float]:
-    """Return the labels' log-probabilities when every picture is replaced by a blank one."""
+def _agree(logprobs: Sequence[float], priors: Sequence[float], probability: float) -> bool:
+    return max(map(min, logprobs, priors)) >= math.log(probability)
+
+
+def _prior(score: Score, request: Request, answers: Sequence[str], stand_in: Image | None) -> list[float]:
+    """Return the answers' shares when every picture is replaced by `stand_in`, or left out."""
     messages = tuple(
-        Message(turn.role, [part if isinstance(part, str) else blank_picture() for part in turn.parts])
+        Message(turn.role, [part if isinstance(part, str) else stand_in or "" for part in turn.parts])
         for turn in request.messages
     )
-    key = (messages, tuple(labels))
+    key = (messages, tuple(answers))
     model = getattr(score, "__self__", score)  # Key by the underlying engine, since wrappers are made for each call.
     with _priors_lock:  # The lock is held while scoring, so that a batch of pictures computes each prior once.
         try:
@@ -81,7 +113,7 @@ def _prior(score: Score, request: Request, labels: Sequence[str]) -> list[float]
         except TypeError:  # A user's engine may be unhashable, as a dataclass is.
             priors = OrderedDict()
         if key not in priors:
-            priors[key] = _label_logprobs(score, Request(messages, detail="low"), labels)[0]
+            priors[key] = _shares(score, Request(messages, detail="low"), answers)[0]
         priors.move_to_end(key)
         if len(priors) > MAX_CACHED_PRIORS:
             priors.popitem(last=False)

@@ -12,9 +12,8 @@ from ..messages import Message
 from ..request import Request
 from ..result import Usage
 from .label_scoring import answer_logprobs
-from .questions import BRIEF
 from .single_pass import ask_plain
-from .wording import add_to_prompt
+from .wording import BRIEF, add_to_prompt
 
 MAX_EXCERPT_CHARACTERS = 1200  # A small model is slow on a longer text, and no more often right.
 HEAD_LINES = 8

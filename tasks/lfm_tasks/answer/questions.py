@@ -16,15 +16,14 @@ from ..notation.dates import find_dates
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
 from ..schema.shapes import Array, Node, Scalar, Shape, Values, listed_values, shapes_besides_null
-from . import readings
-from .label_scoring import answer_logprobs, label_probabilities, log_softmax
+from . import choices, readings
+from .label_scoring import answer_logprobs, label_probabilities, log_softmax, probability_of_yes
 from .single_pass import ask_plain
-from .wording import add_to_prompt, description_of, join_labels, label, name_in_words
+from .wording import BRIEF, add_to_prompt, description_of, label, name_in_words
 
 ABSENT: Any = object()  # The value of an optional field that is left out.
 UNASKED: Any = object()  # The value of a field that no short question could answer. A JSON pass writes it later.
 
-BRIEF = "Give a very brief answer."
 MAX_YES_NO_LABELS = 1000
 ABSENCE_THRESHOLD = 0.1  # A field is null or left out only if its presence is less probable than this.
 KEYWORDS = re.compile(r"\b(tags|keywords|labels)\b")  # The items of such a list hold no commas.
@@ -144,20 +143,31 @@ class FieldQuestioner:
             yes = self._probability_of_yes(self._yes_no_question(field))
             return FieldAnswer(yes > 0.5, max(yes, 1 - yes), {"true": yes, "false": 1 - yes})
         names = list(map(label, values))
-        spaced = [re.sub(r"(?<=\w)_(?=\w)", " ", name) for name in names]
-        labels = spaced if len(set(spaced)) == len(spaced) else names
+        labels = choices.spell(names)
         if len(set(labels)) < len(labels) or not all(labels):
             return None
+        ordered = sorted(labels)  # The model favours some places in a list, so the user's order must not reach it.
+        chances = dict(zip(ordered, self._label_probabilities(field, ordered), strict=True))
+        best = max(ordered, key=chances.__getitem__)
+        distribution = {name: chances[text] for name, text in zip(names, labels, strict=True)}
+        return FieldAnswer(values[labels.index(best)], chances[best], distribution)
+
+    def _label_probabilities(self, field: Field, labels: list[str]) -> list[float]:
         question = self._value_question(field)
-        questions = [f"{question} {BRIEF}"]
-        if listed := join_labels(labels):
-            # Each wording favours some labels, and each order favours some positions. Using two of each evens that out.
-            questions = [f"{question} Answer with one of: {listed}."]
-            opening = f"{question} " if field.node.description or not self._is_alone else ""
-            questions += [f"{opening}Which category fits best: {join_labels(labels[::-1])}? {BRIEF}"]
-        probabilities = self._probabilities(questions, labels)
-        best = probabilities.index(max(probabilities))
-        return FieldAnswer(values[best], probabilities[best], dict(zip(names, probabilities, strict=True)))
+        if self._score is None:
+            picked = self._run(choices.direct_wordings(question, labels)[0].question, Choice(labels)).text
+            return [float(text == picked) for text in labels]
+        if not self._request.images or not choices.are_names(labels):
+            wordings = choices.direct_wordings(question, labels)
+        elif field.node.description or not self._is_alone or not choices.GENERAL_NAME.fullmatch(field.name):
+            wordings = choices.question_wordings(question, labels)
+        elif "?" in self._request.messages[-1].text:
+            wordings = choices.question_wordings("", labels)
+        else:
+            wordings = choices.subject_wordings(labels)
+        probabilities, usage = label_probabilities(self._score, self._request, wordings)
+        self.usages.append(usage)
+        return probabilities
 
     def _ask_each_label(self, field: Field) -> FieldAnswer:
         [shape] = field.shapes
@@ -286,18 +296,13 @@ class FieldQuestioner:
         return texts[best], share * (answers[best][1] or 1.0)
 
     def _probability_of_yes(self, question: str, *, subtract_prior: bool = True) -> float:
-        return self._probabilities(
-            [f"{question}\nAnswer yes or no.".strip()], ["yes", "no"], subtract_prior=subtract_prior
-        )[0]
-
-    def _probabilities(self, questions: list[str], labels: list[str], *, subtract_prior: bool = True) -> list[float]:
+        question = f"{question}\nAnswer yes or no.".strip()
         if self._score is None:
-            picked = self._run(questions[0], Choice(labels)).text
-            return [float(text == picked) for text in labels]
-        wordings = [add_to_prompt(self._request, question) for question in questions]
-        probabilities, usage = label_probabilities(self._score, wordings, labels, subtract_prior=subtract_prior)
+            return float(self._run(question, Choice(["yes", "no"])).text == "yes")
+        request = add_to_prompt(self._request, question)
+        yes, usage = probability_of_yes(self._score, request, subtract_prior=subtract_prior)
         self.usages.append(usage)
-        return probabilities
+        return yes
 
     def _generate(self, question: str, pattern: str, prefix: str = "") -> tuple[str, float | None]:
         """Return the text after `prefix`, and its probability. Forcing a prefix keeps the model from adding its own."""

@@ -12,6 +12,7 @@ from ..notation.conventions import in_words
 from ..request import Request
 from ..schema.shapes import Array, Node, Object, Scalar, Shape, Values
 
+BRIEF = "Give a very brief answer."
 MAX_LISTED_VALUES = 60  # A longer list distracts from the question. The grammar or the scoring still enforces it.
 MAX_LISTED_CHARACTERS = 1500
 MAX_CHARACTERS = 4000

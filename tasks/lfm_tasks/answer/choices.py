@@ -1,0 +1,83 @@
+"""Word the choice among labels in several ways, because each wording favours some labels.
+
+A small model picks badly from a list, but describes a picture well. So most wordings do not list the labels. They score
+each label as the end of a sentence, such as "A photo of ...", where a synonym or a plural is as much at home as the
+word that the model would have chosen.
+"""
+
+import re
+from collections.abc import Sequence
+
+from .label_scoring import Wording
+from .wording import BRIEF, join_labels
+
+# A field with such a name says nothing about what to look for.
+GENERAL_NAME = re.compile(
+    r"((image|picture|photo) )?(category|class|classification|label|kind|type|tag|answer|choice|result|value)"
+)
+MAX_ABBREVIATION_LETTERS = 4
+_WORD_BREAK = re.compile(r"(?<=\w)_+(?=\w)|(?<=[a-zA-Z])-(?=[a-zA-Z])|(?<=[a-z]{2})(?=[A-Z][a-z])")
+
+
+def spell(names: Sequence[str]) -> list[str]:
+    """Write `SEA_BIRD`, `SeaBird` and `Sea-bird` alike, as "sea bird", unless that would make two labels equal."""
+    spaced = [_WORD_BREAK.sub(" ", name) for name in names]
+    words = " ".join(spaced).split()
+    # A short word in capitals is an abbreviation, such as USD, unless capitals are simply the style of these labels.
+    is_style = any(word.isupper() and len(word) > MAX_ABBREVIATION_LETTERS for word in words)
+    lowered = [
+        " ".join(word if word.isupper() and not is_style else word.lower() for word in text.split()) for text in spaced
+    ]
+    return next((texts for texts in (lowered, spaced) if len(set(texts)) == len(names) and all(texts)), list(names))
+
+
+def are_names(labels: Sequence[str]) -> bool:
+    """Whether the labels could end a sentence about a picture. Numbers, and "yes" with its alternatives, could not."""
+    return all(re.search(r"[^\W\d]", text) and text.lower() != "yes" for text in labels)
+
+
+def subject_wordings(labels: Sequence[str]) -> list[Wording]:
+    """Ask what the picture shows. This is for a prompt and a field that ask nothing in particular."""
+    return [
+        _with_options("What is shown in this picture?", labels),
+        _sentence("Describe this picture in a few words.", "A photo of", labels),
+        _sentence("What is this?", "It is a type of", labels),
+    ]
+
+
+def question_wordings(question: str, labels: Sequence[str]) -> list[Wording]:
+    """Ask only this question, since any other would replace it. It is empty if the prompt has already asked it."""
+    return [
+        _with_options(question, labels),
+        _sentence(f"{question}\nAnswer in a few words.".strip(), "A photo of", labels),
+        _sentence(question, "It is a type of", labels),
+        _sentence(question, "It is", labels),
+    ]
+
+
+def direct_wordings(question: str, labels: Sequence[str]) -> list[Wording]:
+    """Ask for the bare label, with the labels listed in two opposite orders."""
+    answers = _capitalised(labels)
+    if not (listed := join_labels(labels)):
+        return [Wording(f"{question} {BRIEF}", answers)]
+    return [
+        Wording(f"{question} Answer with one of: {listed}.", answers, lists_labels=True),
+        Wording(f"{question} Which fits best: {join_labels(labels[::-1])}? {BRIEF}", answers, lists_labels=True),
+    ]
+
+
+def _with_options(question: str, labels: Sequence[str]) -> Wording:
+    answers = _capitalised(labels)
+    listed = join_labels([answers[0], *labels[1:]])
+    lines = (question, listed and f"Options: {listed}.", BRIEF)
+    return Wording("\n".join(filter(None, lines)), answers, lists_labels=bool(listed))
+
+
+def _sentence(question: str, opening: str, labels: Sequence[str]) -> Wording:
+    return Wording(question, [f"{opening} {text}" for text in labels])
+
+
+def _capitalised(labels: Sequence[str]) -> Sequence[str]:
+    """Models start an answer with a capital, so labels get one too, unless that would make two of them equal."""
+    capitals = [text[:1].upper() + text[1:] for text in labels]
+    return capitals if len(set(capitals)) == len(labels) else labels
