@@ -92,7 +92,8 @@ def measure(out: Path, clock: Callable[[], float]) -> None:
 
     started = clock()
     with Review(out) as review:
-        assert review.entries(Query())
+        while not review.entries(Query()):
+            time.sleep(0.05)
         show("first entries", started)
         while review.progress().is_loading:
             time.sleep(0.1)

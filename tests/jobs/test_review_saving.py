@@ -149,6 +149,13 @@ def test_a_failed_row_is_filled_in_and_accepting_clears_each_note(out):
     assert (job(out).needs_review, by_file(out)["photos/broken.jpg"]["value"]["total"]) == (0, "7.00")
 
 
+def test_vouching_in_a_spreadsheet_does_not_vouch_for_a_value_that_was_typed_over(photos):
+    job("out.csv")
+    edit("out.csv", A, total="about 12", llm_lfm_status="ok")
+    with pytest.warns(match="'about 12' is not a number"):
+        assert corrections("out.csv")[A].keys() == {"company", "date", "items", "adds_up"}
+
+
 def test_an_edited_list_keeps_the_evidence_of_its_other_cells():
     own = {"total": 1, "items": [{"n": 1, "p": 2}, {"n": 1, "p": 4}, {"n": 5, "p": 6}]}
     evidence = {"total": {}} | {f"items.{place}.{key}": {} for place in range(3) for key in "np"}
@@ -343,6 +350,16 @@ def test_an_edit_that_makes_the_file_longer_is_not_taken_for_an_append(photos, m
         correct(review, json.loads(lines[1])["file"], total="1")
     assert sorted(map(list, corrections("out.jsonl").values())) == [["company"], ["total"]]
     assert len(table("out.jsonl")) == 6
+
+
+def test_a_run_deletes_its_rows_after_a_review_has_rewritten_the_file(out):
+    job(out)
+    with ResultIndex(output_for(out)) as index:
+        for row in list(index.rows("file in (?, ?)", A, B)):
+            index.delete(row["uri"], row["task"], row["page"], "Gone.")
+        with Review(out) as review:
+            correct(review, B, total="1")
+    assert (A in by_file(out), corrections(out), len(table(out))) == (False, {B: {"total": "1.00"}}, 5)
 
 
 def test_a_doubt_is_no_edit_and_no_warning_and_survives_other_saves(out):

@@ -7,14 +7,19 @@ from pathlib import Path
 import pytest
 
 from lfm_tasks import JsonTask, read_results
+from lfm_tasks.outputs.index import ResultIndex
 from lfm_tasks.outputs.reformatting import Conventions
+from lfm_tasks.outputs.results import output_for
+from lfm_tasks.review.store import Review
 from support import record
 from support.editing import ReceiptReader, by_file, edit, job, table
+from support.saving import correct
 
 TEXTS = ["007", "12.05", "1.234", "1/2", "10:30", "50%", "$5", "12345678901234567890", "04/03/2024", "4 March 2024"]
 TEXTS += ["1e5", "TRUE", "=1+1", "-x", "a;=b", " two\nlines ", "Café 日本", "2024-03-04 10:30", "+49 30 123", "(5)"]
 ANSWER = {"total": 12.5, "small": 0.000012345678901234, "paid": True, "due": "2024-12-25", "tags": ["1", "2"]}
 ANSWER |= {f"text{number}": text for number, text in enumerate(TEXTS)}
+DOUBT = "Its confidence, 62.5%, is below the threshold of 83%."
 DATE = {"type": "string", "format": "date"}
 TASK = JsonTask("Read.", record(total={"type": "number"}, date=DATE, due=DATE))
 SETTINGS = """<oor:items xmlns:oor="http://openoffice.org/2001/registry"><item oor:path="/org.openoffice.Setup/L10N">
@@ -22,6 +27,7 @@ SETTINGS = """<oor:items xmlns:oor="http://openoffice.org/2001/registry"><item o
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("patient_reviews")
 @pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
 @pytest.mark.parametrize(
     ("locale", "language", "delimiter", "total", "date"),
@@ -29,6 +35,9 @@ SETTINGS = """<oor:items xmlns:oor="http://openoffice.org/2001/registry"><item o
 )
 def test_a_csv_that_libreoffice_opened_and_saved(photos, locale, language, delimiter, total, date):
     job("out.csv", ReceiptReader(**ANSWER), task=TASK)
+    with ResultIndex(output_for("out.csv")) as index:
+        [doubted] = index.rows("file = 'photos/2.jpg'")
+        index.update(doubted, {"doubt": DOUBT, "audit": True})
     edit("out.csv", "photos/1.png", total=total, date=date, note="mine")
     written = table("out.csv")
     Path("profile/user").mkdir(parents=True)
@@ -42,7 +51,12 @@ def test_a_csv_that_libreoffice_opened_and_saved(photos, locale, language, delim
     saved = table("out.csv")
     assert sum(saved[0][name] != cell for name, cell in written[0].items()) >= 5  # It did reformat.
 
-    corrections = {"photos/1.png": {"total": 1234.56, "date": "2024-04-30"}}
+    doubted = by_file("out.csv")["photos/2.jpg"]
+    assert (doubted["problems"], doubted["audit"], doubted["columns"]) == ([DOUBT], True, {})
+    with Review("out.csv") as review:
+        correct(review, "photos/3.png", due="1 May 2024")
+
+    corrections = {"photos/1.png": {"total": 1234.56, "date": "2024-04-30"}, "photos/3.png": {"due": "2024-05-01"}}
     for revision in "ab":
         assert {row["file"]: row["corrections"] for row in read_results("out.csv") if row["checked"]} == corrections
         summary = job("out.csv", ReceiptReader(revision, **ANSWER), task=TASK)

@@ -46,7 +46,7 @@ class Corrector:
                 columns[column], was_checked = cell, True
         row = self.settled(row | {"corrections": corrections, "columns": columns})
         if STATUS in edits and not self.output.is_same(edits[STATUS], rows.status(written)):
-            row, was_checked = _with_status(row, edits[STATUS]), True
+            row, was_checked = self._with_status(row, edits[STATUS]), True
         return self.settled(row | {"checked_content": row["sha256"]}) if was_checked else row
 
     def with_own_row(self, row: Row, cells: Mapping[str, Any]) -> Row:
@@ -65,6 +65,11 @@ class Corrector:
         columns = self._without_cells(row, values)
         checked = row["sha256"] if values else row["checked_content"]
         return self.settled(row | {"corrections": corrections, "columns": columns, "checked_content": checked})
+
+    def with_all_checked(self, row: Row) -> Row:
+        """Make every field the person's own, so that no later answer changes it. One that they typed over is not."""
+        own = _without(_own_fields(row), *self._judged(row)[2])
+        return rows.changed(row, corrections=own | row["corrections"], checked_content=row["sha256"])
 
     def without_unused(self, row: Row) -> Row:
         """Drop the corrections and cells that `value` does not show, because they are unreadable or invalid."""
@@ -127,6 +132,16 @@ class Corrector:
         columns = self._columns(self.schemas(row), row["model_value"])
         return _without(row["columns"], *(columns[field] for field in fields if field in columns))
 
+    def _with_status(self, row: Row, cell: Any) -> Row:
+        """Typing in the status cell vouches for the whole row. Emptying it gives back the unchanged fields."""
+        row = row | {"stale": None}
+        if cell and parse_boolean(str(cell)) is not False:
+            typed = {STATUS: cell} if isinstance(cell, str) else {}
+            return rows.changed(self.with_all_checked(row), columns=row["columns"] | typed)
+        own = rows.value_and_fields(row["model_value"])
+        changed = {field: item for field, item in row["corrections"].items() if field not in own or item != own[field]}
+        return rows.changed(row, corrections=changed, columns=_without(row["columns"], STATUS))
+
     def _is_same(self, cell: Any, value: Any, field: str, schemas: FieldSchemas) -> bool:
         """An amount that is shown as 12,50 € is the same amount, but such a text is another text."""
         if self.output.is_same(cell, value):
@@ -155,11 +170,6 @@ def has_unused_correction(row: Row) -> bool:
     return any(problem not in (PICTURE_CHANGED, row["stale"], row["doubt"]) for problem in row["problems"])
 
 
-def with_all_checked(row: Row) -> Row:
-    """Make every field the person's own, so that no later answer changes it."""
-    return rows.changed(row, corrections=_own_fields(row) | row["corrections"], checked_content=row["sha256"])
-
-
 def is_all_checked(row: Row) -> bool:
     return bool(row["corrections"]) and _own_fields(row).keys() <= row["corrections"].keys()
 
@@ -168,17 +178,6 @@ def _own_fields(row: Row) -> dict[str, Any]:
     if row["model_error"] is not None:
         return {}
     return dict(rows.fields(row["model_value"])) or {WHOLE_VALUE: row["model_value"]}
-
-
-def _with_status(row: Row, cell: Any) -> Row:
-    """Typing in the status cell vouches for the whole row. Emptying it gives back the fields that were not changed."""
-    row = row | {"stale": None}
-    if cell and parse_boolean(str(cell)) is not False:
-        typed = {STATUS: cell} if isinstance(cell, str) else {}
-        return rows.changed(with_all_checked(row), columns=row["columns"] | typed)
-    own = rows.value_and_fields(row["model_value"])
-    changed = {field: item for field, item in row["corrections"].items() if field not in own or item != own[field]}
-    return rows.changed(row, corrections=changed, columns=_without(row["columns"], STATUS))
 
 
 def _is_within(name: str, other: str) -> bool:

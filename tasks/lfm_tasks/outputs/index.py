@@ -25,7 +25,7 @@ create table written (uri, task, page, sha256, json, primary key (uri, task, pag
 create table moves (old_uri, sha256, new_uri, file_keys, primary key (old_uri, sha256));
 create index by_new_uri on moves (new_uri);
 create table moving (number, json, file_keys);
-create table unsaved (uri, task, page, sha256, notes, primary key (uri, task, page));
+create table unsaved (uri, task, page, sha256, notes, is_deleted, primary key (uri, task, page));
 """
 _AT_KEY = "where uri = ? and task = ? and page = ?"
 
@@ -75,7 +75,7 @@ class ResultIndex(CurrentRows):
         number, row = self._table.at(uri, task, page)
         if number is None or not row:
             return
-        self._note_unsaved(row, {})
+        self._note_unsaved(row, {}, is_deleted=True)
         if rows.is_reviewed(row):
             self._plan(number, row | {"uri": f"{uri}#{secrets.token_hex(4)}", "stale": reason})
         else:
@@ -88,8 +88,9 @@ class ResultIndex(CurrentRows):
             # If the file had moved before in this run, its first name must lead to its latest one.
             self.scratch.execute("update moves set new_uri = ?, file_keys = ? where new_uri = ? and sha256 = ?", values)
             self.scratch.execute("insert or replace into moves values (?3, ?4, ?1, ?2)", values)
-        self._in_step(self._make_moves)
-        self.save()
+        with self._lock():  # No review may save a row under its old name in between.
+            self._in_step(self._make_moves)
+            self.save()
 
     def save(self) -> None:
         """Merge what other programs have saved, and take the rows that this run replaced out of the output."""
@@ -123,14 +124,13 @@ class ResultIndex(CurrentRows):
             super()._apply_changes()
             raise ChangedElsewhere
         self._restore_written()
-        self._restore_notes()
+        self._restore_unsaved()
 
     def _take_new(self, record: Record) -> bool:
         """A review has written this row. If the run has changed it too, the run's change must be made on top."""
-        is_unsaved = (
-            record.row and self.scratch.execute(f"select 1 from unsaved {_AT_KEY}", _key(record.row)).fetchone()
-        )
-        return not is_unsaved and super()._take_new(record)
+        if record.row and self.scratch.execute(f"select 1 from unsaved {_AT_KEY}", _key(record.row)).fetchone():
+            return False
+        return super()._take_new(record)
 
     def _apply_changes(self) -> None:
         super()._apply_changes()
@@ -192,18 +192,23 @@ class ResultIndex(CurrentRows):
             elif saved or os.path.lexists(rows.path_of(row["uri"])):  # A person may delete a file with its row.
                 self._add(row)
 
-    def _note_unsaved(self, row: Row, notes: Mapping[str, Any]) -> None:
+    def _note_unsaved(self, row: Row, notes: Mapping[str, Any], *, is_deleted: bool = False) -> None:
         earlier = self.scratch.execute(f"select notes from unsaved {_AT_KEY}", _key(row)).fetchone()
-        values = (*_key(row), row["sha256"], json.dumps({**json.loads(earlier[0] if earlier else "{}"), **notes}))
-        self.scratch.execute("insert or replace into unsaved values (?, ?, ?, ?, ?)", values)
+        text = json.dumps({**json.loads(earlier[0] if earlier else "{}"), **notes})
+        values = (*_key(row), row["sha256"], text, is_deleted)
+        self.scratch.execute("insert or replace into unsaved values (?, ?, ?, ?, ?, ?)", values)
 
-    def _restore_notes(self) -> None:
-        """The other unsaved changes may no longer be right, and so are left to the next run."""
-        self.scratch.execute("delete from unsaved where notes = '{}'")
-        for uri, task, page, sha256, notes in self.scratch.execute("select * from unsaved"):
+    def _restore_unsaved(self) -> None:
+        """A change to a person's work may no longer be right, and so is left to the next run."""
+        self.scratch.execute("delete from unsaved where notes = '{}' and not is_deleted")
+        for uri, task, page, sha256, notes, is_deleted in self.scratch.execute("select * from unsaved"):
             number, row = self._table.at(uri, task, page)
-            if number is not None and row and row["sha256"] == sha256:
+            if number is None or not row or row["sha256"] != sha256:
+                continue
+            if not is_deleted:
                 self._plan(number, row | json.loads(notes))
+            elif not rows.is_reviewed(row):
+                self._table.plan(number, "remove")
 
 
 def _key(row: Row) -> tuple[str, str, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..errors import OutputError
 from . import rows
 from .base import Record
-from .corrections import Corrector, with_all_checked
+from .corrections import Corrector
 from .row_table import RowTable, name_in
 from .rows import NAMING_COLUMNS, Row
 
@@ -34,7 +34,7 @@ def merged_rows(table: RowTable, corrector: Corrector) -> Iterator[Merged]:
             _refuse_mixed_up(table, record, corrector)
             row = corrector.with_edits(row, record.edits, written=_row(record))
         if rows.was_rewritten(stored):
-            row = corrector.settled(with_all_checked(row))
+            row = corrector.settled(corrector.with_all_checked(row))
         first, *others = sorted(record.number for record in records)
         for number in others:
             table.plan(number, "remove")

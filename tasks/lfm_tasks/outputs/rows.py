@@ -291,7 +291,11 @@ def _unchanged_paths(value: Any, own: Any, prefix: str) -> Iterator[str]:
             yield from _unchanged_paths(value[key], own[key], f"{prefix}{key}.")
     elif isinstance(value, list) and isinstance(own, list):
         for number, (item, old) in enumerate(zip(value, own, strict=False)):
-            if item == old or (len(value) == len(own) and item not in own and old not in value):
+            if len(value) == len(own):
+                is_in_place = item == old or (item not in own and old not in value)
+            else:
+                is_in_place = item == old and own.count(old) == 1
+            if is_in_place:
                 yield from _unchanged_paths(item, old, f"{prefix}{number}.")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..outputs import rows
 from ..outputs.cells import parse_cell
-from ..outputs.corrections import Corrector, with_all_checked
+from ..outputs.corrections import Corrector
 from ..outputs.field_schemas import FieldSchemas
 from ..outputs.rows import WHOLE_VALUE, Row
 from .entries import Change, InvalidEdit
@@ -32,7 +32,7 @@ def edited(row: Row, change: Change, corrector: Corrector) -> Row:
     if change.accept:
         if row["error"] is not None:
             raise InvalidEdit(change.id, WHOLE_VALUE, "this row has no answer to accept, so fill it in first")
-        row = corrector.settled(with_all_checked(corrector.without_unused(row)) | {"stale": None})
+        row = corrector.settled(corrector.with_all_checked(corrector.without_unused(row)) | {"stale": None})
     return row
 
 
