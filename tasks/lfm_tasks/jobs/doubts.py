@@ -30,8 +30,8 @@ class Doubts:
         answer, threshold = rows.first_answer_of(row), self._threshold_of(row)
         if threshold and threshold.accepts(answer):
             return None
-        if answer["error"]:
-            return f"{answer['model']} gave no answer."
+        if error := answer["error"]:
+            return "The file cannot be read." if error.startswith("ImageError") else f"{answer['model']} failed."
         if _is_cut_short(answer):
             return "The answer was cut short."
         if (confidence := rows.confidence(answer)) is None:
