@@ -85,6 +85,14 @@ def test_a_saved_threshold_has_the_runs_job_hash_and_the_next_run_applies_it():
     assert [file for file, row in classified("new.jsonl").items() if row["needs_review"]] == [rows[0]["file"]]
 
 
+def test_a_list_shows_its_precision_its_recall_and_the_items_that_differ():
+    classified("out.jsonl", "-p", "multiple", "true", "-p", "threshold", "0", "--limit", "1")  # It keeps every label.
+    edit("out.jsonl", FILES[0], value=["cat"])
+    printed = " ".join(command("eval", "classify", "out.jsonl", "-p", "threshold", "0").split())
+    assert "precision 33% (1/3) recall 100% (1/1)" in printed and "Stored answers used 1" in printed
+    assert sorted(json.loads(printed.partition("extra ")[2].partition("]")[0] + "]")) == ["dog", "red"]
+
+
 def test_only_the_audit_sample_counts_and_a_skipped_row_of_it_is_wrong():
     classified()
     vouch("out.jsonl", FILES[:7])

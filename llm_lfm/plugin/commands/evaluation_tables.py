@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from lfm_tasks.evaluation.checked_rows import CheckedRows
+from lfm_tasks.evaluation.labels import extra_and_missing
 from lfm_tasks.evaluation.metrics import Accuracy, Evaluation, FieldResult
 
 from .terminal import echo_table, printable
@@ -78,12 +79,10 @@ def _accuracy_rows(found: Sequence[Evaluation]) -> Iterator[tuple[str, ...]]:
 
 def _mistake(field: FieldResult) -> tuple[str, ...]:
     probability = "" if field.probability is None else f"{field.probability:.2f}"
-    return (
-        field.case.name,
-        field.field,
-        probability,
-        f"{_short(field.error or field.answer)}, not {_short(field.label)}",
-    )
+    extra, missing = extra_and_missing(field.answer, field.label) if field.is_list and not field.error else ([], [])
+    items = "; ".join(f"{what} {_short(found)}" for what, found in (("extra", extra), ("missing", missing)) if found)
+    whole = f"{_short(field.error or field.answer)}, not {_short(field.label)}"
+    return field.case.name, field.field, probability, items or whole
 
 
 def _accuracy(accuracy: Accuracy) -> str:

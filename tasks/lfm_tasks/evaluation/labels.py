@@ -126,18 +126,24 @@ def items_of(value: Any) -> list[Any]:
 
 
 def matching_items(answer: Any, label: Any) -> int:
-    """Count the answer's items that match one of the label's. Each is used once, so a repeated item counts twice."""
-    unused, inexact = list(items_of(answer)), []
+    return len(items_of(answer)) - len(extra_and_missing(answer, label)[0])
+
+
+def extra_and_missing(answer: Any, label: Any) -> tuple[list[Any], list[Any]]:
+    """Pair the items of two lists, and return those left over in each. A repeated item needs a partner each time."""
+    extra, inexact, missing = list(items_of(answer)), [], []
     for wanted in items_of(label):  # Equal items are paired first, which is quick, and leaves the others a free choice.
-        if wanted in unused:
-            unused.remove(wanted)
+        if wanted in extra:
+            extra.remove(wanted)
         else:
             inexact.append(wanted)
     # A label that gives more of an item's fields fits fewer items, so it chooses first.
     for wanted in sorted(inexact, key=lambda wanted: -len(flattened(wanted))):
-        if (index := next((index for index, item in enumerate(unused) if matches(item, wanted)), None)) is not None:
-            del unused[index]
-    return len(items_of(answer)) - len(unused)
+        if (index := next((index for index, item in enumerate(extra) if matches(item, wanted)), None)) is None:
+            missing.append(wanted)
+        else:
+            del extra[index]
+    return extra, missing
 
 
 def _date(text: str) -> datetime.date | None:
