@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import llm_lfm
-from lfm_tasks import JsonTask, ModelError, run, run_folder
+from lfm_tasks import JsonTask, ModelError, classify, run, run_folder
 from llm_lfm.engine.graphs.decoder.base import StepInput
 from llm_lfm.engine.graphs.runtime import Session
 from llm_lfm.engine.store import sources
@@ -56,6 +56,13 @@ def test_views_go_one_at_a_time_and_prefill_goes_in_chunks(export_folder, monkey
     llm_lfm.load(export_folder, precision="fp32", cache_mib=0).next_token_logits(ask(picture(1280, 720), "Hi"))
     assert [shape for name, shape in shapes if name == "pixel_values"] == [(1, 1024, 768)] * 2 + [(1, 1008, 768)]
     assert max(shape[1] for name, shape in shapes if name == "inputs_embeds") <= 128
+
+
+def test_it_can_be_taught_by_its_projected_features(published):
+    pictures = {"a": picture(seed=1), "b": picture(seed=2)}
+    for label, example in pictures.items():
+        alike = example.to_pil().point(lambda level: level // 4 * 4)
+        assert classify(published, alike, examples=pictures).value == label
 
 
 def test_hidden_states_are_refused_by_name(published):

@@ -314,3 +314,13 @@ def test_commands_and_their_workers_share_the_cache(tiny):
     prompt = ("-t", "lfm:classify", "-m", tiny, "-p", "examples", "examples", "-a", "private.png")
     assert llm(*prompt, "--no-log")[0] == "birch\n"
     assert len(list(features.iterdir())) == 1
+
+
+@pytest.mark.parametrize("precision", ["int8", pytest.param("fp16", marks=pytest.mark.slow)])
+def test_teaching_changes_no_embedding(fresh_engine, precision):
+    engine, picture = fresh_engine(precision=precision), photo("ash")
+    before = engine.embed_image(picture)
+    engine.clear_cache()
+    assert engine.picture_features(picture).usage.vision_seconds > 0
+    engine.clear_cache()
+    assert np.array_equal(engine.embed_image(picture), before)
