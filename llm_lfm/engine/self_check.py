@@ -59,6 +59,9 @@ class _ShuffledVision:
         self._vision = vision
         self._features: Floats | None = None
 
+    def encode_for_teaching(self, patches: Floats) -> tuple[Floats, Floats]:
+        return self.encode(patches), self._vision.encode_for_teaching(patches)[1]
+
     def encode(self, patches: Floats) -> Floats:
         if self._features is None:  # The drawings are all one size, so one set serves them all.
             self._features = np.random.default_rng(0).permuted(self._vision.encode(patches), axis=1)

@@ -49,11 +49,11 @@ def test_a_users_task_is_found_in_a_file_and_by_entry_point(tiny, photo, tmp_pat
     )
     (info := tmp_path / "mine-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[llm_lfm.tasks]\ndoubled = mine:Doubled\n")
+    (info / "entry_points.txt").write_text("[llm_lfm.tasks]\ndoubled = mine:Doubled\nasked = lfm_tasks:TextTask\n")
     env = {"PYTHONPATH": str(tmp_path)}
     assert llm("-t", "lfm:doubled", "-m", tiny, env=env)[0] == '{"twice": 8}\n'
     listed = llm("lfm", "tasks", env=env)[0]
-    assert "doubled: Twice a number.\n    digit=4" in listed and "labels (required)" in listed
+    assert "doubled: Twice a number.\n    digit=4" in listed and "prompt (required)" in listed
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class Classify:
             self.example_set = read_examples(examples, Choice(labels).options if labels else ())
             labels = self.example_set.labels
         elif labels is None:
-            raise RequestError("The task classify needs labels or examples. Give them with: -p labels a,b,c")
+            raise RequestError("The task classify needs labels or examples. Give them with: -p labels VALUE")
         choice = {"enum": list(Choice(labels).options)}
         if len(choice["enum"]) < 2 and not multiple:
             raise RequestError(f"Give at least two labels to choose from; got only {labels[0]!r}.")

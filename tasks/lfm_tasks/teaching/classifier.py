@@ -123,16 +123,17 @@ def _read_examples(prepared: PreparedTask[Any], examples: Sequence[Example]) -> 
 
 
 def _read(engine: Engine, request: Request) -> Reading:
-    """A request with several pictures, such as the pages of a document, has the mean of their features."""
+    """Read the latest pictures. Several at once, such as the pages of a document, have the mean of their features."""
     picture_features = capabilities(engine).picture_features
     assert picture_features
     # The features come first. The engine keeps what it encodes for them, and then scores the names on that.
-    features = [picture_features(image) for image in request.images]
+    images = next(turn.images for turn in reversed(request.messages) if turn.images)
+    features = [picture_features(image) for image in images]
     result = answer(engine, request)
     if FIELD not in result.distributions:
         raise RequestError("examples need scored labels, and these could not be scored. Drop max_tokens, if it is set.")
     return Reading(
-        frozenset(image.digest for image in request.images),
+        frozenset(image.digest for image in images),
         np.mean([found.vector for found in features], axis=0),
         replace(result, usage=sum((found.usage for found in features), result.usage)),
     )

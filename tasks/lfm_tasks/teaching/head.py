@@ -41,7 +41,7 @@ class Head:
         self._features = features
         if not len(features):
             return
-        chosen = np.eye(names.shape[1])[targets]
+        chosen = (targets[:, None] == np.arange(names.shape[1])).astype(np.float64)
         self._is_taught = chosen.any(axis=0)
         # If the examples cover few labels, a name that scores well on them may be right rather than favoured.
         self._correction = NAME_CORRECTION * self._is_taught.mean()
