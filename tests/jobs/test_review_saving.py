@@ -14,12 +14,12 @@ import pytest
 
 from lfm_tasks import JsonTask, OutputError, read_results, run_folder
 from lfm_tasks.jobs import scanner
-from lfm_tasks.outputs import rows, shared_file
+from lfm_tasks.outputs import base, rows, shared_file
 from lfm_tasks.outputs.index import ResultIndex
 from lfm_tasks.outputs.results import output_for
 from lfm_tasks.outputs.row_table import RowTable
 from lfm_tasks.presets import Classify, Receipt
-from lfm_tasks.review import store
+from lfm_tasks.review import saved_rows, store
 from lfm_tasks.review.entries import Change, Conflict, InvalidEdit, Query
 from lfm_tasks.review.store import Review
 from support import noise
@@ -239,6 +239,27 @@ def test_a_run_and_a_review_read_only_each_others_rows(out, loads):
     assert [(row["value"]["total"], row["model_value"]["company"]) for row in read_results(out)] == [
         ("9.00", "Shop b")
     ] * 6
+
+
+def test_no_save_falls_between_a_runs_last_check_and_its_rename(photos, monkeypatch):
+    job("out.csv")
+    rename, refused = base._rename_over, []
+
+    def rename_late(draft, path):
+        with pytest.raises(OutputError, match="Another run or review has held") as caught:
+            review.save([change(entry, total="1")])
+        refused.append(caught)
+        return rename(draft, path)
+
+    monkeypatch.setattr(saved_rows, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(store, "POLL_SECONDS", 1000)
+    with Review("out.csv") as review:
+        entry = entry_of(review, C)
+        with monkeypatch.context() as patch:
+            patch.setattr(base, "_rename_over", rename_late)
+            job("out.csv", ReceiptReader("b"), limit=1)
+        review.save([change(entry, total="2")])
+    assert (len(refused), corrections("out.csv")) == (1, {C: {"total": "2.00"}})
 
 
 def test_a_watching_run_does_not_rewrite_the_file_after_each_save(out, loads, monkeypatch):
