@@ -59,14 +59,15 @@ def photos(photo_rows, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def context():
+    """Tests can share a browser's profile, because the page keeps its data by results file and server."""
     with chromium() as browser:
-        yield browser
+        yield browser.new_context()
 
 
 @pytest.fixture
-def open_tab(browser):
-    """Open an address. The test fails if a tab has a script error, breaks its CSP or asks another server for anything."""
+def open_tab(context):
+    """Open an address. The test fails if a tab has a script error, breaks its CSP or asks another server."""
     from playwright.sync_api import expect
 
     expect.set_options(timeout=30_000)
@@ -82,6 +83,7 @@ def open_tab(browser):
         tab.goto(address)
         return tab
 
-    with browser.new_context() as context:
-        yield open_tab
+    yield open_tab
+    for tab in context.pages:
+        tab.close()
     assert faults == []

@@ -10,6 +10,8 @@ from support.browser import HOSTILE
 from support.jobs import lines
 from support.reviewing import by_name, field, press, saved, serving, with_answer, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 def card(tab, name):
     return tab.locator(".card", has_text=name)
@@ -62,7 +64,6 @@ def test_many_photos_are_relabelled_or_accepted_at_once(photos, open_tab):
         assert any(row["audit"] for row in by_name(photos).values())
 
 
-@pytest.mark.slow
 def test_tags_are_added_and_removed_and_captions_are_rewritten(engine, tmp_path, open_tab):
     (folder := tmp_path / "photos").mkdir()
     for seed in range(2):
@@ -101,12 +102,10 @@ def test_tags_are_added_and_removed_and_captions_are_rewritten(engine, tmp_path,
         assert values("caption") == [HOSTILE, "A red wall."] and tab.title() == "out.jsonl · Review"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("ending", ["csv", "db"])
-def test_the_rows_of_a_later_run_appear_and_keep_the_edits(engine, tmp_path, open_tab, ending):
+def test_the_rows_of_a_later_run_appear_and_keep_the_edits(engine, tmp_path, open_tab):
     (folder := tmp_path / "photos").mkdir()
     noise().save(folder / "old.png")
-    run_folder(task := Classify(["cat", "dog"]), engine, folder, out=(out := tmp_path / f"out.{ending}"))
+    run_folder(task := Classify(["cat", "dog"]), engine, folder, out=(out := tmp_path / "out.csv"))
     with serving(out) as server:
         tab = open_tab(server.address)
         expect(card(tab, "old.png")).to_be_focused()

@@ -17,4 +17,4 @@ def chromium():
     if not (program := os.environ.get("CHROMIUM") or shutil.which("chromium")):
         pytest.skip("needs Chromium")
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
+        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu"])

@@ -25,7 +25,7 @@ def review(results: str, port: int | None) -> None:
             # Some browsers return only when they are closed.
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
-    serve(results, port, announce)
+    serve(results, port, announce, lambda: click.echo(f"Stopped. Closing {printable(results)}.", err=True))
 
 
 def _has_browser() -> bool:

@@ -51,7 +51,7 @@ def review_app(review: Review, prefix: str) -> Starlette:
     def entry(request: Request) -> Entry:
         return review.entry(request.path_params["id"])
 
-    def static(request: Request) -> Response:
+    async def static(request: Request) -> Response:
         if (name := request.path_params.get("name", "index.html")) not in files:
             raise HTTPException(404)
         return Response(files[name], media_type=MEDIA_TYPES[name.rpartition(".")[2]])

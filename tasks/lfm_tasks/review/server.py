@@ -20,8 +20,13 @@ HOST = "127.0.0.1"
 USUAL_PORTS = range(20_000, 30_000)
 
 
-def serve(results: str | os.PathLike[str], port: int | None, on_ready: Callable[[str], object]) -> None:
-    """Serve until Ctrl-C or SIGTERM. `on_ready` gets the page's address. Call this from the main thread."""
+def serve(
+    results: str | os.PathLike[str], port: int | None, on_ready: Callable[[str], object], on_stop: Callable[[], object]
+) -> None:
+    """Serve until Ctrl-C or SIGTERM. Call this from the main thread.
+
+    `on_ready` gets the page's address. `on_stop` is called before the results are closed, which may take a while.
+    """
     with Review(results) as review, _listen(port, os.fsencode(review.path)) as listener:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         app = Guards(review_app(review, f"/{token}"), port=port, token=token)
@@ -41,6 +46,7 @@ def serve(results: str | os.PathLike[str], port: int | None, on_ready: Callable[
         try:
             on_ready(f"http://{HOST}:{port}/{token}/")
             server.run([listener])
+            on_stop()
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)

@@ -32,7 +32,8 @@ function draw() {
   const done = progress.rows - progress.to_check;
   Object.assign(byId("checked-bar"), { max: Math.max(1, progress.rows), value: done });
   setText(byId("checked-text"), progress.is_loading ? `Reading… ${numeral(progress.rows)} rows` : `${numeral(done)} of ${numeral(progress.rows)} checked`);
-  setText(byId("sample-text"), progress.audit_drawn ? `Random sample: ${numeral(progress.audit_checked)} of ${numeral(progress.audit_drawn)}` : "");
+  const toGo = progress.audit_drawn - progress.audit_checked;
+  setText(byId("sample-text"), progress.audit_drawn ? `Random sample: ${numeral(progress.audit_checked)} checked${toGo ? `, ${numeral(toGo)} to go` : ""}` : "");
 
   const tasks = Object.entries(progress.tasks), labels = new Map();
   for (const [task, counts] of Object.entries(progress.labels)) {

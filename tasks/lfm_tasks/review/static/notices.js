@@ -12,6 +12,7 @@ function notices() {
   const failure = serverFailure ?? (drafts.size ? saveFailure : null), retry = { "Try again": () => { emit("retry"); save(); } };
   if (failure?.status === 0) found.push([`The server does not answer.${kept} If it has stopped, run llm lfm review again.`, retry]);
   else if (failure?.status === 403) found.push([`The server was started again, with a new address. Open the address that it printed${drafts.size ? ", and your unsaved edits will follow you there" : ""}.`, {}]);
+  else if ([400, 413].includes(failure?.status)) found.push([`${failure.message}${kept}`, { "Discard these edits": () => discard([...drafts.keys()]) }]);
   else if (failure) found.push([`${failure.message}${kept}`, retry]);
   else if (progress.error) found.push([progress.error, {}]);
   if (refusal) found.push([refusal, { Dismiss: () => setRefusal(null) }]);

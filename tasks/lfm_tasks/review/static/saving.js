@@ -6,7 +6,7 @@ import { refreshRow, rows as knownRows, updateRow } from "./queue.js";
 import { emit, go, progress } from "./state.js";
 import { byId, toast } from "./widgets.js";
 
-const ROWS_AT_ONCE = 1000, UNDO_STEPS = 200;
+const ROWS_AT_ONCE = 1000, UNDO_STEPS = 200, SLOW_MILLISECONDS = 700;
 let turn = Promise.resolve(), undoSteps = [];
 export let isSending = false;
 export let saveFailure = null;  // Why the last save did not reach the results file.
@@ -36,6 +36,7 @@ async function sendDrafts() {
   saveFailure = null;
   for (let changes; !saveFailure && (changes = [...drafts.values()].map(changeOf).filter(Boolean).slice(0, ROWS_AT_ONCE)).length;) {
     isSending = true;
+    const waiting = setInterval(() => toast(progress.is_loading ? "Saving as soon as all the results are read…" : "Saving…"), SLOW_MILLISECONDS);
     try {
       tookEffect(changes, await post("save", {
         changes: changes.map(({ draft: { id, revision }, ready, accepts }) =>
@@ -44,6 +45,7 @@ async function sendDrafts() {
     } catch (error) {
       await wasRefused(changes, error);
     }
+    clearInterval(waiting);
     isSending = false;
     draftsChanged();
   }
@@ -78,6 +80,8 @@ async function wasRefused(changes, error) {
     await refreshRow(draft.id).catch((failure) => emit("refused", `${draft.name}: ${failure.message}`));
   }
 }
+
+addEventListener("beforeunload", (event) => isSending && event.preventDefault());
 
 export function keepMine(row) {
   Object.assign(draftOf(row), { revision: row.revision, isInConflict: false });

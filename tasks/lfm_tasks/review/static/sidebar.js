@@ -9,9 +9,9 @@ const queue = byId("queue"), items = new Map(), end = element("div", { class: "e
 const watchEnd = whenSeen(end, queue, () => list.isReady && list.hasMore && !list.error && loadMore());
 
 function draw(row) {
-  const item = items.get(row.id);
+  const item = items.get(row.id), task = Object.keys(progress.tasks).length > 1 ? ` · ${row.task}` : "";
   item?.classList.toggle("done", isDone(row));
-  item?.replaceChildren(element("span", { class: "file" }, nameOf(row)), badge(row, progress.unsureBelow));
+  item?.replaceChildren(element("span", { class: "file" }, nameOf(row), task), badge(row, progress.unsureBelow));
 }
 
 function markCurrent() {

@@ -17,13 +17,13 @@ export function setText(node, text) {
 }
 
 export function toast(text) {
-  byId("toast").textContent = text;
+  setText(byId("toast"), text);
   clearTimeout(hiding);
   hiding = setTimeout(() => byId("toast").replaceChildren(), TOAST_MILLISECONDS);
 }
 
 export function whenSeen(node, root, action) {
-  const observer = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && action(), { root, rootMargin: "300px" });
+  const observer = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && action(), { root, rootMargin: "1000px" });
   observer.observe(node);
   // Watching afresh reports a node that never left the view.
   return () => { observer.unobserve(node); observer.observe(node); };
