@@ -102,3 +102,11 @@ def test_real_weights_follow_the_question_in_the_prompt(smolvlm):
     for part, colour in (("circle", "red"), ("background", "blue")):
         prompt = f"What colour is the {part}?"
         assert classify(smolvlm, picture, labels=["red", "green", "blue"], prompt=prompt).value == colour
+
+
+@pytest.mark.slow
+def test_real_weights_use_evidence_that_is_in_the_prompt(smolvlm):
+    schema = record(expense={"enum": ["food", "fuel", "office supplies"]})
+    for line, expense in (("Cheese sandwich 3.50", "food"), ("Gasoline 30.00", "fuel")):
+        task = JsonTask(f"Answer about this line only: {line}", schema)
+        assert run(task, smolvlm, solid("grey"), detail="low").value == {"expense": expense}

@@ -7,7 +7,9 @@ word that the model would have chosen.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+from ..request import Request
 from .label_scoring import Wording
 from .wording import BRIEF, join_labels
 
@@ -31,39 +33,35 @@ def spell(names: Sequence[str]) -> list[str]:
     return next((texts for texts in (lowered, spaced) if len(set(texts)) == len(names) and all(texts)), list(names))
 
 
-def are_names(labels: Sequence[str]) -> bool:
-    """Whether the labels could end a sentence about a picture. Numbers, and "yes" with its alternatives, could not."""
-    return all(re.search(r"[^\W\d]", text) and text.lower() != "yes" for text in labels)
-
-
-def subject_wordings(labels: Sequence[str]) -> list[Wording]:
-    """Ask what the picture shows. This is for a prompt and a field that ask nothing in particular."""
+def wordings_for(request: Request, question: str, labels: Sequence[str]) -> list[Wording]:
+    """`question` is the field's. It is empty if the field asks nothing in particular, which leaves it to the prompt."""
+    prompt = request.messages[-1].text
+    # Numbers, and "yes" with its alternatives, cannot end a sentence about a picture.
+    are_names = all(re.search(r"[^\W\d]", text) and text.lower() != "yes" for text in labels)
+    if not request.images or not are_names:
+        return _direct(question, labels)
+    if not question and "?" not in prompt:
+        return [
+            _with_options("What is shown in this picture?", labels),
+            _sentence("Describe this picture in a few words.", "A photo of", labels),
+            _sentence("What is this?", "It is a type of", labels),
+        ]
+    # The model answers the last question that it reads, so none of ours may follow the user's.
+    asked = (question or prompt).lower()
+    offers_labels = all(re.search(rf"\b{re.escape(text.lower())}\b", asked) for text in labels)
     return [
-        _with_options("What is shown in this picture?", labels),
-        _sentence("Describe this picture in a few words.", "A photo of", labels),
-        _sentence("What is this?", "It is a type of", labels),
-    ]
-
-
-def question_wordings(question: str, labels: Sequence[str]) -> list[Wording]:
-    """Ask only this question, since any other would replace it. It is empty if the prompt has already asked it."""
-    return [
-        _with_options(question, labels),
+        *(_direct(question, labels) if offers_labels else [_with_options(question, labels)]),
         _sentence(f"{question}\nAnswer in a few words.".strip(), "A photo of", labels),
         _sentence(question, "It is a type of", labels),
         _sentence(question, "It is", labels),
     ]
 
 
-def direct_wordings(question: str, labels: Sequence[str]) -> list[Wording]:
-    """Ask for the bare label, with the labels listed in two opposite orders."""
-    answers = _capitalised(labels)
-    if not (listed := join_labels(labels)):
-        return [Wording(f"{question} {BRIEF}", answers)]
-    return [
-        Wording(f"{question} Answer with one of: {listed}.", answers, lists_labels=True),
-        Wording(f"{question} Which fits best: {join_labels(labels[::-1])}? {BRIEF}", answers, lists_labels=True),
-    ]
+def _direct(question: str, labels: Sequence[str]) -> list[Wording]:
+    """Take the model at its word. This suits labels that it would give as its answer anyway."""
+    bare = Wording(f"{question}\n{BRIEF}".strip(), _capitalised(labels))
+    listed = [_with_options(question, labels)] if join_labels(labels) else []
+    return [replace(wording, subtract_prior=False) for wording in (*listed, bare)]
 
 
 def _with_options(question: str, labels: Sequence[str]) -> Wording:

@@ -37,19 +37,21 @@ class Wording:
     question: str
     answers: Sequence[str]
     lists_labels: bool = False
+    subtract_prior: bool = True
 
 
-def label_probabilities(score: Score, request: Request, wordings: Sequence[Wording]) -> tuple[list[float], Usage]:
-    """Average each label's score over the wordings, less its score for the same words with no picture.
+def label_probabilities(
+    score: Score, request: Request, wordings: Sequence[Wording], baseline: Request
+) -> tuple[list[float], Usage]:
+    """Average each label's score over the wordings, less its score for `baseline` with the pictures left out.
 
     A blank picture would not do here, because it has a colour, and is itself a good example of some labels.
     """
     means, total_usage = [0.0] * len(wordings[0].answers), Usage()
     for wording in wordings:
-        asked = add_to_prompt(request, wording.question)
-        logprobs, usage = _shares(score, asked, wording.answers)
-        if request.images:
-            priors = _prior(score, asked, wording.answers, None)
+        logprobs, usage = _shares(score, add_to_prompt(request, wording.question), wording.answers)
+        if wording.subtract_prior:
+            priors = _prior(score, add_to_prompt(baseline, wording.question), wording.answers, None)
             # Unless the labels are listed, one may be far likelier than the rest only because it is a commoner word.
             if not (wording.lists_labels and _agree(logprobs, priors, LABEL_DECIDED_BY_TEXT)):
                 logprobs = [value - LABEL_PRIOR_WEIGHT * prior for value, prior in zip(logprobs, priors, strict=True)]

@@ -11,6 +11,7 @@ from typing import Any
 from ..engine import Engine, capabilities
 from ..errors import Truncated
 from ..grammar import Choice, Regex
+from ..messages import Message
 from ..notation.conventions import Conventions
 from ..notation.dates import find_dates
 from ..request import Request
@@ -19,7 +20,7 @@ from ..schema.shapes import Array, Node, Scalar, Shape, Values, listed_values, s
 from . import choices, readings
 from .label_scoring import answer_logprobs, label_probabilities, log_softmax, probability_of_yes
 from .single_pass import ask_plain
-from .wording import BRIEF, add_to_prompt, description_of, label, name_in_words
+from .wording import BRIEF, add_to_prompt, description_of, join_labels, label, name_in_words
 
 ABSENT: Any = object()  # The value of an optional field that is left out.
 UNASKED: Any = object()  # The value of a field that no short question could answer. A JSON pass writes it later.
@@ -155,17 +156,18 @@ class FieldQuestioner:
     def _label_probabilities(self, field: Field, labels: list[str]) -> list[float]:
         question = self._value_question(field)
         if self._score is None:
-            picked = self._run(choices.direct_wordings(question, labels)[0].question, Choice(labels)).text
+            listed = join_labels(labels)
+            ending = f"Answer with one of: {listed}." if listed else BRIEF
+            picked = self._run(f"{question} {ending}", Choice(labels)).text
             return [float(text == picked) for text in labels]
-        if not self._request.images or not choices.are_names(labels):
-            wordings = choices.direct_wordings(question, labels)
-        elif field.node.description or not self._is_alone or not choices.GENERAL_NAME.fullmatch(field.name):
-            wordings = choices.question_wordings(question, labels)
-        elif "?" in self._request.messages[-1].text:
-            wordings = choices.question_wordings("", labels)
-        else:
-            wordings = choices.subject_wordings(labels)
-        probabilities, usage = label_probabilities(self._score, self._request, wordings)
+        # A field with a question of its own needs no more for the prior. The prompt may then hold evidence, such as a
+        # line of a document, which must not be subtracted.
+        baseline = Request([Message("user", [""])])
+        is_general = self._is_alone and not field.node.description and choices.GENERAL_NAME.fullmatch(field.name)
+        if is_general and self._request.images:
+            question, baseline = "", self._request
+        wordings = choices.wordings_for(self._request, question, labels)
+        probabilities, usage = label_probabilities(self._score, self._request, wordings, baseline)
         self.usages.append(usage)
         return probabilities
 
