@@ -319,6 +319,18 @@ def test_saves_come_back_when_a_spreadsheet_saves_an_older_copy(out, is_other_op
     assert len(table(out)) == 6
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.db"])
+def test_a_doubt_that_was_rubbed_out_does_not_undo_a_later_accept(photos, name):
+    job(name)
+    with ResultIndex(output_for(name)) as index:
+        index.update(by_file(name)[A], {"doubt": DOUBT})
+    edit(name, A, llm_lfm_status="")
+    with Review(name) as review:
+        assert review.progress().needs_review == 1
+        correct(review, A, accept=True)
+        assert (by_file(name)[A]["checked"], by_file(name)[A]["needs_review"]) == (True, False)
+
+
 def test_a_german_spreadsheet_in_its_own_code_page(photos):
     job("out.csv", ReceiptReader(company="Café"))
     save_csv("out.csv", [row | {"total": row["total"].replace(".", ",")} for row in table("out.csv")], delimiter=";")

@@ -32,7 +32,7 @@ class CurrentRows:
         self._corrector = output and Corrector(output, self._fields_of)
         self._cleanup = ExitStack()
         self._needs_load = True  # The table may not match the output.
-        self._edited: set[int] = set()  # The rows with a correction that is only in a cell, and not yet in the row.
+        self._edited: set[int] = set()  # The rows with an edit that is only in a cell, and not yet in the row.
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -107,7 +107,7 @@ class CurrentRows:
             if is_edited:
                 self._edited.add(number)
             # A correction is stored in the row, so that the other cells and the search agree with it.
-            if differs(row, stored):
+            if is_edited or differs(row, stored):
                 self._plan(number, row)
             else:
                 self._put(number, row, is_new=False)

@@ -9,7 +9,7 @@ from . import rows
 from .base import Record
 from .corrections import Corrector
 from .row_table import RowTable, name_in
-from .rows import NAMING_COLUMNS, Row
+from .rows import NAMING_COLUMNS, STATUS, Row
 
 # Most rows are alone and untouched, and need no work.
 _KEYS = """insert into keys select uri, task, page from rows group by uri, task, page
@@ -20,7 +20,7 @@ class Merged(NamedTuple):
     number: int
     stored: Row  # The newest version that the output has.
     row: Row
-    is_edited: bool  # One of its records has a correction in a cell. That overrides any newer version of the row.
+    is_edited: bool  # One of its records has an edited field or status, which overrides any newer version of the row.
 
 
 def merged_rows(table: RowTable, corrector: Corrector) -> Iterator[Merged]:
@@ -41,7 +41,7 @@ def merged_rows(table: RowTable, corrector: Corrector) -> Iterator[Merged]:
         if others:
             table.plan(first, row)
         alone = ((corrector.with_edits(_row(old), old.edits) if others else row, old) for old in records if old.edits)
-        yield Merged(first, stored, row, any(differs(edited, _row(old)) for edited, old in alone))
+        yield Merged(first, stored, row, any(STATUS in old.edits or differs(new, _row(old)) for new, old in alone))
 
 
 def differs(row: Row, stored: Row) -> bool:

@@ -196,7 +196,8 @@ class Review:
                 self._refresh()
             finally:
                 self._has_started.set()
-        warm_up()
+        if not self._is_closed.is_set():
+            warm_up()
         changes, since, pause = 0, 0.0, POLL_SECONDS
         while not self._is_closed.wait(pause):
             started = time.monotonic()
