@@ -26,7 +26,6 @@ from lfm_tasks.thresholds import usable_confidence
 
 THRESHOLDS = (0.5, 0.8, 0.95)
 SETS = {
-    "photos12": lambda cases: cases,
     "waste": lambda cases: [case for case in cases if case["file"].startswith("test/")][1::2],
     "photographed-receipts": lambda cases: cases[1::2],
 }
