@@ -319,6 +319,20 @@ def test_saves_come_back_when_a_spreadsheet_saves_an_older_copy(out, is_other_op
     assert len(table(out)) == 6
 
 
+def test_an_older_copy_does_not_bring_back_a_value_that_an_earlier_review_replaced(out):
+    job(out)
+    with Review(out) as review:
+        correct(review, A, total="1")
+    Path(f"older.{out}").write_bytes(snapshot(out))
+    edit(f"older.{out}", A, company="Theirs")
+    with Review(out) as review:
+        correct(review, A, total="2")
+    with Review(out) as review:
+        correct(review, A, date="2020-01-02")
+        save(out, snapshot(f"older.{out}"))
+    assert corrections(out) == {A: {"total": "2.00", "date": "2020-01-02", "company": "Theirs"}}
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.db"])
 def test_a_doubt_that_was_rubbed_out_does_not_undo_a_later_accept(photos, name):
     job(name)

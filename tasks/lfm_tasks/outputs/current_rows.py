@@ -32,7 +32,7 @@ class CurrentRows:
         self._corrector = output and Corrector(output, self._fields_of)
         self._cleanup = ExitStack()
         self._needs_load = True  # The table may not match the output.
-        self._edited: set[int] = set()  # The rows with an edit that is only in a cell, and not yet in the row.
+        self._edited: dict[int, Row] = {}  # By number, the stored rows that still lack an edit made in their cells.
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -105,7 +105,7 @@ class CurrentRows:
         self._table.fill(records)
         for number, stored, row, is_edited in merged_rows(self._table, self._corrector):
             if is_edited:
-                self._edited.add(number)
+                self._edited[number] = stored
             # A correction is stored in the row, so that the other cells and the search agree with it.
             if is_edited or differs(row, stored):
                 self._plan(number, row)

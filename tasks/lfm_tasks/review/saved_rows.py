@@ -149,7 +149,8 @@ class SavedRows(CurrentRows):
     def _with_lost_saves(self, history: list[tuple[Row, Row]]) -> Row | None:
         """If an older copy has taken the row's place, return the row with the later saves and that copy's own edits."""
         last = history[-1][1]
-        if (row := self._at(last)[1]) is None:
+        number, row = self._at(last)
+        if number is None or row is None:
             # A row is rightly gone if its file is, or if a run has given it another name.
             same = (
                 "reviewed and sha256 = ? and task = ? and page = ?",
@@ -162,6 +163,8 @@ class SavedRows(CurrentRows):
             return last if is_lost and last["sha256"] else None
         if row["saves"] >= last["saves"] or row["sha256"] != last["sha256"]:
             return None
+        if all(old["saves"] != row["saves"] for old, _ in history):  # Another review saved the row in between.
+            history.insert(0, (self._edited.get(number, row), last))
         replaced = [old for old, new in history if new["saves"] > row["saves"]]
         corrections = _not_in(row["corrections"], [old["corrections"] for old in replaced])
         columns = _not_in(row["columns"], [old["columns"] for old in replaced])
