@@ -9,6 +9,7 @@ FOLDER holds clones of github.com/ajschumacher/imagen and github.com/luangtatips
 import argparse
 import json
 import random
+import sys
 import time
 import tomllib
 from collections import Counter
@@ -59,18 +60,24 @@ def photos(folder, half, name):
 def files_of(folder, kind):
     scenes = (folder / "intel-image-classification/datasets/seg_test" / kind).glob("*.jpg")
     things = (path for path in (folder / "imagen/imagen").glob("*.jpg") if path.stem.split("_", 2)[2] == kind)
-    return sorted([*scenes, *things]) or exit(f"{folder} has no photos of the kind {kind}.")
+    return sorted([*scenes, *things]) or sys.exit(f"{folder} has no photos of the kind {kind}.")
 
 
 def measure(engine, folder, half, name, **options):
+    """Count the right answers for each wording. The rewordings' answers are also counted by their probability."""
     right, cases, started = Counter(), photos(folder, half, name), time.process_time()
+    bands = {floor: [] for floor in (0.8, 0.5, 0)}
     for path, key in cases:
         for number, wording in enumerate(wordings(half, name)):
             answer = classify(engine, path, labels=list(wording.labels.values()), prompt=wording.prompt, **options)
-            right[number] += answer.value == wording.labels[key]
+            right[number] += (is_right := answer.value == wording.labels[key])
+            if number:
+                probability = answer.result.probabilities.get("category", 0)
+                bands[next(floor for floor in bands if probability >= floor)].append(is_right)
     plain, *reworded = right.values()
-    seconds = round(time.process_time() - started)
-    return {"set": name, "photos": len(cases), "plain": plain, "reworded": reworded, "CPU seconds": seconds}
+    figures = {"set": name, "photos": len(cases), "plain": plain, "reworded": reworded}
+    figures |= {f"from {floor:.0%}": f"{sum(found)}/{len(found)}" for floor, found in bands.items()}
+    return figures | {"CPU seconds": round(time.process_time() - started)}
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ def test_the_order_of_the_labels_changes_no_probability(engine, labels, prompt, 
     "style",
     [
         str.title,
+        lambda text: text.upper() if len(text) == 3 else text,
         lambda text: text.upper().replace(" ", "_"),
         lambda text: text.replace(" ", "-"),
         lambda text: text.title().replace(" ", ""),
@@ -54,8 +55,8 @@ def test_capitals_and_word_breaks_change_no_probability(engine, style):
     assert styled.probabilities == {style(text): chance for text, chance in plain.probabilities.items()}
 
 
-@pytest.mark.parametrize("names", [["USD", "EUR"], ["cat", "Cat"], ["a_b", "a b"], ["1-2", "-3"], [" ", "x"]])
-def test_abbreviations_and_labels_that_differ_only_in_spelling_are_kept(names):
+@pytest.mark.parametrize("names", [["cat", "Cat"], ["a_b", "a b"], ["1-2", "-3"], [" ", "x"]])
+def test_labels_that_differ_only_in_spelling_are_kept(names):
     assert spell(names) == names
 
 
@@ -82,7 +83,7 @@ def test_no_question_of_ours_follows_the_users_own(engine, prompt, schema):
     assert questions == {"What colour is the car?"}
 
 
-@pytest.mark.parametrize("colour", ["red", "grey"])
+@pytest.mark.parametrize("colour", ["red", pytest.param("grey", marks=pytest.mark.slow)])
 def test_real_weights_name_a_solid_colour(smolvlm, colour):
     for labels in ([colour, "blue"], ["red", "blue", "grey", "white", "black"]):
         assert classify(smolvlm, solid(colour), labels=labels).value == colour

@@ -17,27 +17,21 @@ from .wording import BRIEF, join_labels
 GENERAL_NAME = re.compile(
     r"((image|picture|photo) )?(category|class|classification|label|kind|type|tag|answer|choice|result|value)"
 )
-MAX_ABBREVIATION_LETTERS = 4
 _WORD_BREAK = re.compile(r"(?<=\w)_+(?=\w)|(?<=[a-zA-Z])-(?=[a-zA-Z])|(?<=[a-z]{2})(?=[A-Z][a-z])")
 
 
 def spell(names: Sequence[str]) -> list[str]:
     """Write `SEA_BIRD`, `SeaBird` and `Sea-bird` alike, as "sea bird", unless that would make two labels equal."""
     spaced = [_WORD_BREAK.sub(" ", name) for name in names]
-    words = " ".join(spaced).split()
-    # A short word in capitals is an abbreviation, such as USD, unless capitals are simply the style of these labels.
-    is_style = any(word.isupper() and len(word) > MAX_ABBREVIATION_LETTERS for word in words)
-    lowered = [
-        " ".join(word if word.isupper() and not is_style else word.lower() for word in text.split()) for text in spaced
-    ]
+    lowered = [" ".join(text.lower().split()) for text in spaced]
     return next((texts for texts in (lowered, spaced) if len(set(texts)) == len(names) and all(texts)), list(names))
 
 
 def wordings_for(request: Request, question: str, labels: Sequence[str]) -> list[Wording]:
     """`question` is the field's. It is empty if the field asks nothing in particular, which leaves it to the prompt."""
     prompt = request.messages[-1].text
-    # Numbers, and "yes" with its alternatives, cannot end a sentence about a picture.
-    are_names = all(re.search(r"[^\W\d]", text) and text.lower() != "yes" for text in labels)
+    # Numbers, single letters, and "yes" with its alternatives, cannot end a sentence about a picture.
+    are_names = all(re.search(r"[^\W\d]{2}", text) and text.lower() != "yes" for text in labels)
     if not request.images or not are_names:
         return _direct(question, labels)
     if not question and "?" not in prompt:
