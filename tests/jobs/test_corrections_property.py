@@ -161,6 +161,7 @@ class Books:
         self.run(on_row=lambda row: next(rows) == moment and save(self.out, older))
 
     def save_an_older_copy_during_a_review(self):
+        self.poll()
         older = snapshot(self.out)
         self.review()
         self.review()
@@ -169,6 +170,7 @@ class Books:
         self.poll()
 
     def poll(self):
+        """An open review looks at the file twice a second."""
         for review in self.chance.sample(self.reviews, 2):
             assert not review.progress().error
 

@@ -122,15 +122,26 @@ class SavedRows(CurrentRows):
     def _place(self, row: Row, at: int, replaced: int | None, *, is_new: bool, can_wait: bool = False) -> None:
         old = self._table.first("number = ?", replaced)
         super()._place(row, at, replaced, is_new=is_new, can_wait=can_wait)
-        if old and row["saves"] > old["saves"]:
-            self._history[id_of(row)].append((old, row))
-        elif id_of(row) in self._history:
+        if not (old and self._remember(old, row)) and id_of(row) in self._history:
             self._unverified.add(id_of(row))
         self.changes += 1
 
     def _put(self, number: int, row: Row, *, is_new: bool) -> None:
         super()._put(number, row, is_new=is_new)
         self._filling.put(row)
+        if row["saves"] and self._filling is not self.queue:  # Another review may have saved it, and tidied the file.
+            with suppress(NoSuchRow):
+                self._remember(self.queue.row(id_of(row)), row)
+
+    def _remember(self, old: Row, new: Row) -> bool:
+        """Add the change to the history, if it is the row's latest save."""
+        if new["saves"] <= old["saves"] or new["sha256"] != old["sha256"]:
+            return False
+        history = self._history[id_of(new)]
+        history[:] = [save for save in history if save[1]["sha256"] == new["sha256"]]
+        if is_latest := not history or new["saves"] >= history[-1][1]["saves"]:
+            history.append((old, new))
+        return is_latest
 
     def _store(self, changed: Sequence[Row]) -> None:
         self._require_writable()
