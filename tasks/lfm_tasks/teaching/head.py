@@ -3,7 +3,7 @@
 Each label gets two scores. Its likeness comes from kernel ridge regression on the examples: it is large for a picture
 like the label's examples, and about 0 for a picture of something else. Its name score is the model's own opinion.
 The probabilities are the softmax of a weighted sum of the two, and cross-validation on the examples sets the weights.
-The constants were chosen on the tuning halves of the sets in docs/teaching.md.
+The constants were chosen on the tuning photos that docs/teaching.md describes.
 """
 
 import math
