@@ -8,6 +8,7 @@ from typing import Any
 
 from .errors import RequestError, first_line
 from .options import refuse_unknown
+from .outputs import rows
 from .outputs.base import output_errors, replace_file
 from .outputs.rows import Answer
 from .text_files import read_text
@@ -37,7 +38,7 @@ def usable_confidence(answer: Answer) -> float | None:
 
     Such an answer failed, has no probabilities, or was cut short and ends in filler.
     """
-    return None if answer["error"] or answer["closed"] else min(answer["probabilities"].values(), default=None)
+    return None if answer["error"] or answer["closed"] else rows.confidence(answer)
 
 
 def thresholds_path() -> Path:

@@ -156,6 +156,9 @@ def test_results_that_teach_a_job_measure_it_with_their_audit_sample_alone():
     vouch("out.jsonl", FILES[3:])
     printed = command(*flags, *LIMIT)
     assert "among the examples: 3" in printed and "The sample has 5 rows" in printed and "another job" not in printed
+    edit("out.jsonl", FILES[0], audit=True)  # An example that is drawn for the sample stops teaching.
+    printed = command(*flags)
+    assert "among the examples: 2" in printed and "usual after a review" in printed and "Did you" not in printed
 
 
 @pytest.mark.slow

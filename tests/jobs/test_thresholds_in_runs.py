@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -81,3 +82,17 @@ def test_a_change_of_model_task_or_options_voids_the_threshold(engine, photos):
     save_threshold(replace(threshold, model="another", job="0" * 16))
     with pytest.warns(TaskWarning, match="does not apply, because it was measured with another"):
         run_folder(TASK, engine, "photos/0.jpg", out="out.jsonl")
+
+
+def test_an_answer_of_format_1_is_never_accepted_even_after_it_is_copied(engine, photos, counted):
+    run_folder(TASK, engine, "photos/0.jpg", out="out.jsonl")
+    [row], keys = lines("out.jsonl"), lines(Path(__file__).parents[1] / "released/ad0b764/results.jsonl")[0]
+    Path("out.jsonl").write_text(json.dumps({key: row[key] for key in keys} | {"format": 1}) + "\n")
+    shutil.copy("photos/0.jpg", "copy.jpg")
+    counted.clear()
+    run_folder(TASK, engine, "copy.jpg", out="out.jsonl")
+    assert not counted
+    save_threshold(replace(threshold_for(row), confidence=0.0))
+    with pytest.warns(TaskWarning, match="from an older llm-lfm or were edited: 2"):
+        summary = run_folder(TASK, engine, "photos", out="out.jsonl")
+    assert summary.accepted == 5 and doubted(read_results("out.jsonl")) == {"photos/0.jpg", "copy.jpg"}

@@ -92,10 +92,10 @@ def _source(size: int, labelled: LabelledTask, path: Path) -> str:
 
 def _advice(more: int | None, labelled: LabelledTask, path: Path) -> str:
     if more is None:
-        return "More labels are unlikely to help. Try examples or a larger model, or allow more errors."
+        return "More labels are unlikely to help. Try more examples or a larger model, or allow more errors."
     how = "Add pictures that are drawn at random."
     if labelled.results and not labelled.results.is_complete:
-        how = f"Check more audit rows with: llm lfm review {path}"
+        how = f'Check more under the filter "Random sample" of: llm lfm review {shlex.quote(str(path))}'
     return f"It needs about {more:,} more label{'s' * (more > 1)}, if they go well. {how}"
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -87,7 +89,7 @@ def evaluate(
     for a task with one answer), or JSON lines like {"file": "a.jpg", "total": 4.9}.
     Exits with 1 if --max-error finds no threshold.
     """
-    from lfm_tasks import ImageError
+    from lfm_tasks import ImageError, TaskWarning
 
     from .. import tuning
     from ..labelled_task import load_with_labels, with_labels
@@ -106,6 +108,7 @@ def evaluate(
         error_rate.refuse_choices(is_tuning=tune, is_limited=bool(limit), model_count=len(set(models)))
     path, wanted_pages = Path(arguments[-1]), parse_pages(pages)
     chosen = options_from_text(unique_pairs([*dict(options).items(), *([("detail", detail)] if detail else [])]))
+    warnings.filterwarnings("once", category=TaskWarning)  # The examples may be read twice.
     if is_inline:
         labelled = with_labels("prompt", inline_task(prompt, schema), path, dict(renames))
     else:
@@ -120,12 +123,11 @@ def evaluate(
     results = {}
     for trial in trials:
         job = trial.job(labelled.name, labelled.task, rerun=rerun, **settings)
-        cases = _untaught(cases, job, path)[:limit]
+        cases = _untaught(cases, job, path, is_tuning=tune)[:limit]
         if max_error or per:
             job.require_same_pages(cases)
         if len(trials) == 1 and (source := labelled.results) and job.hash not in source.jobs:
-            cause = f"by {source.model}" if source.model != job.model else "with other settings, examples or weights"
-            _say(f"{path} was made {cause}, so this measures another job. Did you repeat the run's flags?")
+            _say(_another_job(path, source.model, job, given.get("examples")))
         _say(f"Running {trial.title} on {len(cases)} pictures")
         try:
             results[trial] = trial.run(job, cases, dict(renames))
@@ -160,14 +162,23 @@ def _wanted_cases(labelled: LabelledTask, pages: Collection[int] | None, *, is_t
     return cases
 
 
-def _untaught(cases: Sequence[Case], job: Job, path: Path) -> list[Case]:
+def _untaught(cases: Sequence[Case], job: Job, path: Path, *, is_tuning: bool) -> list[Case]:
     kept = [case for case in cases if not job.taught or case.sha256() not in job.taught]
     if len(kept) < len(cases):
         _say(f"Pictures that are left out, because they are among the examples: {len(cases) - len(kept):,}.")
         if not any(case.labels for case in kept):
-            fix = f"Check its audit sample with: llm lfm review {path}" if cases[0].row else "Label other pictures."
+            can_audit = cases[0].row and not is_tuning
+            fix = f"Check its audit sample with: llm lfm review {path}" if can_audit else "Label other pictures."
             raise click.ClickException(f"Every labelled picture of {path} is an example, so none can measure. {fix}")
     return kept
+
+
+def _another_job(path: Path, model: str, job: Job, examples: str | None) -> str:
+    cause = f"by {model}" if model != job.model else "with other settings, examples or weights"
+    hint = "Did you repeat the run's flags?"
+    if model == job.model and examples and os.path.realpath(examples) == os.path.realpath(path):
+        hint = "That is usual after a review, which changes the examples. Run it afterwards, with these same flags."
+    return f"{path} was made {cause}, so this measures another job. {hint}"
 
 
 def _say(*lines: str) -> None:

@@ -63,8 +63,7 @@ def read_checked_rows(path: Path, task: str, schema: Mapping[str, Any]) -> Check
         raise RequestError(f"Nobody has checked a row of {task} in {path}. Check some with: llm lfm review {path}")
     cases, left_out, sha256_of = [], [], cache(lambda file: rows.sha256_at(file.absolute().as_uri()))
     for row in (row for row in kept if row["checked"] or row["audit"] or is_complete):
-        # The results may have been moved together with their files.
-        places = [rows.path_of(row["uri"]), path.parent / row["file"], Path(row["file"])]
+        places = rows.possible_paths(row, path)
         seen = row["checked_content"] or row["sha256"]
         file = next((place for place in places if seen and sha256_of(place) == seen), None)
         if row["stale"] or file is None:

@@ -44,11 +44,8 @@ class Job:
         row = case.row
         if self._rerun or not row or row["job"] != self.hash or row["checked_content"] not in (None, row["sha256"]):
             return None
-        # In a row of format 1, or after a search and replace, a person's edit would pass for the model's answer.
-        if row["checksum"] is None or rows.was_rewritten(row):
-            return None
         answer = rows.first_answer_of(row)
-        return answer if answer["model"] == self.model and not answer["error"] else None
+        return answer if rows.is_as_answered(row) and answer["model"] == self.model and not answer["error"] else None
 
     def answer(self, case: Case) -> Answer:
         """Ask the model. A picture that fails gives an answer that holds its error."""

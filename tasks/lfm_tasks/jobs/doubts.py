@@ -10,6 +10,8 @@ from ..outputs.rows import SIMILAR_SUFFIX, Answer, Row
 from ..thresholds import Threshold, thresholds_path
 from .worker import JobInfo
 
+NOT_MEASURED = "The threshold does not cover this answer, which is from an older llm-lfm or was edited in the file."
+
 
 class Doubts:
     """A row's doubt follows from the row and its job's saved threshold alone, so it never needs the model."""
@@ -29,7 +31,7 @@ class Doubts:
         """Judge the first model's answer. Without a saved threshold, the bar is the one that the report uses."""
         answer, threshold = rows.first_answer_of(row), self._threshold_of(row)
         if threshold and threshold.accepts(answer):
-            return None
+            return None if rows.is_as_answered(row) else NOT_MEASURED
         if error := answer["error"]:
             return "The file cannot be read." if error.startswith("ImageError") else f"{answer['model']} failed."
         if _is_cut_short(answer):
@@ -53,14 +55,20 @@ class Doubts:
         """Bring the stored rows' doubts up to date. Returns how many rows rest on a threshold alone."""
         where = f"task in ({', '.join('?' * len(self._tasks))})"
         where += "" if self._by_job else " and (needs_review or reviewed)"  # No other row has a doubt to clear.
-        accepted = 0
+        accepted = not_measured = 0
         for row in index.rows(where, *self._tasks):
             if (doubt := self.doubt(row)) != row["doubt"]:
                 index.update(row, {"doubt": doubt})
             is_second = row["escalation"] and row["escalation"]["first"]
             if self._threshold_of(row) and not (doubt or is_second or row["checked"] or rows.has_problem(row)):
                 accepted += 1
+            not_measured += doubt == NOT_MEASURED and not row["checked"]
         index.save()
+        if not_measured:
+            warn(
+                f"Rows that reach the threshold, but are from an older llm-lfm or were edited: {not_measured:,}. "
+                "They need review, since it was not measured on such answers. A new --out gets new answers."
+            )
         return accepted
 
     def _threshold_of(self, row: Row) -> Threshold | None:

@@ -44,7 +44,7 @@ class Duplicates:
             return False
         if (row["uri"], row["page"], row["sha256"]) != (file.uri, page.number, page.sha256):
             job = row["job"] if source is page else job
-            self.writer.write(page, task, job, row["file"], answer_of(row), row["escalation"])
+            self.writer.write(page, task, job, row["file"], answer_of(row), row)
             return True
         self.writer.delete_other_per(page, task)  # A run may have been killed between the new row and that step.
         if (row["size"], row["mtime_ns"]) != (file.size, file.mtime_ns) or not row["version"]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self, cast
 
+from ..outputs import rows
 from ..outputs.corrections import has_unused_correction
 from ..outputs.index import ResultIndex
 from ..outputs.results import SHOWN_PROBLEMS
@@ -103,10 +104,14 @@ class RowWriter:
         job: str,
         copy_of: str | None,
         answer: Answer,
-        escalation: Escalation | None = None,
+        original: Row | None = None,
     ) -> None:
-        """Store and report a row. One that waits for the second model is held: `rewrite` or `release` reports it."""
-        row, summary = self._row(page, task, job, copy_of, answer, escalation), self.summary
+        """Store and report a row. One that waits for the second model is held: `rewrite` or `release` reports it.
+
+        `original` is the stored row that the answer is copied from, if any.
+        """
+        row = self._row(page, task, job, copy_of, answer, original and original["escalation"], original)
+        summary = self.summary
         if copy_of:
             row["seconds"], row["usage"] = 0.0, {}
         if answer["error"] and self._hold(row):
@@ -120,7 +125,8 @@ class RowWriter:
 
     def rewrite(self, old: Row, answer: Answer, escalation: Escalation) -> Row:
         """Store and report what came of sending a row to the second model."""
-        row, _ = self._store(self._row(InputPage.of(old), old["task"], old["job"], old["copy_of"], answer, escalation))
+        row = self._row(InputPage.of(old), old["task"], old["job"], old["copy_of"], answer, escalation, old)
+        row, _ = self._store(row)
         self._report_row(row)
         return row
 
@@ -135,7 +141,14 @@ class RowWriter:
         return True
 
     def _row(
-        self, page: InputPage, task: str, job: str, copy_of: str | None, answer: Answer, escalation: Escalation | None
+        self,
+        page: InputPage,
+        task: str,
+        job: str,
+        copy_of: str | None,
+        answer: Answer,
+        escalation: Escalation | None,
+        original: Row | None,
     ) -> Row:
         file = page.file
         keys = dict(
@@ -156,6 +169,9 @@ class RowWriter:
         )
         usual = defaults(answer["value"], answer["error"]) | {"drive": drive_of(file.uri)}
         row = cast(Row, keys | usual | {"evidence": answer["evidence"], "escalation": escalation})
+        # An old answer must not pass for a new one because it was copied, or sent to the second model.
+        if original is None or rows.is_as_answered(original):
+            row["checksum"] = rows.checksum(answer["value"])
         if doubt := self.doubts.doubt(row):
             row["doubt"], row["needs_review"], row["problems"] = doubt, True, [doubt]
         return row

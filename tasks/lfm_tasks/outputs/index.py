@@ -138,7 +138,7 @@ class ResultIndex(CurrentRows):
 
     def _add(self, row: Row) -> tuple[Row, bool]:
         number, old = self._table.at(row["uri"], row["task"], row["page"])
-        row = row | {"checksum": rows.checksum(row["model_value"]), "saves": old["saves"] if old else 0}
+        row = row | {"saves": old["saves"] if old else 0}
         if self._corrector:
             if source := old if old and rows.is_reviewed(old) else self._reviewed_copy(row, old):
                 row = self._corrector.settled(rows.changed(row, **rows.review_of(source)))

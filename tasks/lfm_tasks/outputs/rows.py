@@ -172,6 +172,11 @@ def was_rewritten(row: Row) -> bool:
     return stored != zlib.crc32(_SORTED.encode(value).encode()) and stored != checksum(value)
 
 
+def is_as_answered(row: Row) -> bool:
+    """Whether the row is known to hold what the model answered. Format 1 cannot tell, and scored labels differently."""
+    return row["checksum"] is not None and not was_rewritten(row)
+
+
 def without_defaults(row: Row) -> dict[str, Any]:
     """Leave out what `loads` fills in, to keep the `WHOLE_ROW` cell short."""
     usual = defaults(row["value"], row["error"])
@@ -226,6 +231,11 @@ def _parse_json(text: str | bytes) -> Any:
 def path_of(uri: str) -> Path:
     text = os.fsdecode(unquote_to_bytes(uri.removeprefix("file://")))
     return Path((text[1:] if text.startswith("/") else f"//{text}") if os.name == "nt" else text)
+
+
+def possible_paths(row: Row, results: Path) -> list[Path]:
+    """Where the row's file may be now. The results may have been moved together with their files."""
+    return [path_of(row["uri"]), results.parent / row["file"], Path(row["file"])]
 
 
 def sha256_at(uri: str) -> str | None:
