@@ -102,6 +102,31 @@ def test_printed_words_fill_fields_and_lines_are_added_and_removed(invoices, ope
 
 
 @pytest.mark.slow
+def test_keys_that_are_pressed_during_a_slow_save_neither_lose_an_accept_nor_change_the_row(invoices, open_tab):
+    with serving(invoices) as server:
+        tab, held = open_tab(server.address), []
+        tab.route("**/save", lambda route: held.append(route), times=1)
+        field(tab, "total").fill("much")
+        press(tab, "Enter")
+        field(tab, "total").fill("12")
+        press(tab, "Control+Enter", "e", "7")
+        expect(tab.locator("#toast")).to_have_text("Saving…")
+        held[0].continue_()
+        expect(tab.locator("#row-name")).to_have_text("b.pdf")
+        saved(tab)
+        corrections = by_name(invoices)["a"]["corrections"]
+        assert (corrections["total"], corrections["company"]) == ("12.00", "A-Werk GmbH")
+
+
+@pytest.mark.slow
+def test_no_digit_of_a_line_is_cut_off(invoices, open_tab):
+    with serving(invoices) as server:
+        price = field(open_tab(server.address), "items.0.price")
+        expect(price).to_have_value("1000.00")
+        assert price.evaluate("input => input.scrollWidth <= input.clientWidth")
+
+
+@pytest.mark.slow
 def test_zoom_pages_search_filters_and_help_at_phone_width(invoice_rows, tmp_path, open_tab):
     first, second, third = invoice_rows
     first = with_answer(first, first["value"] | {"company": HOSTILE}, file=HOSTILE.replace("/", ""))

@@ -62,7 +62,8 @@ function createField(field, index, rowNow) {
     note.classList.toggle("bad", Boolean(reading.warning));
     const inputs = inputsIn(node), { path, why } = draft?.state === "invalid" ? draft.problem : {};
     const atFault = inputs.find((input) => input.dataset.path === path);
-    setText(problem, !why ? "" : atFault && path !== field.name ? `${atFault.dataset.label}: ${why}` : why);
+    const sentence = !why ? "" : atFault && path !== field.name ? `${atFault.dataset.label}: ${why}` : why;
+    setText(problem, sentence.replace(/^./, (first) => first.toUpperCase()));
     for (const input of inputs) {
       input.setAttribute("aria-invalid", Boolean(why) && (!atFault || input === atFault));
       input.setAttribute("aria-describedby", `${problem.id} ${note.id}`);

@@ -67,14 +67,15 @@ function tookEffect(changes, { rows, undo }) {
 
 // The server saves all of a request or none. So the row at fault is set aside, and the others are sent again.
 async function wasRefused(changes, error) {
-  const { draft, ready } = changes.find((change) => change.draft.id === error.detail?.id) ?? {};
+  const { draft, ready, accepts } = changes.find((change) => change.draft.id === error.detail?.id) ?? {};
   if (!draft) {
     saveFailure = error;
   } else if (error.status === 422) {
     const path = error.detail.field, named = ready.filter(([name]) => !name || `${path}.`.startsWith(`${name}.`));
     for (const [, field] of named.length ? named : ready) Object.assign(field, { state: "invalid", problem: { path, why: error.message } });
     if (!ready.length) emit("refused", `${draft.name} was not accepted: ${error.message}`);
-    draft.accept = false;
+    // While the request was under way, the user may have mended the field and accepted the row.
+    if (accepts || fieldsIn(draft, "invalid").length) draft.accept = false;
   } else {
     draft.isInConflict = true;
     await refreshRow(draft.id).catch((failure) => emit("refused", `${draft.name}: ${failure.message}`));

@@ -96,7 +96,9 @@ async function acceptRow() {
   if (isAccepting || !isShown()) return;
   const row = currentRow();
   isAccepting = true;
-  const isSaved = await accept([row]).finally(() => { isAccepting = false; });
+  const saving = accept([row]);
+  panel.focus();  // Keys that are meant for the next row must not be typed into this one.
+  const isSaved = await saving.finally(() => { isAccepting = false; });
   if (open?.id !== row.id) return;
   if (isSaved) return move(1);
   (panel.querySelector(".conflict button") ?? panel.querySelector('[aria-invalid="true"]'))?.focus();
@@ -152,9 +154,9 @@ addShortcuts("One row", isShown, [
   { keys: ["a", "Control+Enter"], inField: ["Control+Enter"], does: "Accept the row, and go on", run: acceptRow },
   { keys: ["s", "j", "ArrowRight"], does: "Skip to the next row", repeats: true, run: () => move(1) },
   { keys: ["k", "ArrowLeft"], does: "Go back a row", repeats: true, run: () => move(-1) },
-  { keys: ["e", "Enter"], does: "Edit the least sure field", run: () => edit(inputToEdit()) },
-  { keys: ["w", "F2"], inField: ["F2"], does: "Fill the field from printed words", run: pickWords },
-  { keys: ["l"], does: "Relabel", run: relabel },
+  { keys: ["e", "Enter"], does: "Edit the least sure field", run: () => isAccepting || edit(inputToEdit()) },
+  { keys: ["w", "F2"], inField: ["F2"], does: "Fill the field from printed words", run: () => isAccepting || pickWords() },
+  { keys: ["l"], does: "Relabel", run: () => isAccepting || relabel() },
   { keys: ["Escape"], inField: ["Escape"], does: "Leave the field, or the larger view", run: leave },
 ]);
 addShortcuts("In a field", isShown, [
