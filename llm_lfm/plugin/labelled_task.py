@@ -1,11 +1,12 @@
 """Load the task that `llm lfm eval` measures, with its labels from a label file or from checked results."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lfm_tasks import RequestError, Task
+from lfm_tasks import RequestError, Task, TaskWarning
 from lfm_tasks.evaluation.checked_rows import CheckedRows, is_results_file, read_checked_rows
 from lfm_tasks.evaluation.labels import Case, items_of, read_cases
 from lfm_tasks.grammar import JsonSchema, as_grammar
@@ -41,7 +42,8 @@ def load_with_labels(name: str, given: Mapping[str, Any], path: Path, renames: M
     found = _stored_parameters(results.schema) if results else {}
     if "examples" in given:
         # A run adds its --labels to those of the examples. Stored labels that lack one of those are another job's.
-        own = _stored_parameters(load_task(name, given).schema)["labels"]
+        with warnings.catch_warnings(action="ignore", category=TaskWarning):  # The task below warns of the same.
+            own = _stored_parameters(load_task(name, given).schema)["labels"]
         stored = found.get("labels", [])
         if stored == own or not set(map(str.casefold, own)) <= set(map(str.casefold, stored)):
             found.pop("labels", None)

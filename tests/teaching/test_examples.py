@@ -267,7 +267,7 @@ def test_checked_rows_teach_the_job_that_wrote_them(engine, out):
     with pytest.raises(RequestError, match="no checked row"):
         Classify(examples=out)
     check(out, {"ash-0": "ash", "birch-0": "birch", "cedar-0": "cedar", "ash-1": "ash"}, audit=["ash-1"])
-    with pytest.warns(TaskWarning, match="1 checked row is held back"):
+    with pytest.warns(TaskWarning, match="1 checked row is held back"), pytest.warns(match="row teaches 'oak'\\."):
         task = Classify(examples=out)
     assert task.example_set.labels == (*COLOURS, "oak")
     assert PreparedTask(task, engine, {}).taught == {sha256(f"photos/{label}-0.png") for label in COLOURS}
@@ -289,6 +289,18 @@ def test_checked_rows_that_cannot_teach_are_named(engine):
         assert sha256("photos/cedar-0.png") in Classify(["pine"], examples="out.db").example_set.files
 
 
+def test_checked_rows_still_teach_after_they_moved_together_with_their_pictures(engine):
+    run_folder(Classify(list(COLOURS)), engine, "photos", out="out.db")
+    check("out.db", {f"{label}-0": label for label in COLOURS})
+    before = Classify(examples="out.db").example_set.digest
+    Path("moved").mkdir()
+    shutil.move("photos", "moved")
+    with pytest.raises(RequestError, match="If they have moved, run once with --labels"):
+        Classify(examples="out.db")
+    shutil.move("out.db", "moved")
+    assert Classify(examples="moved/out.db").example_set.digest == before
+
+
 def test_every_door_gives_the_same_answer(tiny):
     direct = classify(llm_lfm.load(tiny), "photos/cedar-0.png", examples="examples")
     for wrapper in (LangChainEngine(ChatLFM(model=tiny)), llm_lfm.LLMEngine(tiny)):
@@ -303,7 +315,8 @@ def test_every_door_gives_the_same_answer(tiny):
 def test_commands_and_their_workers_share_the_cache(tiny):
     features = Path(os.environ["LLM_LFM_CACHE"], "teaching/features")
     job = ("lfm", "run", "classify", "photos", "-m", tiny, "--examples", "examples", "--out", "out.jsonl")
-    llm(*job, "--workers", 2)
+    Path("examples/oak").mkdir()
+    assert llm(*job, "--workers", 2)[1].startswith("Warning: There is no picture for examples")
     first = {row["job"] for row in lines("out.jsonl")}
     shutil.rmtree(features)  # Each encoding writes a file here.
     photo("ash", "examples/ash/new.png")

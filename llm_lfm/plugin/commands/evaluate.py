@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -89,7 +88,7 @@ def evaluate(
     for a task with one answer), or JSON lines like {"file": "a.jpg", "total": 4.9}.
     Exits with 1 if --max-error finds no threshold.
     """
-    from lfm_tasks import ImageError, TaskWarning
+    from lfm_tasks import ImageError
 
     from .. import tuning
     from ..labelled_task import load_with_labels, with_labels
@@ -108,7 +107,6 @@ def evaluate(
         error_rate.refuse_choices(is_tuning=tune, is_limited=bool(limit), model_count=len(set(models)))
     path, wanted_pages = Path(arguments[-1]), parse_pages(pages)
     chosen = options_from_text(unique_pairs([*dict(options).items(), *([("detail", detail)] if detail else [])]))
-    warnings.filterwarnings("once", category=TaskWarning)  # The examples may be read twice.
     if is_inline:
         labelled = with_labels("prompt", inline_task(prompt, schema), path, dict(renames))
     else:
@@ -177,7 +175,7 @@ def _another_job(path: Path, model: str, job: Job, examples: str | None) -> str:
     cause = f"by {model}" if model != job.model else "with other settings, examples or weights"
     hint = "Did you repeat the run's flags?"
     if model == job.model and examples and os.path.realpath(examples) == os.path.realpath(path):
-        hint = "That is usual after a review, which changes the examples. Run it afterwards, with these same flags."
+        hint = "That is usual after a review, which changes the examples. The next run with these flags is that job."
     return f"{path} was made {cause}, so this measures another job. {hint}"
 
 

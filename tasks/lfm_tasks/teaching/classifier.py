@@ -15,9 +15,9 @@ from ..errors import RequestError
 from ..prepared_task import PreparedTask
 from ..request import Request
 from ..result import Result
-from .checked_rows import FIELD
 from .example import Example
 from .head import Head, Numbers
+from .results_file import FIELD
 
 MAX_KEPT_CLASSIFIERS = 4
 # Up to this many examples, each is left out alone. Beyond it, fitting is too slow to repeat for every one.

@@ -16,10 +16,10 @@ from ..limits import MAX_EXAMPLES
 from ..prepared_task import PreparedTask
 from ..request import Request
 from ..result import Result
-from .checked_rows import read_checked_rows
 from .classifier import fitted_classifier
 from .example import Example
 from .folders import read_folders, read_mapping
+from .results_file import read_results_file
 
 RESULTS_ENDINGS = (".jsonl", ".ndjson", ".csv", ".db", ".sqlite", ".sqlite3")
 
@@ -72,7 +72,7 @@ def _read(source: Any, given_labels: Sequence[str]) -> dict[str, list[Example]]:
         raise RequestError(f"Cannot read examples from {path}: It does not exist. {advice}")
     if path.suffix.lower() not in RESULTS_ENDINGS:
         raise RequestError(f"Cannot read examples from {path}: It is not a .jsonl, .csv or .db file. {advice}")
-    return read_checked_rows(path, given_labels)
+    return read_results_file(path, given_labels)
 
 
 def _naming_empty(found: dict[str, list[Example]], source: str, empty: Sequence[str]) -> dict[str, list[Example]]:

@@ -15,9 +15,10 @@ from .example import Example, examples_in_file
 
 TASK = "classify"
 FIELD = "category"
+SHOWN_LABELS = 10
 
 
-def read_checked_rows(path: Path, given_labels: Collection[str]) -> dict[str, list[Example]]:
+def read_results_file(path: Path, given_labels: Collection[str]) -> dict[str, list[Example]]:
     """Return every label of the job, with or without examples. A run may be writing to the file meanwhile."""
     output = output_for(path)
     with output_errors(output.path, "read"), CurrentRows(output) as current:
@@ -31,7 +32,7 @@ def read_checked_rows(path: Path, given_labels: Collection[str]) -> dict[str, li
         label = rows.shown_value(row)
         if not isinstance(label, str) or not (label in labels or label in given_labels):
             unknown += [] if label == UNSURE else [row]
-        elif examples := _examples_of(row, label):
+        elif examples := _examples_of(row, label, path):
             found.setdefault(label, []).extend(examples)
         else:
             lost.append(row)
@@ -40,6 +41,11 @@ def read_checked_rows(path: Path, given_labels: Collection[str]) -> dict[str, li
             f"{path}: {_count(unknown)} not used, because the job has no such label: {rows.place_of(unknown[0])} has "
             f"{rows.shown_value(unknown[0])!r}. Correct the row, or add the label with --labels."
         )
+    if lost and not any(found.values()):
+        raise RequestError(
+            f"{path} cannot teach, because its checked pictures are gone, changed or unreadable, as is "
+            f"{rows.place_of(lost[0])}. If they have moved, run once with --labels in place of the examples."
+        )
     if lost:
         warn(
             f"{path}: {_count(lost)} not used, because the picture is gone, changed or unreadable, as is "
@@ -47,6 +53,9 @@ def read_checked_rows(path: Path, given_labels: Collection[str]) -> dict[str, li
         )
     if not any(found.values()):
         raise RequestError(f"{path} has no checked row that can teach. Check some with: llm lfm review {path}")
+    if untaught := sorted(label for label in found if not found[label]):
+        names = ", ".join(map(repr, untaught[:SHOWN_LABELS])) + (", ..." if len(untaught) > SHOWN_LABELS else "")
+        warn(f"{path}: No checked row teaches {names}. A label without examples is known only by its name.")
     return found
 
 
@@ -78,12 +87,13 @@ def _without_audit_sample(reviewed: Sequence[Row], path: Path) -> list[Row]:
     return [row for row in checked if (row["sha256"], row["page"]) not in audited]
 
 
-def _examples_of(row: Row, label: str) -> list[Example]:
+def _examples_of(row: Row, label: str, results: Path) -> list[Example]:
     """Return nothing unless the file is still the one that the person saw. A document's row has all its pages."""
-    with suppress(ImageError):
-        pages = examples_in_file(label, rows.path_of(row["uri"]), row["file"])
-        if pages[0].sha256 == (row["checked_content"] or row["sha256"]):
-            return [example for example in pages if row["page"] in (None, example.page)]
+    for path in rows.possible_paths(row, results):
+        with suppress(ImageError):
+            pages = examples_in_file(label, path, row["file"])
+            if pages[0].sha256 == (row["checked_content"] or row["sha256"]):
+                return [example for example in pages if row["page"] in (None, example.page)]
     return []
 
 
