@@ -66,7 +66,7 @@ def test_filters_and_counts():
             ({"words": "snow sure"}, ["sure.jpg"]),
             ({"words": "snow", "task": "classify"}, []),
         ]:
-            assert (files(review, **query), review.count(Query(**query))) == (expected, len(expected))
+            assert files(review, **query) == expected
         correct(review, cafe, value="dog")
         progress = review.progress()
         assert (progress.rows, progress.to_check, progress.checked) == (6, 4, 2)

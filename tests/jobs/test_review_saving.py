@@ -51,6 +51,10 @@ def corrections(out):
     return {row["file"]: row["corrections"] for row in read_results(out) if row["corrections"]}
 
 
+def edited_rows(review):
+    return sum(entry.row["checked"] for entry in review.entries(Query(status="all")))
+
+
 def with_items(out, revision="a"):
     return job(out, ReceiptReader(revision, items=ITEMS), task=Receipt(items=True))
 
@@ -97,7 +101,7 @@ def test_an_invalid_edit_is_named_and_saves_nothing(photos, fields, field, why, 
             review.save(
                 [change(entry_of(review, A), True), Change(id=entry.id, revision=entry.revision, fields=fields)]
             )
-        assert (caught.value.id, caught.value.field, review.progress().checked) == (entry.id, field, 0)
+        assert (caught.value.id, caught.value.field, edited_rows(review)) == (entry.id, field, 0)
     assert (snapshot("out.csv"), loads) == (before, [])
 
 
@@ -196,7 +200,7 @@ def test_two_reviews_never_overwrite_each_other_and_read_only_what_is_new(out, l
             other.save([change(seen, total="3")])
         second = correct(one, A, company="Mine")
         correct(other, C, accept=True)
-        assert (one.progress().checked, loads) == (3, [])
+        assert (edited_rows(one), loads) == (3, [])
         with pytest.raises(Conflict):
             one.undo([first.token])
         one.undo([second.token])
@@ -377,7 +381,7 @@ def test_a_failed_save_raises_and_changes_nothing(out, fault, monkeypatch):
                 patch.setattr(os, "fsync", refuse)
             with pytest.raises(OutputError, match={"full": "Free some space", "removed": "deleted"}.get(fault, fault)):
                 review.save(changes)
-        assert (review.progress().checked, bool(review.progress().error)) == (1, fault == "removed")
+        assert (edited_rows(review), bool(review.progress().error)) == (1, fault == "removed")
         if fault == "removed":
             assert not Path(out).exists()
             Path("away").rename(out)

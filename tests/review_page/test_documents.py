@@ -41,6 +41,9 @@ def test_the_keyboard_edits_accepts_skips_and_undoes(invoices, open_tab):
         press(tab, "Enter")
         expect(field(tab, "total")).to_have_value("1300.50")
         assert by_name(invoices)["a"]["corrections"] == {"total": "1300.50"}
+        tab.reload()  # Its other fields are still to check.
+        expect(tab.locator("#checked-text")).to_have_text("0 of 3 checked")
+        expect(tab.locator("#row-name")).to_have_text("a.pdf")
 
         press(tab, "Control+Enter")
         expect(tab.locator("#row-name")).to_have_text("b.pdf")

@@ -20,7 +20,7 @@ from ..outputs.report.readings import UNSURE_BELOW
 from ..outputs.report.shown_rows import script_json, shown_row
 from ..outputs.rows import Row
 from . import pictures
-from .entries import Change, Conflict, Entry, InvalidEdit, NoSuchRow, Query, Saved, digest
+from .entries import Change, Conflict, Entry, InvalidEdit, NoSuchRow, Query, Saved, digest, is_done
 from .store import Review
 
 BATCH_ROWS = 60
@@ -117,7 +117,7 @@ def _shown(entries: Sequence[Entry], review: Review) -> list[dict[str, Any]]:
     schemas = {task: review.schema(id) for task, id in examples.items()}
     return [
         shown_row(entry.row)
-        | {"id": entry.id, "revision": entry.revision, "isAudit": entry.is_audit}
+        | {"id": entry.id, "revision": entry.revision, "isAudit": entry.is_audit, "isDone": is_done(entry.row)}
         | {"isDocument": _is_document(entry.row, schemas[entry.row["task"]])}
         | {"likely": {label: share for part in entry.row["distributions"].values() for label, share in part.items()}}
         for entry in entries

@@ -55,8 +55,8 @@ class Audit:
             if cursor.turn % TURNS == TURNS - 1:
                 next_drawn = next(drawn, None)
                 cursor = Cursor(cursor.place, next_drawn.draw if next_drawn else cursor.draw, cursor.turn + 1)
-                was_shown = next_drawn and next_drawn.place <= cursor.place and next_drawn.state.has("to check")
-                if next_drawn and not was_shown and not next_drawn.state.is_all_checked:
+                # A row whose place has been passed was already listed as an unsure one.
+                if next_drawn and next_drawn.place > cursor.place and not next_drawn.state.is_done:
                     yield self._offer(next_drawn, cursor)
             if item.draw > cursor.draw or item.id not in self._offered:
                 cursor = Cursor(item.place, cursor.draw, cursor.turn + 1)
@@ -64,7 +64,7 @@ class Audit:
 
     def alone(self, queue: Queue, task: str | None, cursor: Cursor) -> Iterator[Turn]:
         for item in self._draw(queue.by_draw(task, cursor.draw)):
-            if not item.state.is_all_checked:
+            if not item.state.is_done:
                 yield self._offer(item, Cursor(draw=item.draw))
 
     def flagged_by(self, saved: Collection[str]) -> list[str]:
@@ -81,13 +81,13 @@ class Audit:
     def _draw(self, items: Iterable[Item]) -> Iterator[Item]:
         """Yield one row for each content. A flagged row is drawn again until somebody checks it."""
         for _, group in groupby(items, attrgetter("draw")):
-            *copies, item = sorted(group, key=lambda copy: (copy.state.is_flagged, copy.state.is_all_checked, copy.id))
+            *copies, item = sorted(group, key=lambda copy: (copy.state.is_flagged, copy.state.is_done, copy.id))
             with self._lock:
                 for copy in copies:
                     self._offered.pop(copy.id, None)
                 if not item.state.is_flagged:
                     self._drawn[item.draw] = item
-            if not (item.state.is_flagged and item.state.is_all_checked):
+            if not (item.state.is_flagged and item.state.is_done):
                 yield item
 
     def _offer(self, item: Item, cursor: Cursor) -> Turn:

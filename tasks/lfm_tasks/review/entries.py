@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..errors import TaskError
+from ..outputs.corrections import is_all_checked
 from ..outputs.rows import Row
 
 Status = Literal["to check", "needs review", "failed", "checked", "audit", "all"]
@@ -14,7 +15,7 @@ Status = Literal["to check", "needs review", "failed", "checked", "audit", "all"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Query:
-    """The status "to check" has the rows that nobody has checked, and those that need review."""
+    """The status "to check" has the rows that are not `is_done`, and "checked" has the others."""
 
     words: str = ""
     task: str | None = None
@@ -82,6 +83,11 @@ class Conflict(TaskError):
 class NoSuchRow(Conflict, LookupError):
     def __init__(self, id: str) -> None:
         super().__init__(id, "This row is no longer in the results. Its file may have been renamed. Reload the page.")
+
+
+def is_done(row: Row) -> bool:
+    """Whether a person has vouched for every field, and nothing has happened to the row since."""
+    return is_all_checked(row) and not row["needs_review"]
 
 
 def id_of(row: Row) -> str:

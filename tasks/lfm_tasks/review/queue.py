@@ -13,11 +13,10 @@ from typing import Any, NamedTuple, get_args
 
 from ..errors import OutputError, RequestError
 from ..outputs import rows, search
-from ..outputs.corrections import is_all_checked
 from ..outputs.current_rows import EXAMPLE_ROWS
 from ..outputs.field_schemas import FieldSchemas
 from ..outputs.rows import Row
-from .entries import NoSuchRow, Query, Status, digest, id_of
+from .entries import NoSuchRow, Query, Status, digest, id_of, is_done
 from .value_schema import labels_in, value_schema
 
 MEMORY_BYTES = 2**25  # Beyond this, the rows' JSON is kept in a temporary file.
@@ -25,18 +24,17 @@ MAX_INSERTIONS = 2000  # Between two listings. With more, as while the file is r
 
 
 class State(NamedTuple):
-    is_checked: bool
-    is_all_checked: bool  # A person has vouched for every field, and nothing has happened to the row since.
+    is_done: bool
     needs_review: bool
     is_failed: bool
     is_flagged: bool  # For the audit.
 
     def has(self, status: Status) -> bool:
         return {
-            "to check": self.needs_review or not self.is_checked,
+            "to check": not self.is_done,
             "needs review": self.needs_review,
             "failed": self.is_failed,
-            "checked": self.is_checked,
+            "checked": self.is_done,
             "audit": self.is_flagged,
             "all": True,
         }[status]
@@ -117,13 +115,6 @@ class Queue:
 
     def by_draw(self, task: str | None, after: str) -> Iterator[Item]:
         return self._matching(Query(task=task, status="all"), self._after("draw", after))
-
-    def count_matching(self, query: Query) -> int:
-        if query == Query(status=query.status):
-            return self.count(query.status)
-        with self._lock:
-            items = list(self._items.values())
-        return sum(1 for _ in self._matching(query, items))
 
     def count(self, status: Status) -> int:
         with self._lock:
@@ -214,14 +205,12 @@ def _states_with(status: Status) -> frozenset[State]:
 def _item(row: Row, offset: int, size: int) -> Item:
     id, value, page = id_of(row), row["value"], row["page"] or 0
     labels = [value] if isinstance(value, str) else value if isinstance(value, list) else []
-    is_checked, needs_review = bool(row["checked"]), bool(row["needs_review"])
-    is_done = is_checked and not needs_review and is_all_checked(row)
     return Item(
         place=f"{_rank(row):.6f} {row['file']} {page:>6} {id}",
         draw=digest(f"{row['sha256'] or row['uri']} {page}") + row["task"],
         id=id,
         task=row["task"],
-        state=_STATES[is_checked, is_done, needs_review, row["error"] is not None, bool(row["audit"])],
+        state=_STATES[is_done(row), bool(row["needs_review"]), row["error"] is not None, bool(row["audit"])],
         labels=tuple(label for label in labels if isinstance(label, str)),
         words=search.fold(search.text_of(row)),
         offset=offset,

@@ -70,7 +70,7 @@ class Review:
             needs_review=queue.count("needs review"),
             failed=queue.count("failed"),
             audit_drawn=len({item.draw for item in flagged}),
-            audit_checked=len({item.draw for item in flagged if item.state.is_all_checked}),
+            audit_checked=len({item.draw for item in flagged if item.state.is_done}),
             tasks=tasks,
             labels={task: labels for task in tasks if (labels := queue.labels(task))},
             changes=self._rows.changes,
@@ -88,10 +88,6 @@ class Review:
             replace(_entry(queue.row(turn.item.id), turn.is_drawn), cursor=json.dumps(turn.cursor))
             for turn in islice(self._turns(queue, query, Cursor.parse(after), is_whole), limit)
         ]
-
-    def count(self, query: Query) -> int:
-        """For the status "audit", this counts the rows that are in the sample so far."""
-        return self._rows.queue.count_matching(query)
 
     def entry(self, id: str) -> Entry:
         """Raises `NoSuchRow`."""
@@ -125,7 +121,7 @@ class Review:
         def change_row(number: int, row: Row, corrector: Corrector) -> Row:
             before, after = saves[number]
             if (row["corrections"], row["sha256"]) != (after["corrections"], after["sha256"]):
-                raise Conflict(id_of(row), f"{rows.place_of(row)} was changed since then, so nothing was undone.")
+                raise Conflict(id_of(row), f"{rows.place_of(row)} was changed elsewhere since then.")
             cleared = {name: cell for name, cell in before["columns"].items() if name not in after["columns"]}
             kept = {
                 "audit": row["audit"],

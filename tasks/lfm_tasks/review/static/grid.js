@@ -3,7 +3,7 @@ import { counted, element, renderCard } from "./answer.js";
 import { pagePath } from "./api.js";
 import { drafts } from "./drafts.js";
 import { addShortcuts } from "./keys.js";
-import { isDone, list, loadMore, rows } from "./queue.js";
+import { list, loadMore, rows } from "./queue.js";
 import { openRelabel } from "./relabel.js";
 import { accept } from "./saving.js";
 import { go, on, place, progress } from "./state.js";
@@ -29,7 +29,7 @@ const nearScreen = new IntersectionObserver((entries) => {
 function renderGridCard(row) {
   const note = row.isAudit ? element("span", { title: byId("sample-text").title }, "sample") : "";
   const card = renderCard(row, progress.unsureBelow, "static/blank.svg", note);
-  card.classList.toggle("done", isDone(row));
+  card.classList.toggle("done", row.isDone);
   card.append(element("span", { class: "tick", "aria-hidden": true }), element("span", { class: "enlarge", title: "Open", "aria-hidden": true }));
   for (const [name, value] of Object.entries({ role: "option", tabindex: -1, "aria-selected": false, "data-id": row.id })) card.setAttribute(name, value);
   return card;
@@ -104,7 +104,7 @@ function selectVisible() {
   const frame = body.getBoundingClientRect();
   const isVisible = ({ top, bottom }) => top >= frame.top - 1 && bottom <= frame.bottom + 1;
   const visible = list.ids.filter((id) => cards.has(id) && isVisible(cards.get(id).getBoundingClientRect()));
-  const open = visible.filter((id) => !isDone(rows.get(id)));
+  const open = visible.filter((id) => !rows.get(id).isDone);
   select(open.length ? open : visible);
 }
 
@@ -126,7 +126,7 @@ function moveFocus(event) {
 
 // The focus goes on to the next row that is still to check, and a new screen of rows starts at the top.
 async function goOnFrom(done) {
-  const first = list.ids.indexOf(done[0].id), next = () => list.ids.slice(first).find((id) => !isDone(rows.get(id)) && !done.some((row) => row.id === id));
+  const first = list.ids.indexOf(done[0].id), next = () => list.ids.slice(first).find((id) => !rows.get(id).isDone && !done.some((row) => row.id === id));
   clear();
   if (!next()) await loadMore();
   if (!next()) return focusCard(done.at(-1).id);

@@ -9,8 +9,6 @@ export const rows = new Map();  // The latest version of every row that was fetc
 export const list = { ids: [], listed: new Set(), cursor: "", hasMore: false, isReady: false, error: null };
 let generation = 0, fetching = null;
 
-export const isDone = (row) => row.checked && !row.needs_review;
-
 export function updateRow(row) {
   row.isAudit ||= Boolean(rows.get(row.id)?.isAudit);  // Until a drawn row is saved, only the list says so.
   rows.set(row.id, row);
@@ -29,7 +27,7 @@ export async function reload() {
   Object.assign(list, { ids: [], listed: new Set(), cursor: "", hasMore: true, isReady: false, error: null });
   fetching = null;
   const [row] = await Promise.all([wanted && refreshRow(wanted).then((found) => found.row, () => null), loadMore()]);
-  const mayFollow = () => mine === generation && row && !list.listed.has(wanted) && list.hasMore && !(place.status === "to check" && isDone(row));
+  const mayFollow = () => mine === generation && row && !list.listed.has(wanted) && list.hasMore && !(place.status === "to check" && row.isDone);
   for (let batch = 1; batch < BATCHES_TO_FIND_PLACE && mayFollow() && !list.error; batch++) await loadMore();
   if (mine !== generation) return;
   list.isReady = true;

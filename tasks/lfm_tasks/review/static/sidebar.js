@@ -1,7 +1,7 @@
 // The list of rows beside the open one.
 import { badge, element, nameOf } from "./answer.js";
 import { drafts } from "./drafts.js";
-import { isDone, list, loadMore, rows } from "./queue.js";
+import { list, loadMore, rows } from "./queue.js";
 import { go, on, place, progress } from "./state.js";
 import { button, byId, whenSeen } from "./widgets.js";
 
@@ -10,7 +10,7 @@ const watchEnd = whenSeen(end, queue, () => list.isReady && list.hasMore && !lis
 
 function draw(row) {
   const item = items.get(row.id), task = Object.keys(progress.tasks).length > 1 ? ` · ${row.task}` : "";
-  item?.classList.toggle("done", isDone(row));
+  item?.classList.toggle("done", row.isDone);
   item?.replaceChildren(element("span", { class: "file" }, nameOf(row), task), badge(row, progress.unsureBelow));
 }
 
