@@ -60,7 +60,7 @@ def test_many_photos_are_relabelled_or_accepted_at_once(photos, open_tab):
         tab.select_option("#status", "audit")
         expect(tab.locator(".card footer").first).to_contain_text("sample")
         press(tab, "a")
-        expect(tab.locator("#sample-text")).to_contain_text("Random sample: ")
+        expect(tab.locator("#sample-text")).to_contain_text("Audit sample: ")
         assert any(row["audit"] for row in by_name(photos).values())
 
 

@@ -95,7 +95,7 @@ def _advice(more: int | None, labelled: LabelledTask, path: Path) -> str:
         return "More labels are unlikely to help. Try more examples or a larger model, or allow more errors."
     how = "Add pictures that are drawn at random."
     if labelled.results and not labelled.results.is_complete:
-        how = f'Check more under the filter "Random sample" of: llm lfm review {shlex.quote(str(path))}'
+        how = f'Check more under the filter "Audit sample" of: llm lfm review {shlex.quote(str(path))}'
     return f"It needs about {more:,} more label{'s' * (more > 1)}, if they go well. {how}"
 
 

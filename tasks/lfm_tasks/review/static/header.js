@@ -8,7 +8,7 @@ import { byId, numeral, setText } from "./widgets.js";
 const TYPING_MILLISECONDS = 250;
 const STATUSES = [
   ["to check", "To check", "to_check"], ["needs review", "Needs review", "needs_review"], ["failed", "Failed", "failed"],
-  ["checked", "Checked", "checked"], ["audit", "Random sample"], ["all", "All", "rows"],
+  ["checked", "Checked", "checked"], ["audit", "Audit sample"], ["all", "All", "rows"],
 ];
 let typing;
 
@@ -33,7 +33,7 @@ function draw() {
   Object.assign(byId("checked-bar"), { max: Math.max(1, progress.rows), value: done });
   setText(byId("checked-text"), progress.is_loading ? `Reading… ${numeral(progress.rows)} rows` : `${numeral(done)} of ${numeral(progress.rows)} checked`);
   const toGo = progress.audit_drawn - progress.audit_checked;
-  setText(byId("sample-text"), progress.audit_drawn ? `Random sample: ${numeral(progress.audit_checked)} checked${toGo ? `, ${numeral(toGo)} to go` : ""}` : "");
+  setText(byId("sample-text"), progress.audit_drawn ? `Audit sample: ${numeral(progress.audit_checked)} checked${toGo ? `, ${numeral(toGo)} to go` : ""}` : "");
 
   const tasks = Object.entries(progress.tasks), labels = new Map();
   for (const [task, counts] of Object.entries(progress.labels)) {

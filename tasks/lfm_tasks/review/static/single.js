@@ -61,7 +61,7 @@ function drawRow() {
   const row = currentRow();
   setText(byId("row-name"), nameOf(row));
   byId("row-name").title = row.file;
-  const sample = element("span", { class: "tag", title: byId("sample-text").title }, "random sample");
+  const sample = element("span", { class: "tag", title: byId("sample-text").title }, "audit sample");
   byId("row-badges").replaceChildren(row.isAudit ? sample : "", badge(row, progress.unsureBelow));
   byId("row-facts").replaceChildren(renderFacts(row, progress.unsureBelow));
   byId("back").disabled = list.ids[0] === row.id;
