@@ -48,6 +48,7 @@ def downloads(server):
     return {path.rpartition("/")[2] for method, path in server.requests if method == "GET" and "/resolve/" in path}
 
 
+@pytest.mark.slow
 def test_the_first_run_says_what_it_does_and_later_ones_are_offline(server, answer):
     out, err = llm(*ASK)
     assert out == answer

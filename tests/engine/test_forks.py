@@ -17,6 +17,7 @@ def forks(model, *cases):
     return done.stdout.splitlines()
 
 
+@pytest.mark.slow
 def test_a_child_gives_the_same_answers_whatever_its_parent_was_running(tiny_folder):
     assert forks(tiny_folder, "generating", "building_grammars", "holding_locks") == ["True"] * 8
 

@@ -147,6 +147,7 @@ def test_an_unknown_input_is_refused_at_load(tmp_path):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_graphs_with_exactly_the_published_signature_run(tmp_path):
     real = SHARED_CASES / "lfm2.5-vl-450m"
     folder = write_export(tmp_path, replace(LFM_450M, inner=32, vision_width=48, vision_layers=1, projector=32))

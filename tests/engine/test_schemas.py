@@ -341,6 +341,7 @@ def test_generated_schemas_and_budgets_never_give_an_invalid_answer(engine):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_real_schemas_never_give_an_invalid_answer(engine):
     lines = (SHARED_CASES / "schemas/schemas.jsonl").read_text().splitlines()
     outcomes = [outcome(engine, json.loads(line)["schema"], 256, temperature=2, seed=0) for line in lines]

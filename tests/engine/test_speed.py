@@ -57,6 +57,7 @@ def test_a_longer_match_gives_a_longer_guess():
     assert PromptLookup([0, 1, 2, 3, 4, 5, 6, 7, 9, 0, 1, 2, 3]).propose(3) == [4, 5, 6]
 
 
+@pytest.mark.slow
 def test_speculation_and_the_4_bit_output_layer_change_no_answer(uncached, smolvlm, monkeypatch):
     words = {"type": "array", "items": {"type": "string", "pattern": "^[xyz]{12}$"}, "minItems": 3, "maxItems": 3}
     cases = [(smolvlm, ask(NOTE, max_tokens=60, repetition_penalty=1))]

@@ -82,6 +82,7 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(tiny, photos):
 @pytest.mark.parametrize(
     ("out", "stop"), [("o.jsonl", signal.SIGKILL), ("o.db", signal.SIGKILL), ("o.csv", signal.SIGINT)]
 )
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_rows(tiny, engine, many, out, stop):
     with start("lfm", "run", *INLINE, "photos", "-m", tiny, "--out", out) as process:
         wait_for(lambda: rows_in(out))

@@ -106,6 +106,7 @@ def test_max_tokens_bounds_the_final_json_of_fields(engine):
     assert caught.value.partial.startswith('{"a": "')
 
 
+@pytest.mark.slow
 def test_fields_never_gives_an_invalid_answer(engine):
     chance, valid = random.Random(1), 0
     for _ in range(120):

@@ -16,9 +16,10 @@ export function updateRow(row) {
 }
 
 export async function refreshRow(id) {
-  const { row, schema } = await get(rowPath(id));
-  updateRow(row);
-  return { row, form: formOf(schema) };
+  const known = rows.get(id), { row, schema } = await get(rowPath(id));
+  // A save or an undo may have been answered meanwhile, and this reply may be from before it.
+  if (!known || rows.get(id).revision === known.revision) updateRow(row);
+  return { row: rows.get(id), form: formOf(schema) };
 }
 
 // Start the list again. The row that the user is on stays in it, even if it no longer matches.
