@@ -9,7 +9,7 @@ from .rows import Row
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # Documents print these, and keyboards type the plain ones.
-_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2010\u2013\u2014\u2212", "''\"\"\"----")
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2010\u2013\u2014\u2212", '\'\'"""----')
 
 
 def fold(text: str) -> str:
