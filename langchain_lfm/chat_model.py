@@ -110,7 +110,10 @@ class ChatLFM(FullBatches, _WithOptions):
             spec, form = self._spec(kwargs), answer_format(kwargs.get("response_format"))
             engines.check_grammar(form.grammar if form else None)
             revision = prepare(spec, verify=False)[1].revision
-        return f"{super()._get_llm_string(stop, **kwargs)}{asdict(spec)}{revision}{override_revision(spec)}"
+        settings = asdict(spec)
+        if spec.input_forms is None:  # Without it, the keys in users' existing caches still match.
+            del settings["input_forms"]
+        return f"{super()._get_llm_string(stop, **kwargs)}{settings}{revision}{override_revision(spec)}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return super()._get_ls_params(stop, **kwargs) | LangSmithParams(ls_provider="lfm")

@@ -65,6 +65,7 @@ class ModelSpec:
     sampling: Mapping[str, Any] = field(default_factory=dict, hash=False)
     device: str | None = None
     cache: str | None = None
+    input_forms: str | None = None
     # The order of the rules in `layers` matters. Dicts compare equal in any order, so this field records it.
     _rule_order: tuple[str, ...] = field(default=(), init=False, repr=False)
 
@@ -129,7 +130,8 @@ class ModelSpec:
 
     def answer_settings(self) -> str:
         """The settings that change answers but not the stored files, as text. Unset ones are left out."""
-        found = [(key, getattr(self, key)) for key in ("max_tiles", "max_image_tokens", "context_tokens")]
+        keys = ("max_tiles", "max_image_tokens", "context_tokens", "input_forms")
+        found = [(key, getattr(self, key)) for key in keys]
         found += sorted(self.sampling.items())
         return "".join(f" {key}={value}" for key, value in found if value is not None)
 

@@ -52,6 +52,7 @@ class OnnxEngine:
             detail=spec.detail or "auto",
             tuned=spec.tasks,
             boxes=family.boxes,
+            input_forms=spec.input_forms or family.input_forms,
             concurrency=model.decoder.max_batch,
             takes_any_grammar=True,
             takes_any_option=True,

@@ -30,6 +30,7 @@ class Traits:
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Options tuned for one task, by its name.
     options: Mapping[str, Any] = field(default_factory=dict)  # Options for every task.
     boxes: BoxFormat | None = None  # How the model was trained to write bounding boxes, if it was.
+    input_forms: str = "plain"  # The name of the wordings that the model was trained on.
     strict: bool = False  # Refuse a grammar that the engine cannot enforce, rather than describe it in the prompt.
     concurrency: int = 1  # How many requests to send at once.
     takes_any_grammar: bool = False  # `generate` either enforces a grammar or raises the reason why it cannot.

@@ -25,7 +25,7 @@ from ..prompt import images
 from ..sampling import log_softmax
 from .layers import RMS_PREFIX
 
-# docs/models.md explains these measures, and gives SmolVLM's values.
+# docs/conversion.md explains these measures, and gives SmolVLM's values.
 BOUNDS = {"vision": {"error": 0.12, "worst_token_error": 0.5}, "decoder": {"error": 0.25, "kl": 0.05}}
 INT4_BOUNDS = {"error": 1.0, "kl": 0.6}  # For a decoder with 4-bit layers.
 QUESTION = "Describe this picture, and read any text in it."

@@ -13,17 +13,14 @@ from ..processor import Processor
 from ..store.entries import announce
 from ..store.hub import adapter_folder
 from ..store.sources import ModelFiles
-from . import calibration, lfm2, llama, lora
+from . import calibration, lora
+from .builders import BUILDERS
 from .checkpoint import Checkpoint, open_safetensors
 from .drift import DriftProbe, exceeded_bound
 from .graph import Graph
 from .layers import GraphOptions, Layers
 from .schemes import SCHEMES, LayerRules
 
-BUILDERS = {
-    "lfm2": {"vision": lfm2.build_vision, "decoder": lfm2.build_decoder},
-    "llama": {"vision": llama.build_vision, "decoder": llama.build_decoder},
-}
 FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
 Drifts = dict[str, dict[str, float]]
 

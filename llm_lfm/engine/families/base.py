@@ -67,6 +67,7 @@ class Family:
     free_text_sampling = Sampling(temperature=0)
     strategy = "auto"  # The roster can override it.
     boxes: BoxFormat | None = None
+    input_forms = "plain"  # The roster can override it.
 
     def __init__(self, text: Config, default_positions: int) -> None:
         self.width = int(text["hidden_size"])
