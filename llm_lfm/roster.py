@@ -16,9 +16,18 @@ from .spec import HUB_ID, KEYS, PATH_KEYS, UNSUPPORTED_KEYS, Adapter, ModelSpec 
 
 DEFAULT_MODEL = "lfm-vl"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,99}")
+# A model's family gives it its sampling and input forms. Only the Extract model cannot be told by its config.
 _BUILT_IN_SPECS = (
     ModelSpec("lfm-vl", "LiquidAI/LFM2.5-VL-450M"),
+    ModelSpec(
+        "lfm-vl-extract",
+        "LiquidAI/LFM2.5-VL-450M-Extract",
+        input_forms="lfm2.5-vl-extract",
+        sampling={"temperature": 0, "repetition_penalty": 1},
+    ),
     ModelSpec("lfm-vl-1.6b", "LiquidAI/LFM2.5-VL-1.6B"),
+    ModelSpec("lfm-vl-3b", "LiquidAI/LFM2.5-VL-3B"),
+    ModelSpec("lfm3-vl", "LiquidAI/LFM3-VL-2B"),
     ModelSpec("lfm-vl-onnx", "LiquidAI/LFM2.5-VL-450M-ONNX"),
     ModelSpec("smolvlm", "HuggingFaceTB/SmolVLM-256M-Instruct"),
     ModelSpec("smolvlm-500m", "HuggingFaceTB/SmolVLM-500M-Instruct"),
@@ -26,6 +35,8 @@ _BUILT_IN_SPECS = (
     ModelSpec("smollm", "HuggingFaceTB/SmolLM2-135M-Instruct", text_only=True),
 )
 BUILT_IN = {spec.name: spec for spec in _BUILT_IN_SPECS}
+# The licence of each built-in source, as its model card names it. It is known before any download.
+LICENCES = {spec.source: "lfm1.0" if spec.source.startswith("LiquidAI/") else "apache-2.0" for spec in _BUILT_IN_SPECS}
 
 
 class Roster(NamedTuple):
@@ -75,8 +86,16 @@ def _find(model: str | os.PathLike[str]) -> ModelSpec:
     if found := (roster := read()).find(name):
         return found
     if name and (HUB_ID.fullmatch(name) or _is_model_path(Path(name).expanduser())):
-        return ModelSpec(name, locate(name))
+        return spec_for(name, locate(name))
     raise ModelError(f"Unknown model {name!r}. Use a folder, a hub id, or one of: {', '.join(roster.models)}.")
+
+
+def spec_for(name: str, source: str) -> ModelSpec:
+    """A new model. It is asked as the built-in model with this source is, or else as the one with this name."""
+    like = next((spec for spec in _BUILT_IN_SPECS if spec.source == source), BUILT_IN.get(name))
+    if like is None:
+        return ModelSpec(name, source)
+    return ModelSpec(name, source, input_forms=like.input_forms, sampling=like.sampling)
 
 
 def locate(source: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lfm_tasks.errors import ModelError, RequestError
+from lfm_tasks.input_forms import INPUT_FORMS
 from lfm_tasks.options import SAMPLING_OPTIONS, checked, refuse_unknown
 
 PRECISIONS = ("int8", "int4", "fp32", "fp16")
@@ -73,6 +74,8 @@ class ModelSpec:
         object.__setattr__(self, "lora", tuple(self.lora))
         if self.precision not in (None, *PRECISIONS):
             raise ModelError(f"precision must be one of {', '.join(PRECISIONS)}; got {self.precision!r}.")
+        if self.input_forms not in (None, *INPUT_FORMS):
+            raise ModelError(f"input_forms must be one of {', '.join(INPUT_FORMS)}; got {self.input_forms!r}.")
         for key in ("source", "revision", "file", "mmproj", "variant", "vision_variant", "device", *PATH_KEYS):
             if not isinstance(getattr(self, key), str | None):
                 raise ModelError(f"{key} must be a string.")

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from .grammar import Grammar
 from .image import Image
+from .input_forms import INPUT_FORMS, InputForms
 from .request import Request
 from .result import PictureFeatures, Result, Stream
 
@@ -30,7 +31,7 @@ class Traits:
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Options tuned for one task, by its name.
     options: Mapping[str, Any] = field(default_factory=dict)  # Options for every task.
     boxes: BoxFormat | None = None  # How the model was trained to write bounding boxes, if it was.
-    input_forms: str = "plain"  # The name of the wordings that the model was trained on.
+    input_forms: str = "plain"  # The wordings that the model was trained on, as a key of `INPUT_FORMS`.
     strict: bool = False  # Refuse a grammar that the engine cannot enforce, rather than describe it in the prompt.
     concurrency: int = 1  # How many requests to send at once.
     takes_any_grammar: bool = False  # `generate` either enforces a grammar or raises the reason why it cannot.
@@ -56,6 +57,10 @@ class Capabilities(Traits):
     clear_cache: Callable[[], None] | None
     picture_features: Callable[[Image], PictureFeatures] | None  # An engine needs it to learn from examples.
     with_teaching_cache: Callable[[], Engine] | None  # The engine, but keeping features and scores on disk.
+
+    @property
+    def forms(self) -> InputForms:
+        return INPUT_FORMS[self.input_forms]
 
 
 def capabilities(engine: Engine) -> Capabilities:

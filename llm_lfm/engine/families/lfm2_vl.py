@@ -22,9 +22,10 @@ class Lfm2Vl(Family):
         patch, merge = config["vision_config"].get("patch_size", 16), config.get("downsample_factor", 2)
         self.patch_config = PatchConfig.from_settings(images, patch=patch, merge=merge, resample=BILINEAR)
         self.image_token_id = int(config.get("image_token_id", config.get("image_token_index", 396)))
-        # Only LFM2.5 writes boxes. Unlike LFM2, it has no norm in its projector.
-        if not config.get("projector_use_layernorm", True):
-            self.boxes = "permille" if self.vocabulary_size > 2**16 else "unit"  # Only 3B has this large a vocabulary.
+        if not config.get("projector_use_layernorm", True):  # Unlike LFM2, LFM2.5 has no norm in its projector.
+            self.input_forms, self.boxes = "lfm2.5-vl", "unit"
+            if self.vocabulary_size > 2**16:  # Only the 3B has this large a vocabulary.
+                self.boxes, self.free_text_sampling = "permille", Sampling(temperature=0.2, top_k=50)
         self._tile_side = int(settings.get("tile_size", 512))
         self._min_tiles = int(settings.get("min_tiles", 2))
         self._max_tiles = int(settings.get("max_tiles", 10)) if settings.get("do_image_splitting", True) else 1

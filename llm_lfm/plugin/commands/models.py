@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from lfm_tasks.input_forms import INPUT_FORMS
+
 from ... import roster
 from ...spec import PRECISIONS
 from .terminal import Pairs, echo_table
@@ -31,7 +33,7 @@ def models() -> None:
             precision, stored, licence = manifest.precision, entries.size_of(entry), manifest.licence
         else:
             precision, stored = spec.wanted_precision, 0
-            licence = sources.licence_of(Path(spec.source)) if spec.is_local else "-"
+            licence = sources.licence_of(Path(spec.source)) if spec.is_local else roster.LICENCES.get(spec.source, "-")
         sizes = (f"{size / 2**20:,.0f} MiB" if size else "-" for size in (stored, downloaded))
         rows.append((spec.name, precision, *sizes, licence, spec.source))
     echo_table(rows)
@@ -53,6 +55,7 @@ def models() -> None:
 @click.option("--tokenizer", type=_PATH, help="A tokenizer.json to use instead")
 @click.option("--chat-template", type=_PATH, help="A chat template to use instead")
 @click.option("--device", help="cpu, cuda, cuda:1, coreml, directml, or another installed provider")
+@click.option("--input-forms", type=click.Choice(list(INPUT_FORMS)), help="The wordings that it was trained on")
 @click.option("--set", "others", nargs=2, multiple=True, metavar="KEY VALUE", help="Any key, such as sampling.top_k")
 def add(name: str, source: str, lora: Sequence[str], layers: Pairs, others: Pairs, **given: str | None) -> None:
     """Give a NAME to a model
@@ -67,7 +70,7 @@ def add(name: str, source: str, lora: Sequence[str], layers: Pairs, others: Pair
     taken = llm.get_model_aliases().get(name)
     if taken is not None and not isinstance(taken, LfmModel):
         raise click.ClickException(f"{name} already names {taken}. Choose another name.")
-    entry = roster.entry_from(roster.read().find(source) or roster.ModelSpec(name, roster.locate(source)))
+    entry = roster.entry_from(roster.read().find(source) or roster.spec_for(name, roster.locate(source)))
     entry |= {key: value for key, value in given.items() if value is not None}
     if given["mmproj"]:
         entry.pop("text_only", None)
@@ -85,6 +88,7 @@ def add(name: str, source: str, lora: Sequence[str], layers: Pairs, others: Pair
     spec = replace(spec, text_only=preparing.check(spec) or spec.text_only)
     roster.save(spec)
     kind = (spec.precision or "default precision") + (", text only" if spec.text_only else "")
+    kind += f", input forms {spec.input_forms}" if spec.input_forms else ""
     click.echo(f"Added {name}: {spec.source} ({kind}). Use it with: llm -m {name}")
 
 
