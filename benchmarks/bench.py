@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from llm_lfm import roster
 from llm_lfm.engine import drawings
 from llm_lfm.engine.graphs.cpu_count import usable_cores
 from llm_lfm.engine.store import entries, hub
-from support import random_models
+from support import random_lfm3, random_models
 
 
 def machine() -> str:
@@ -29,20 +30,24 @@ def machine() -> str:
 
 
 def random_450m() -> Path:
-    return _random_lfm("lfm-450m-random", random_models.LFM_450M)
+    return _random("lfm-450m-random", random_models.write_lfm, random_models.LFM_450M)
 
 
 def random_1_6b() -> Path:
     wider = {"width": 2048, "inner": 8192, "heads": 32}
     tower = {"vision_width": 1152, "vision_inner": 4304, "vision_layers": 27, "vision_heads": 16}
-    return _random_lfm("lfm-1.6b-random", replace(random_models.LFM_450M, **wider, **tower))
+    return _random("lfm-1.6b-random", random_models.write_lfm, replace(random_models.LFM_450M, **wider, **tower))
 
 
-def _random_lfm(name: str, sizes: random_models.Sizes) -> Path:
+def random_lfm3_2b() -> Path:
+    return _random("lfm3-vl-2b-random", random_lfm3.write_lfm3, random_lfm3.LFM3_2B)
+
+
+def _random(name: str, write: Callable[..., Path], sizes: object) -> Path:
     """A model of a published architecture and size, with random weights. It is written on first use."""
     folder = entries.root() / "benchmark" / name
-    if not (folder / "model.safetensors").exists():
-        random_models.write_lfm(folder, sizes)
+    if not folder.exists():  # It gets its name only when it is whole, in case the writing is interrupted.
+        write(folder.with_name(f"{name}.partial"), sizes).rename(folder)
     return folder
 
 
