@@ -1,7 +1,6 @@
 """The decoder graph's inputs, state and outputs. graphs/decoder/indices.py explains the index inputs."""
 
-import json
-from dataclasses import asdict
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,9 +8,17 @@ from lfm_tasks import ModelError
 
 from ..arrays import Floats
 from ..families.base import Config
-from ..graphs.decoder.files import DECODER_CONFIG_FILE, EMBEDDINGS_FILE, DecoderConfig
+from ..graphs.decoder.files import EMBEDDINGS_FILE, SLIDING_PREFIX, DecoderConfig
 from .graph import Value
 from .layers import Layers, ValueBuilder, unscaled
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SlidingWindow:
+    """The settings of the attention layers that see only the latest tokens."""
+
+    tokens: int  # How many tokens each one sees, counting itself.
+    rope_parameters: Config
 
 
 class DecoderGraph:
@@ -19,7 +26,9 @@ class DecoderGraph:
 
     is_portable = False
 
-    def __init__(self, layers: Layers, config: Config, attention_layers: int, default_theta: float) -> None:
+    def __init__(
+        self, layers: Layers, config: Config, attention_layers: int, default_theta: float, window: SlidingWindow | None
+    ) -> None:
         self._layers = layers
         self._graph = graph = layers.graph
         self.width: int = config["hidden_size"]
@@ -27,7 +36,12 @@ class DecoderGraph:
         self.key_value_heads: int = config.get("num_key_value_heads") or self.heads
         self.head_size: int = config.get("head_dim") or self.width // self.heads
         self._vocabulary: int = config["vocab_size"]
-        self._frequencies = _rotary_frequencies(config, self.head_size, default_theta)
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        self._frequencies = _rotary_frequencies(config, rope, self.head_size, default_theta)
+        self._window_tokens = window.tokens if window else 0
+        self._sliding_frequencies = (
+            _rotary_frequencies(config, window.rope_parameters, self.head_size, default_theta) if window else []
+        )
         self._attention_layers = attention_layers
         self._attention_count = 0
         self._convolution_memory = 0
@@ -44,16 +58,19 @@ class DecoderGraph:
         graph = self._graph
         graph.input("grid", np.int64, "slots", "columns")
         graph.input("cells", np.int64, "tokens")
-        self._attention_inputs = [
-            graph.input("last_positions", np.int32, "slots"),
-            graph.input("total_length", np.int32),
-            graph.input("cosines", np.float32, "table_length", self.head_size // 2),
-            graph.input("sines", np.float32, "table_length", self.head_size // 2),
-            graph.input("positions", np.int64, "slots", "columns"),
-            graph.input("bias", np.float32, 1, 1, "columns", "total"),
-            *[""] * 5,  # Optional inputs of the operator that are not used.
-            graph.input("query_counts", np.int32, "slots"),
-        ]
+        graph.input("last_positions", np.int32, "slots")
+        graph.input("total_length", np.int32)
+        for name in ("cosines", "sines"):
+            graph.input(name, np.float32, "table_length", self.head_size // 2)
+        graph.input("positions", np.int64, "slots", "columns")
+        graph.input("bias", np.float32, 1, 1, "columns", "total")
+        graph.input("query_counts", np.int32, "slots")
+        if self._window_tokens:
+            # The window is a bias, because the operator's own window counts places in the cache. In a tree, those
+            # are not the tokens' positions.
+            graph.input(f"{SLIDING_PREFIX}bias", np.float32, "slots", 1, "columns", "total")
+            for name in ("cosines", "sines"):
+                graph.input(SLIDING_PREFIX + name, np.float32, "table_length", self.head_size // 2)
 
     def projections(self, prefix: str) -> dict[str, int]:
         counts = {"q": self.heads, "k": self.key_value_heads, "v": self.key_value_heads}
@@ -61,21 +78,33 @@ class DecoderGraph:
 
     def attend(self, qkv: Value, projection: str, *, residual: Value) -> Value:
         """Attend with concatenated queries, keys and values, apply the layer `projection`, and add `residual`."""
-        self._attention_count += 1
-        attended = self._attention(qkv, (2 * self._attention_count - 2, 2 * self._attention_count - 1))
-        if self._in_tail:
-            residual = self._graph.rows(residual, "tail")
+        attended, residual = self.attention(qkv), self.attended_rows(residual)
         y = self._layers.linear(self._layers.scalable(attended), self.heads * self.head_size, projection, self.width)
         return self._graph.add(residual, y)
 
-    def _attention(self, qkv: Value, numbers: tuple[int, int]) -> Value:
-        """`numbers` are the N in "past.N" and "present.N" for this layer's keys and for its values."""
+    def attention(self, qkv: Value, *, is_sliding: bool = False) -> Value:
+        """Return the heads' outputs. Pass any earlier value that is combined with them through `attended_rows`."""
+        self._attention_count += 1
+        numbers = (2 * self._attention_count - 2, 2 * self._attention_count - 1)
+        return self._attention(qkv, numbers, SLIDING_PREFIX if is_sliding else "")
+
+    def attended_rows(self, x: Value) -> Value:
+        """Keep the tokens that the latest attention layer gave results for. The last one gives only the tail."""
+        return self._graph.rows(x, "tail") if self._in_tail else x
+
+    def _attention(self, qkv: Value, numbers: tuple[int, int], prefix: str) -> Value:
+        """`numbers` are the N in "past.N" and "present.N" for this layer's keys and for its values.
+
+        `prefix` starts the names of the bias and the rotary tables that this kind of layer uses.
+        """
         graph = self._graph
+        placement = ["last_positions", "total_length", f"{prefix}cosines", f"{prefix}sines", "positions"]
+        unused = [""] * 5  # Optional inputs of the operator.
         shape = ("slots", self.key_value_heads, "capacity", self.head_size)
         pasts = [graph.input(f"past.{number}", np.float32, *shape) for number in numbers]
         attended, *presents = graph.node(
             "com.microsoft:GroupQueryAttention",
-            [graph.rows(qkv, "grid"), "", "", *pasts, *self._attention_inputs],
+            [graph.rows(qkv, "grid"), "", "", *pasts, *placement, f"{prefix}bias", *unused, "query_counts"],
             [None, *(f"present.{number}" for number in numbers)],
             num_heads=self.heads,
             kv_num_heads=self.key_value_heads,
@@ -124,26 +153,33 @@ class DecoderGraph:
             table = table.view(np.uint16) if table.dtype.name == "bfloat16" else table
             np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(table))
             file.write(table.data)  # np.save would hide the cause of a failed write.
-        decoder_config = DecoderConfig(
+        DecoderConfig(
             attention_layers=self._attention_layers,
             key_value_heads=self.key_value_heads,
-            rotary_frequencies=self._frequencies.tolist(),
+            rotary_frequencies=self._frequencies,
             convolution_layers=len(self._next_recurrent),
             convolution_memory=self._convolution_memory,
             tail_convolutions=self._tail_convolutions,
             cheap_tokens=self._layers.cheap_tokens,
             is_portable=self.is_portable,
-        )
-        (graph.folder / DECODER_CONFIG_FILE).write_text(json.dumps(asdict(decoder_config)), encoding="utf-8")
+            window_tokens=self._window_tokens,
+            sliding_frequencies=self._sliding_frequencies,
+        ).write(graph.folder)
 
     @property
     def _in_tail(self) -> bool:
         return self._attention_count == self._attention_layers
 
 
-def _rotary_frequencies(config: Config, head_size: int, default_theta: float) -> Floats:
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if (kind := rope.get("rope_type", rope.get("type", "default"))) != "default":
+def _rotary_frequencies(config: Config, rope: Config, head_size: int, default_theta: float) -> list[float]:
+    if (kind := rope.get("rope_type", rope.get("type", "default"))) not in ("default", "proportional"):
         raise ModelError(f"config.json asks for {kind!r} rotary scaling, which is not supported.")
     theta = np.float32(rope.get("rope_theta", config.get("rope_theta", default_theta)))
-    return np.asarray(1 / theta ** (np.arange(0, head_size, 2, dtype=np.float32) / head_size), np.float32)
+    frequencies = np.asarray(1 / theta ** (np.arange(0, head_size, 2, dtype=np.float32) / head_size), np.float32)
+    if kind == "proportional":  # Only a share of each head rotates. Its slowest pairs of channels do not.
+        share = rope.get("partial_rotary_factor", config.get("partial_rotary_factor") or 1)
+        if not 0 <= share <= 1:
+            raise ModelError(f"config.json gives partial_rotary_factor as {share!r}, but it must be from 0 to 1.")
+        frequencies[int(share * head_size // 2) :] = 0
+        frequencies /= rope.get("factor", 1)
+    return [float(frequency) for frequency in frequencies]

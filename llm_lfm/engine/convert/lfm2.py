@@ -1,5 +1,7 @@
 """LFM2 and LFM2.5: a decoder of short convolutions and attention. VL models add SigLIP and a two-layer projector."""
 
+from collections.abc import Sequence
+
 from lfm_tasks import ModelError
 
 from ..arrays import Floats
@@ -43,13 +45,25 @@ def build_decoder(layers: Layers, config: Config) -> None:
         layer = f"{prefix}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
         if is_attention:
-            qkv = _project_qkv(layers, decoder, normed, f"{layer}.self_attn", epsilon)
+            projected = layers.linears(normed, width, decoder.projections(f"{layer}.self_attn"))
+            norms = (f"{layer}.self_attn.q_layernorm", f"{layer}.self_attn.k_layernorm")
+            qkv = normed_qkv(layers, decoder, projected, norms, epsilon)
             x = decoder.attend(qkv, f"{layer}.self_attn.out_proj", residual=x)
         else:
-            x = graph.add(x, _short_convolution(layers, decoder, normed, f"{layer}.conv", text))
-        normed = layers.rms_norm(x, width, f"{layer}.ffn_norm", epsilon)
-        x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.feed_forward.w{n}" for n in (1, 3, 2))))
-    flags = [scope[key] for scope in (config, text) for key in ("tie_word_embeddings", "tie_embedding") if key in scope]
+            x = graph.add(x, short_convolution(layers, decoder, normed, f"{layer}.conv", text))
+        x = graph.add(x, feed_forward(layers, x, width, layer, epsilon))
+    finish(layers, decoder, x, prefix, config, epsilon)
+
+
+def feed_forward(layers: Layers, x: Value, width: int, layer: str, epsilon: float) -> Value:
+    normed = layers.rms_norm(x, width, f"{layer}.ffn_norm", epsilon)
+    return layers.gated_mlp(normed, width, *(f"{layer}.feed_forward.w{n}" for n in (1, 3, 2)))
+
+
+def finish(layers: Layers, decoder: DecoderGraph, x: Value, prefix: str, config: Config, epsilon: float) -> None:
+    """Add the last norm and the output layer."""
+    scopes, width = (config, config.get("text_config", config)), decoder.width
+    flags = [scope[key] for scope in scopes for key in ("tie_word_embeddings", "tie_embedding") if key in scope]
     tied = all(flags) and "lm_head.weight" not in layers.checkpoint
     decoder.finish(layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon), f"{prefix}.embed_tokens", tied)
 
@@ -57,26 +71,33 @@ def build_decoder(layers: Layers, config: Config) -> None:
 def _attention_flags(text: Config) -> list[bool]:
     """Say for each layer whether it is attention rather than a convolution."""
     if kinds := text.get("layer_types"):
-        if unknown := set(kinds) - {"conv", "full_attention"}:
-            raise ModelError(f"config.json has layers of type {min(unknown)!r}, which is not supported.")
-        return [kind == "full_attention" for kind in kinds]
+        return [kind == "full_attention" for kind in checked_kinds(kinds, {"conv", "full_attention"})]
     listed = text.get("full_attn_idxs")
     return [listed is None or index in listed for index in range(text["num_hidden_layers"])]
 
 
-def _project_qkv(layers: Layers, decoder: DecoderGraph, x: ValueBuilder, prefix: str, epsilon: float) -> Value:
-    graph, widths = layers.graph, decoder.projections(prefix)
-    query, key, value = layers.linears(x, decoder.width, widths)
-
-    def per_head_norm(y: Value, name: str) -> Value:
-        heads = graph.reshape(y, -1, decoder.head_size)
-        normed = layers.rms_norm(heads, decoder.head_size, f"{prefix}.{name}_layernorm", epsilon)
-        return graph.reshape(unscaled(normed), -1, widths[f"{prefix}.{name}_proj"])
-
-    return graph.op("Concat", per_head_norm(query, "q"), per_head_norm(key, "k"), value, axis=1)
+def checked_kinds(kinds: list[str], supported: set[str]) -> list[str]:
+    if unknown := set(kinds) - supported:
+        raise ModelError(f"config.json has layers of type {min(unknown)!r}, which is not supported.")
+    return kinds
 
 
-def _short_convolution(layers: Layers, decoder: DecoderGraph, x: ValueBuilder, prefix: str, text: Config) -> Value:
+def normed_qkv(
+    layers: Layers, decoder: DecoderGraph, projected: Sequence[Value], norms: tuple[str, str], epsilon: float
+) -> Value:
+    """Concatenate queries, keys and values. `norms` names the norms for each head of the queries and of the keys."""
+    graph, size = layers.graph, decoder.head_size
+    query, key, value = projected
+
+    def per_head_norm(y: Value, name: str, heads: int) -> Value:
+        normed = layers.rms_norm(graph.reshape(y, -1, size), size, name, epsilon)
+        return graph.reshape(unscaled(normed), -1, heads * size)
+
+    query, key = per_head_norm(query, norms[0], decoder.heads), per_head_norm(key, norms[1], decoder.key_value_heads)
+    return graph.op("Concat", query, key, value, axis=1)
+
+
+def short_convolution(layers: Layers, decoder: DecoderGraph, x: ValueBuilder, prefix: str, text: Config) -> Value:
     graph, width, bias = layers.graph, decoder.width, text.get("conv_bias", False)
     projected = layers.linear(x, width, f"{prefix}.in_proj", 3 * width, bias=bias)
     gate_in, gate_out, value = graph.split(projected, width, width, width)

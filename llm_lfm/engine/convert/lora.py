@@ -20,6 +20,13 @@ CONFIG_FILE, WEIGHTS_FILE = ADAPTER_FILES
 _MERGE_FIRST = "Merge it with peft's merge_and_unload, and add the saved folder."
 # Each of these settings makes an adapter compute something other than a fixed low-rank update.
 _REFUSED = ("use_dora", "fan_in_fan_out", "layer_replication", "alora_invocation_tokens", "arrow_config", "use_qalora")
+# transformers renames these parts of LFM3 as it loads them, so an adapter may use either spelling.
+_STORED_SPELLINGS = {
+    ".self_attn.g_proj.": ".self_attn.gate_proj.",
+    ".vision_tower.patch_embed.": ".vision_tower.patchifier.",
+    ".self_attn.q_norm.": ".self_attn.q_layernorm.",
+    ".self_attn.k_norm.": ".self_attn.k_layernorm.",
+}
 
 
 def check_adapter(folder: Path) -> dict[str, Any]:
@@ -53,7 +60,7 @@ def merge(checkpoint: Checkpoint, folder: Path, weight: float) -> None:
         module, is_update, part = name.rpartition(".lora_")
         if "embed_tokens" in name or name.startswith("lm_head") or (is_update and part not in ("A.weight", "B.weight")):
             raise ModelError(f"{path} changes {name}, and only layers' matrices can be merged. {_MERGE_FIRST}")
-        target = f"{module}.weight" if is_update else name.replace(".base_layer.", ".")
+        target = _stored_name(checkpoint, f"{module}.weight" if is_update else name.replace(".base_layer.", "."))
         if (base := checkpoint.tensors.get(target)) is None:
             raise ModelError(f"{path} has {name}, but {checkpoint.origin} has no such layer. Check its base model.")
         if not is_update:  # This is a fully trained module or a bias.
@@ -71,6 +78,11 @@ def merge(checkpoint: Checkpoint, folder: Path, weight: float) -> None:
             with config_errors(folder / CONFIG_FILE):
                 scale = weight * _scale(config, module, down.shape[0])
             checkpoint.tensors[target] = Tensor(base.shape, partial(_add_low_rank, base, up, down, scale, path))
+
+
+def _stored_name(checkpoint: Checkpoint, name: str) -> str:
+    spellings = (name, *(name.replace(*pair) for pair in _STORED_SPELLINGS.items()))
+    return next((spelling for spelling in spellings if spelling in checkpoint), name)
 
 
 def _scale(config: dict[str, Any], module: str, rank: int) -> float:

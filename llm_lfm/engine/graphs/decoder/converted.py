@@ -14,8 +14,8 @@ from ...arrays import Floats, Integers
 from ...families.base import Family
 from ..runtime import Binding, Session, TensorSpec
 from .base import RewindPoint, StepInput, StepOutput
-from .files import DecoderConfig, Embeddings
-from .indices import MIN_QUERIES, InputShape, StepIndices, step_indices, tree_bias
+from .files import SLIDING_PREFIX, DecoderConfig, Embeddings
+from .indices import MIN_QUERIES, InputShape, StepIndices, step_indices, tree_bias, window_bias
 from .kv_cache import KvCache, SlotState
 
 SHORT_STEP_TOKENS = 8
@@ -44,10 +44,10 @@ class ConvertedDecoder:
         self._session = session
         self._family = family
         self._history, self._tail_reach = config.convolution_memory, config.tail_reach
-        self._frequencies = np.array(config.rotary_frequencies, np.float32)
-        self._rotary = np.zeros((2, 0, len(self._frequencies)), np.float32)
+        self._frequencies, self._window_tokens = config.frequencies, config.window_tokens
+        self._rotary: dict[str, Floats] = {}
         self._embeddings = Embeddings(folder, family)
-        heads, head_size = config.key_value_heads, 2 * len(self._frequencies)
+        heads, head_size = config.key_value_heads, 2 * len(config.rotary_frequencies)
         self._buffer_names = [(f"past.{n}", f"present.{n}") for n in range(2 * config.attention_layers)]
         blank = np.zeros((config.convolution_layers, self._history, family.width), np.float32)
         self._kv_cache = KvCache(len(self._buffer_names), heads, head_size, blank)
@@ -78,6 +78,11 @@ class ConvertedDecoder:
             past = states[slot].length if slot in states else 0
             np.add(call.indices.depths[row], past, out=inputs["positions"][row])
             inputs["last_positions"][row] = max(past + call.indices.queries[row] - 1, 0)
+        if self._window_tokens:
+            positions, is_tree = inputs["positions"][:, None], bool(batch[0].parents)
+            inputs[f"{SLIDING_PREFIX}bias"] = window_bias(
+                inputs["bias"], positions, self._window_tokens, is_tree=is_tree
+            )
         np.concatenate([item.embeddings for item in batch], out=inputs["embeddings"])
         if self._history:
             np.concatenate([item.state.recurrent for item in batch], axis=1, out=inputs["recurrent"])
@@ -139,7 +144,6 @@ class ConvertedDecoder:
         assert len(rows) == 1 or all(row.parents is None for row in rows), "a tree is fed alone"
         columns = indices.depths.shape[1]
         bias = tree_bias(parents, total - columns, columns) if parents else np.zeros((1, 1, columns, total), np.float32)
-        cosines, sines = self._rotary_tables()
         inputs: dict[str, NDArray[Any]] = {
             **indices.inputs,
             "embeddings": np.empty((len(indices.inputs["cells"]), width), np.float32),
@@ -148,8 +152,7 @@ class ConvertedDecoder:
             "query_counts": indices.queries.astype(np.int32),
             "last_positions": np.empty(len(slots), np.int32),
             "total_length": np.array(total, np.int32),
-            "cosines": cosines,
-            "sines": sines,
+            **self._rotary_tables(),
         }
         if self._history:
             inputs["recurrent"] = np.empty((self._convolutions, len(rows) * self._history, width), np.float32)
@@ -169,11 +172,15 @@ class ConvertedDecoder:
             run=self._session.bind_in_place(buffers, self._outputs),
         )
 
-    def _rotary_tables(self) -> Floats:
+    def _rotary_tables(self) -> dict[str, Floats]:
         capacity = self._kv_cache.buffers.shape[3]
-        if self._rotary.shape[1] < capacity:
-            angles = np.arange(capacity, dtype=np.float32)[:, None] * self._frequencies
-            self._rotary = np.stack([np.cos(angles), np.sin(angles)])
+        if len(self._rotary.get("cosines", ())) < capacity:
+            positions = np.arange(capacity, dtype=np.float32)[:, None]
+            self._rotary = {
+                prefix + name: function(positions * frequencies)
+                for prefix, frequencies in self._frequencies.items()
+                for name, function in (("cosines", np.cos), ("sines", np.sin))
+            }
         return self._rotary
 
     def _check_signature(self, buffer: TensorSpec) -> None:
@@ -183,11 +190,13 @@ class ConvertedDecoder:
         ranks |= {"exact": 1, "skimmed": 1} if self._has_two_heads else {}
         inputs = {name: TensorSpec("int64", (None,) * rank) for name, rank in ranks.items()}
         inputs |= dict.fromkeys(("query_counts", "last_positions"), TensorSpec("int32", (None,)))
-        inputs |= dict.fromkeys(("cosines", "sines"), TensorSpec("float32", (None, len(self._frequencies))))
+        for prefix, frequencies in self._frequencies.items():
+            table = TensorSpec("float32", (None, len(frequencies)))
+            inputs |= {f"{prefix}cosines": table, f"{prefix}sines": table}
+            inputs[f"{prefix}bias"] = TensorSpec("float32", (None if prefix else 1, 1, None, None))
         inputs |= {source: buffer for source, _ in self._buffer_names}
         inputs |= {"recurrent": TensorSpec("float32", (None, None, width))} if self._history else {}
         inputs["embeddings"] = TensorSpec("float32", (None, width))
-        inputs["bias"] = TensorSpec("float32", (1, 1, None, None))
         inputs["total_length"] = TensorSpec("int32", ())
         outputs = {"logits": TensorSpec("float32", (None, vocabulary)), "hidden": TensorSpec("float32", (None, width))}
         self._session.require(inputs, outputs)

@@ -1,7 +1,8 @@
 """The two files that the converter writes beside a decoder graph: its config and its embedding table."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,7 @@ from ...families.base import Family
 
 DECODER_CONFIG_FILE = "decoder.json"
 EMBEDDINGS_FILE = "embeddings.npy"
+SLIDING_PREFIX = "sliding_"  # It starts the names of the graph's inputs for sliding-window attention.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,11 +29,29 @@ class DecoderConfig:
     tail_convolutions: int  # How many convolution layers follow the last attention layer.
     cheap_tokens: int = 1  # A step with this many tokens costs little more than a step with one.
     is_portable: bool = False
+    window_tokens: int = (
+        0  # How many tokens a sliding-window layer sees, counting the token itself. 0 if there is none.
+    )
+    sliding_frequencies: list[float] = field(default_factory=list)  # The rotary frequencies of those layers.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         with config_errors(folder / DECODER_CONFIG_FILE):
             return cls(**read_json(folder / DECODER_CONFIG_FILE))
+
+    def write(self, folder: Path) -> None:
+        settings = asdict(self)
+        if not self.window_tokens:  # Earlier releases refuse keys that they do not know.
+            del settings["window_tokens"], settings["sliding_frequencies"]
+        (folder / DECODER_CONFIG_FILE).write_text(json.dumps(settings), encoding="utf-8")
+
+    @property
+    def frequencies(self) -> dict[str, Floats]:
+        """The rotary frequencies of each kind of attention, by the prefix of that kind's inputs."""
+        sliding = {SLIDING_PREFIX: self.sliding_frequencies} if self.window_tokens else {}
+        return {
+            prefix: np.array(values, np.float32) for prefix, values in ({"": self.rotary_frequencies} | sliding).items()
+        }
 
     @property
     def tail_reach(self) -> int:

@@ -82,6 +82,14 @@ def tree_bias(parents: Sequence[int], past: int, columns: int) -> Floats:
     return bias[None, None]
 
 
+def window_bias(bias: Floats, positions: Integers, window_tokens: int, *, is_tree: bool) -> Floats:
+    """Add a sliding window to `bias`, which is [..., columns, keys]. `positions` is [..., columns]."""
+    key_positions = np.arange(bias.shape[-1])
+    if is_tree:  # The last keys are the tree's own, whose positions are not their places in the cache.
+        key_positions[-positions.size :] = positions.ravel()
+    return np.where(key_positions <= positions[..., None] - window_tokens, np.float32(MASKED), bias)
+
+
 def _depths(parents: Sequence[int]) -> list[int]:
     depths: list[int] = []
     for parent in parents:

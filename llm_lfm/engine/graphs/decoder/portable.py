@@ -10,8 +10,8 @@ from ...arrays import Floats, Integers
 from ...families.base import Family
 from ..runtime import Session
 from .base import StepInput, StepOutput
-from .files import DecoderConfig, Embeddings
-from .indices import MASKED, InputShape, step_indices, tree_bias
+from .files import SLIDING_PREFIX, DecoderConfig, Embeddings
+from .indices import MASKED, InputShape, step_indices, tree_bias, window_bias
 from .tensor_state import TensorState
 
 
@@ -25,8 +25,8 @@ class PortableDecoder:
         self._family = family
         self._config = config
         self._embeddings = Embeddings(folder, family)
-        self._frequencies = np.array(config.rotary_frequencies, np.float32)
-        heads, head_size, tensors = config.key_value_heads, 2 * len(self._frequencies), 2 * config.attention_layers
+        self._frequencies = config.frequencies
+        heads, head_size, tensors = config.key_value_heads, 2 * len(self._frequencies[""]), 2 * config.attention_layers
         self._presents = {f"past.{number}": f"present.{number}" for number in range(tensors)}
         self._blank = dict.fromkeys(self._presents, np.zeros((heads, 0, head_size), np.float32))
         if config.convolution_memory:
@@ -62,11 +62,13 @@ class PortableDecoder:
             bias = tree_bias(item.parents, past, count)[0, 0]
         else:
             bias = np.triu(np.full((count, past + count), MASKED, np.float32), past + 1)
-        angles = (indices.depths[0, :count, None] + past).astype(np.float32) * self._frequencies
-        inputs = {name: values for name, values in indices.inputs.items() if name in self._session.inputs}
-        return inputs | {
-            "embeddings": item.embeddings,
-            "bias": bias,
-            "cosines": np.tile(np.cos(angles), 2),
-            "sines": np.concatenate([-np.sin(angles), np.sin(angles)], axis=1),
-        }
+        positions = indices.depths[0, :count] + past
+        inputs: dict[str, Any] = {"embeddings": item.embeddings, "bias": bias}
+        inputs |= {name: values for name, values in indices.inputs.items() if name in self._session.inputs}
+        if window := config.window_tokens:
+            inputs[f"{SLIDING_PREFIX}bias"] = window_bias(bias, positions, window, is_tree=bool(item.parents))
+        for prefix, frequencies in self._frequencies.items():
+            angles = positions[:, None].astype(np.float32) * frequencies
+            inputs[f"{prefix}cosines"] = np.tile(np.cos(angles), 2)
+            inputs[f"{prefix}sines"] = np.concatenate([-np.sin(angles), np.sin(angles)], axis=1)
+        return inputs
