@@ -12,7 +12,7 @@ from lfm_tasks.input_forms import INPUT_FORMS
 from lfm_tasks.options import SAMPLING_OPTIONS, checked, refuse_unknown
 
 PRECISIONS = ("int8", "int4", "fp32", "fp16")
-LAYER_PRECISIONS = ("int8", "int8-blocks", "int4", "fp32", "fp16")
+LAYER_PRECISIONS = ("int8", "int8-blocks", "int8-weights", "int4", "fp32", "fp16")
 PATH_KEYS = ("calibration", "tokenizer", "chat_template", "cache")
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 _MERGE = "List the adapters under lora, with fixed weights, and they are merged."
