@@ -16,6 +16,7 @@ from .manifests import MANIFEST_FILE, Manifest
 NOTICE_FILE = "NOTICE"
 EXPORTED_KEYS = (
     "text_only", "strategy", "detail", "tasks", "max_tiles", "max_image_tokens", "context_tokens", "sampling",
+    "input_forms",
 )  # fmt: skip
 READABLE_FORMATS = (2, 3)  # Never remove a format: an export has no source from which it could be built again.
 
