@@ -97,9 +97,8 @@ def gguf_files(model: Path, source: Path, binaries: Path, python: str, kind: str
     folder.mkdir(parents=True, exist_ok=True)
     vision_type = "q8_0" if kind == "Q8_0" else "f16"
     half, decoder, vision = folder / "f16.gguf", folder / f"{kind}.gguf", folder / f"mmproj-{vision_type}.gguf"
-    llama_cpp.convert(python, source, model, half, "f16")
-    llama_cpp.convert(python, source, model, vision, vision_type)
-    llama_cpp.make(decoder, [binaries / "llama-quantize", half, decoder, kind])
+    llama_cpp.convert(python, source, model, {half: "f16", vision: vision_type})
+    llama_cpp.make([decoder], [binaries / "llama-quantize", half, decoder, kind])
     return decoder, vision
 
 

@@ -11,27 +11,39 @@ SLOT_TOKENS = 2304
 # The converter recognises a tokenizer by a hash. The stand-in tokenizer has LFM's structure but a different
 # vocabulary, so this script tells the converter that it is LFM's.
 CONVERT = """
-import runpy, sys
-source, stand_in, *sys.argv[1:] = sys.argv[1:]
+import json, runpy, sys
+source, stand_in, runs = json.loads(sys.argv[1])
 sys.path[:0] = [source, source + "/gguf-py"]
-if stand_in == "True":
+if stand_in:
     from conversion.base import TextModel
     TextModel.get_vocab_base_pre = lambda self, tokenizer: "lfm2"
-runpy.run_path(source + "/convert_hf_to_gguf.py", run_name="__main__")
+for sys.argv[1:] in runs:
+    runpy.run_path(source + "/convert_hf_to_gguf.py", run_name="__main__")
 """
 
 
-def convert(python, source, model, target, kind):
-    """Convert a model to GGUF. If the target's name starts with mmproj, convert the vision encoder."""
-    stand_in = "lfm2" in (model / "config.json").read_text()
-    options = ["--outfile", target, "--outtype", kind, *["--mmproj"] * target.name.startswith("mmproj")]
-    make(target, [python, "-c", CONVERT, source, str(stand_in), model, *options])
+def convert(python, source, model, kinds):
+    """Write the GGUF files that `kinds` maps to their types, in one process because the converter is slow to start.
+
+    A file whose name starts with mmproj gets the vision encoder.
+    """
+    stand_in = json.loads((model / "config.json").read_bytes())["model_type"].startswith("lfm")
+    missing = [target for target in kinds if not target.exists()]
+    runs = [
+        [model, "--outfile", target, "--outtype", kinds[target], *["--mmproj"] * target.name.startswith("mmproj")]
+        for target in missing
+    ]
+    make(missing, [python, "-c", CONVERT, json.dumps([source, stand_in, runs], default=str)])
 
 
-def make(target, command):
-    if not target.exists() and (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-        target.unlink(missing_ok=True)
-        raise RuntimeError(f"Could not make {target}:\n{done.stderr[-2000:]}")
+def make(targets, command):
+    """Run the command, unless all its targets exist."""
+    if all(target.exists() for target in targets):
+        return
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        for target in targets:
+            target.unlink(missing_ok=True)
+        raise RuntimeError(f"Could not make {', '.join(map(str, targets))}:\n{done.stderr[-2000:]}")
 
 
 @contextmanager

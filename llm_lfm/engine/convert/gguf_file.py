@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -44,9 +45,14 @@ class GgufFile:
     def _read(self, tensor: Any) -> NDArray[Any]:
         import gguf
 
+        # `tensor.data` is mapped from the file. If it were read, the pages of every tensor would pile up in memory.
+        data = np.fromfile(self.path, tensor.data.dtype, tensor.data.size, offset=tensor.data_offset)
+        data = data.reshape(tensor.data.shape)
         if (kind := tensor.tensor_type.name) in ("F32", "F16"):
-            return np.array(tensor.data)
+            return data
+        if kind == "BF16":
+            return data.view(ml_dtypes.bfloat16)
         try:
-            return np.asarray(gguf.dequantize(tensor.data, tensor.tensor_type), np.float32)
+            return np.asarray(gguf.dequantize(data, tensor.tensor_type), np.float32)
         except NotImplementedError:
             raise ModelError(f"{tensor.name} in {self.path} is {kind}. Use a Q8_0 or F16 file.") from None
