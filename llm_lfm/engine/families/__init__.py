@@ -8,15 +8,18 @@ from lfm_tasks.errors import ModelError
 from ..config_files import config_errors, image_settings, read_config
 from .base import Config, Family
 from .lfm2_vl import Lfm2Vl
+from .lfm3_vl import Lfm3Vl
 from .smolvlm import SmolVlm
 from .text import TextOnly
 
 FAMILIES: dict[str, Callable[[Config, Config], Family]] = {
     "lfm2_vl": Lfm2Vl,
     "lfm2-vl": Lfm2Vl,
+    "lfm3_vl": Lfm3Vl,
     "idefics3": SmolVlm,
     "smolvlm": SmolVlm,
     "lfm2": TextOnly,
+    "lfm3": TextOnly,
     "llama": TextOnly,
 }
 
@@ -26,10 +29,10 @@ def family_of(folder: Path, *, has_vision: bool = True) -> Family:
     config = read_config(folder)
     kind = str(config.get("model_type"))
     if kind not in FAMILIES:
-        lfm = "lfm-vl" if "vision_config" in config else "lfm"
+        lfm = "lfm" if "vision_config" not in config else "lfm3-vl" if kind.startswith("lfm3") else "lfm-vl"
         raise ModelError(
-            f"{folder} holds a model of type {kind!r}. LFM2 and LFM2.5 (with or without VL), SmolVLM and SmolLM2 are "
-            f"supported; the nearest built-in one is {lfm if kind.startswith('lfm') else 'smolvlm'}."
+            f"{folder} holds a model of type {kind!r}. LFM2, LFM2.5 and LFM3 (with or without VL), SmolVLM and SmolLM2 "
+            f"are supported; the nearest built-in one is {lfm if kind.startswith('lfm') else 'smolvlm'}."
         )
     with config_errors(folder / "config.json"):
         return (FAMILIES[kind] if has_vision else TextOnly)(config, image_settings(folder))

@@ -1,5 +1,6 @@
 """What the engine knows of a model family: its sizes, how it cuts a picture into views, and their prompt layout."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,6 +52,26 @@ class PatchConfig:
     def full_view(self, *resizes: Size) -> View:
         width, height = resizes[-1]
         return View(resizes, (0, 0, width, height), width * height // self.token_side**2)
+
+    def scaled_view(self, size: Size, grid: Size, min_pixels: int, max_pixels: int, allowed_tokens: int) -> View:
+        """Return the whole picture as `grid`'s columns and rows of tokens, or scaled if that area is out of range.
+
+        The rounding is that of transformers. The view never has more than `allowed_tokens`, however thin it is.
+        """
+        side, (columns, rows), area = self.token_side, grid, size[0] * size[1]
+        max_pixels = min(max_pixels, allowed_tokens * side**2)
+        min_pixels = min(min_pixels, max_pixels)
+        if columns * rows * side**2 > max_pixels:
+            shrink = math.sqrt(area / max_pixels)
+            columns, rows = (max(1, math.floor(length / shrink / side)) for length in size)
+        elif columns * rows * side**2 < min_pixels:
+            grow = math.sqrt(min_pixels / area)
+            columns, rows = (math.ceil(length * grow / side) for length in size)
+        if columns * rows > allowed_tokens and columns >= rows:
+            columns, rows = max(1, allowed_tokens // rows), min(rows, allowed_tokens)
+        elif columns * rows > allowed_tokens:
+            columns, rows = min(columns, allowed_tokens), max(1, allowed_tokens // columns)
+        return self.full_view((columns * side, rows * side))
 
     def tile(self, resizes: tuple[Size, ...], row: int, column: int, side: int) -> View:
         left, top = column * side, row * side

@@ -25,11 +25,16 @@ class Vision(Protocol):
         """Return what `encode` does, and a grid of features that describe the view: [rows, columns, width]."""
 
 
-def with_patch_features(path: Path) -> bytes:
-    """Return a converted graph with one more output: the normalised input of a late layer. Its file is not changed."""
+def with_patch_features(path: Path) -> bytes | None:
+    """Return a SigLIP graph with one more output: the normalised input of a late layer. Its file is not changed.
+
+    Return None for a graph that already has that output.
+    """
     import onnx
 
     model = onnx.load(path, load_external_data=False)
+    if any(output.name == PATCH_FEATURES for output in model.graph.output):
+        return None
     norms = [node for node in model.graph.node if node.op_type == "LayerNormalization"]
     layers = (len(norms) - 1) // 2  # Each layer has two. One more follows the last, and perhaps one in the projector.
     source = norms[2 * round(layers * PATCH_FEATURES_DEPTH)].output[0]
@@ -44,12 +49,13 @@ class ConvertedVision:
         self._family = family
         inputs = {
             "patches": TensorSpec("float32", (None, 3 * family.patch_config.patch**2)),
-            "row_weights": TensorSpec("float32", (None, None)),
-            "column_weights": TensorSpec("float32", (None, None)),
             "merge_order": TensorSpec("int64", (None,)),
         }
+        if "positions" in session.inputs:
+            inputs["positions"] = TensorSpec("float32", (None, None, 2))
+        else:
+            inputs |= dict.fromkeys(("row_weights", "column_weights"), TensorSpec("float32", (None, None)))
         session.require(inputs, {"features": TensorSpec("float32", (None, family.width))})
-        self._table_side = session.inputs["row_weights"].shape[1]
 
     def encode(self, patches: Floats) -> Floats:
         return self._run(patches, [])[0]
@@ -63,14 +69,16 @@ class ConvertedVision:
         rows, columns, _ = patches.shape
         merge = self._family.patch_config.merge
         blocks = np.arange(rows * columns, dtype=np.int64).reshape(rows // merge, merge, columns // merge, merge)
-        inputs = {
-            "patches": patches.reshape(rows * columns, -1),
-            "row_weights": resize_weights(self._table_side, rows),
-            "column_weights": resize_weights(self._table_side, columns),
-            "merge_order": blocks.swapaxes(1, 2).ravel(),
-        }
-        features, *more = self._session.run(["features", *more_outputs], inputs)
+        inputs = {"patches": patches.reshape(rows * columns, -1), "merge_order": blocks.swapaxes(1, 2).ravel()}
+        features, *more = self._session.run(["features", *more_outputs], inputs | self._positions(rows, columns))
         return [self._session.checked("features", features, (rows * columns // merge**2, self._family.width)), *more]
+
+    def _positions(self, rows: int, columns: int) -> dict[str, Floats]:
+        """A graph takes either each patch's row and column, or the weights that resize its table of positions."""
+        if "positions" in self._session.inputs:
+            return {"positions": np.moveaxis(np.indices((rows, columns), np.float32), 0, -1)}
+        side = self._session.inputs["row_weights"].shape[1]
+        return {"row_weights": resize_weights(side, rows), "column_weights": resize_weights(side, columns)}
 
 
 class PublishedVision:
