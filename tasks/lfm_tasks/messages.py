@@ -15,12 +15,14 @@ class Message:
     """One turn. `parts` holds text and pictures, in the order in which the model reads them.
 
     An assistant's turn may hold `tool_calls`. The result of each call follows in a "tool" turn with its `tool_name`.
+    It may also hold the `reasoning` that came before it, which a thinking model's chat template keeps or drops.
     """
 
     role: str
     parts: Sequence[str | Image]
     tool_calls: Sequence[ToolCall] = ()
     tool_name: str = ""
+    reasoning: str = ""
 
     def __post_init__(self) -> None:
         if self.role not in ROLES:
@@ -36,6 +38,8 @@ class Message:
         object.__setattr__(self, "tool_calls", tuple(self.tool_calls))
         if not all(isinstance(call, ToolCall) and self.role == "assistant" for call in self.tool_calls):
             raise RequestError("tool_calls holds ToolCall objects, in a turn of the assistant.")
+        if not isinstance(self.reasoning, str) or (self.reasoning and self.role != "assistant"):
+            raise RequestError("reasoning holds text, in a turn of the assistant.")
 
     @property
     def text(self) -> str:

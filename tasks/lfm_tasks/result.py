@@ -15,7 +15,7 @@ WHOLE_ANSWER = "value"  # The key in `Result.probabilities` for an answer that h
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
-    """`prompt_tokens` includes cached and image tokens. `completion_tokens` includes forced and drafted tokens."""
+    """`prompt_tokens` includes cached and image tokens. `completion_tokens` includes the other kinds."""
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -23,6 +23,7 @@ class Usage:
     image_tokens: int = 0
     forced_tokens: int = 0
     drafted_tokens: int = 0
+    reasoning_tokens: int = 0
     vision_seconds: float = 0.0
     prefill_seconds: float = 0.0
     decode_seconds: float = 0.0
@@ -68,6 +69,8 @@ class Result:
     `probabilities` has one number for each field, by its dotted path. An answer with no fields has the key "value".
     `distributions` has, for each field that was scored, the probability of every label.
     `evidence` says, by the same paths, where the strategy "grounded" found each printed value.
+    `reasoning` is what a thinking model wrote before its answer. It is never part of `text`.
+    `strategy` is the one that gave a structured answer, which is "whole" if the one that was asked for fell back.
     """
 
     text: str
@@ -81,6 +84,8 @@ class Result:
     distributions: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     logprobs: tuple[TokenLogprob, ...] = ()
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
+    reasoning: str = ""
+    strategy: str = field(default="", compare=False)
 
 
 class Scores(list[float]):
@@ -99,6 +104,12 @@ class PictureFeatures:
     usage: Usage = field(default_factory=Usage)
 
 
+class Reasoning(str):
+    """A piece of a stream that belongs to the model's reasoning, and not to its answer."""
+
+    __slots__ = ()
+
+
 class Stream(Iterator[str]):
     """An answer's text, piece by piece. Closing it stops the work."""
 
@@ -107,11 +118,17 @@ class Stream(Iterator[str]):
         self._result: Result | None = None
 
     def __next__(self) -> str:
-        try:
-            return next(self._steps)
-        except StopIteration as end:
-            self._result = self._result or end.value
-            raise StopIteration from None
+        return next(piece for piece in self.with_reasoning() if not isinstance(piece, Reasoning))
+
+    def with_reasoning(self) -> Iterator[str]:
+        """Iterate over the rest of the stream, including the `Reasoning` pieces that are otherwise skipped."""
+        while True:
+            try:
+                piece = next(self._steps)
+            except StopIteration as end:
+                self._result = self._result or end.value
+                return
+            yield piece
 
     @property
     def result(self) -> Result:

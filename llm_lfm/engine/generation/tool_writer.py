@@ -35,7 +35,7 @@ class ToolWriter:
         budget: int,
     ) -> None:
         self._tokenizer = tokenizer = processor.tokenizer
-        self._is_native = processor.prompts.has_call_tokens  # The marker that starts calls is then a control token.
+        self._is_native = NATIVE_OPENING in tokenizer.control
         self._answer_prefix = answer_prefix = processor.template.answer_prefix
         self._marker = (
             [tokenizer.control[NATIVE_OPENING]] if self._is_native else tokenizer.encode(answer_prefix + JSON_OPENING)

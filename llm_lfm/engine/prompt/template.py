@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 import jinja2.ext
@@ -13,6 +13,14 @@ import jinja2.sandbox
 from lfm_tasks.errors import ModelError, RequestError, first_line
 
 from ..config_files import config_errors, read_file, read_json
+
+
+class Turn(NamedTuple):
+    """In `parts`, None stands for a picture."""
+
+    role: str
+    parts: Sequence[str | None]
+    reasoning: str = ""
 
 
 class ChatTemplate:
@@ -40,11 +48,15 @@ class ChatTemplate:
         except (jinja2.TemplateError, RequestError) as error:
             raise ModelError(f"The chat template in {override or folder} does not work: {first_line(error)}") from error
 
-    def render(
-        self, turns: Sequence[tuple[str, Sequence[str | None]]], *, open_answer: bool = True, tools: Any = None
-    ) -> str:
-        """Each turn is a role and its parts, where None stands for a picture."""
-        messages = [{"role": role, "content": self._content(parts)} for role, parts in turns]
+    def render(self, turns: Sequence[Any], *, open_answer: bool = True, tools: Any = None) -> str:
+        return self._render([self._message(Turn(*turn)) for turn in turns], open_answer, tools)
+
+    def _message(self, turn: Turn) -> dict[str, Any]:
+        # Templates disagree on the name of the reasoning.
+        reasoning = dict.fromkeys(("thinking", "reasoning_content") if turn.reasoning else (), turn.reasoning)
+        return {"role": turn.role, "content": self._content(turn.parts), **reasoning}
+
+    def _render(self, messages: Sequence[Mapping[str, Any]], open_answer: bool, tools: Any) -> str:
         try:
             return self._template.render(
                 messages=messages, add_generation_prompt=open_answer, tools=tools, **self.special_tokens
@@ -59,7 +71,7 @@ class ChatTemplate:
 
     def _probe(self) -> None:
         """Render sample messages to learn what the template accepts, and what it writes around an answer."""
-        question, reply = ("user", ["first probe"]), ("assistant", ["second probe"])
+        question, reply = Turn("user", ["first probe"]), Turn("assistant", ["second probe"])
         self._takes_strings = True  # `render` reads this, so the first probe sends a plain string.
         try:
             self._takes_strings = "first probe" in self.render([question])
@@ -69,6 +81,11 @@ class ChatTemplate:
             self.lists_tools = "third probe" in self.render([question], tools=[{"name": "third probe"}])
         except RequestError:
             self.lists_tools = False
+        call = {"tool_calls": [{"type": "function", "function": {"name": "probe", "arguments": {}}}]}
+        try:
+            self.sample_call = self._render([self._message(question), self._message(reply) | call], False, None)
+        except RequestError:
+            self.sample_call = ""
         prompt = self.render([question])
         self.opening = prompt.removeprefix(self.render([question], open_answer=False))
         before, _, self.closing = self.render([question, reply], open_answer=False).partition("second probe")

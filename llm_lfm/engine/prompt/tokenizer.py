@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tokenizers
 
@@ -33,8 +33,18 @@ def tokenizer_file(source: Path) -> Path:
     return source / "tokenizer.json" if source.is_dir() else source
 
 
+class ThinkTokens(NamedTuple):
+    """The control tokens around a model's reasoning."""
+
+    opening: int
+    closing: int
+
+
 class Tokenizer:
-    """A byte-level BPE tokenizer. `control` maps the names of control tokens to their ids."""
+    """A byte-level BPE tokenizer. `control` maps the names of control tokens to their ids.
+
+    `think` is None if there are no tokens for reasoning. Having them does not mean that the model uses them.
+    """
 
     def __init__(self, source: Path) -> None:
         path = tokenizer_file(source)
@@ -53,6 +63,8 @@ class Tokenizer:
             self.control_names = {token: name for name, token in self.control.items()}
             self._words = {token["content"]: token["id"] for token in added if token["content"] not in self.control}
             self.size: int = max([*self._vocabulary.values(), *(token["id"] for token in added)]) + 1
+        opening, closing = self.control.get("<think>"), self.control.get("</think>")
+        self.think = None if opening is None or closing is None else ThinkTokens(opening, closing)
         self._word_splitter = splitter(self._words)
         try:
             whole = tokenizers.Tokenizer.from_str(text)
