@@ -86,7 +86,7 @@ def _is_doubtful(entry: Path, strict: bool, manifest: Manifest) -> bool:
 def _prepare_from_hub(
     spec: ModelSpec, is_doubtful: Callable[[Manifest], bool], verify: bool, refresh: bool
 ) -> tuple[Path, Manifest]:
-    entry, downloaded = entries.entry_of(spec), hub.download(spec) if refresh else None
+    entry, downloaded = entries.entry_of(spec), hub.download(spec, refresh=True) if refresh else None
     suffix = revisions.build_suffix(spec)  # It follows the commit in the revision. None if a local input is missing.
 
     def at_stored_commit() -> ModelSpec:
