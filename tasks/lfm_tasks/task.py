@@ -26,10 +26,14 @@ class Task(Protocol[T_co]):
 
 @dataclass(frozen=True, slots=True)
 class FieldEnd:
-    """A text field as it was written, and whether its `maxLength` ended it or the model did."""
+    """A text field as it was written, and whether its `maxLength` ended it or the model did.
+
+    `cut` is the end of `text` that came from a token which the cap split. A local model never leaves one.
+    """
 
     text: str
     closed_by: Literal["cap", "model"]
+    cut: str = ""
 
 
 class JsonTask(Generic[T]):

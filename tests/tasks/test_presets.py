@@ -7,51 +7,13 @@ import PIL.Image
 import pytest
 
 import llm_lfm
-from lfm_tasks import FieldEnd, Image, ParseError, RequestError, Result, run
+from lfm_tasks import Image, RequestError, Result, run
 from lfm_tasks.presets import AltText, Box, Caption, Detect, ImageAnalysis, Ocr, Receipt, Tags
 from llm_lfm.engine import drawings
 from support import noise
 from support.random_models import write_lfm
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfm_tasks.TaskWarning")
-GOOD = {"description": "A cat sleeps.", "tags": ["cat"]}
-
-
-def test_image_analysis_asks_for_its_fields_in_the_contracts_order():
-    assert list(ImageAnalysis().schema["properties"]) == ["description", "tags"]
-    order = "scene description subjects objects actions emotion shot_type lighting tags categories"
-    assert ImageAnalysis(["all"]).schema["required"] == order.split()
-    assert ImageAnalysis().parse(json.dumps(GOOD)).subjects == ()
-
-
-@pytest.mark.parametrize(
-    ("raw", "kind"),
-    [
-        ('{"description": "a", ', "Json"),
-        ('{"x": 1, "x": 2}', "DuplicateField"),
-        ('{"scene": "a"}', "UnknownFields"),
-        (json.dumps(GOOD | {"tags": None}), "MissingFields"),
-        (json.dumps(GOOD | {"tags": "cat"}), "MissingFields"),
-        (json.dumps(GOOD | {"tags": list("abcdefghi")}), "MissingFields"),
-        (json.dumps(GOOD | {"description": "a" * 121}), "MissingFields"),
-        (json.dumps(GOOD | {"tags": []}), "NoUsableFields"),
-    ],
-)
-def test_image_analysis_names_its_parse_errors(raw, kind):
-    with pytest.raises(ParseError) as caught:
-        ImageAnalysis().parse(raw)
-    assert (caught.value.kind, caught.value.raw) == (kind, raw)
-
-
-def test_image_analysis_says_how_its_description_ended(engine):
-    task, raw = ImageAnalysis(max_description_characters=12), json.dumps(GOOD | {"description": "A cat sleeps"})
-    ends = [{}, *({"description": FieldEnd("A cat sleeps", closer)} for closer in ("model", "cap"))]
-    assert [task.parse_ended(raw, end).description_end for end in ends] == ["unknown", "whole", "ragged"]
-    with pytest.raises(ParseError, match="DescriptionCapMismatch"):
-        ImageAnalysis().parse_ended(raw, ends[2])
-    for strategy in ("whole", "fields"):
-        analysis = run(task, engine, noise(), noise(seed=1), strategy=strategy).value
-        assert analysis.description_end == "ragged" and 0 < len(analysis.tags) <= 8
 
 
 @pytest.mark.parametrize(

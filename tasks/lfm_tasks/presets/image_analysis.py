@@ -1,9 +1,13 @@
-"""This task follows llmtask's ImageAnalysisTask, with the same fields, field order, length caps and parse errors."""
+"""This task follows llmtask 0.5 (findit-studio/llmtask, src/image_analysis.rs) in its fields, caps and parsing.
+
+As in llmtask's later releases, a list that is too long is trimmed and not refused. The prompt and the schema are our
+own, and are part of the job hash.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from lfm_tasks import FieldEnd, ParseError, RequestError
 
@@ -25,6 +29,8 @@ TEXTS = ("scene", "description", "shot_type")
 MAX_LABEL_CHARACTERS = 40
 MAX_LABELS = 8
 
+Ending = Literal["whole", "ragged", "unknown"]
+
 
 class AnalysisError(ParseError):
     """`kind` is Json, DuplicateField, UnknownFields, MissingFields, NoUsableFields or DescriptionCapMismatch."""
@@ -36,7 +42,7 @@ class AnalysisError(ParseError):
 
 @dataclass(frozen=True)
 class Analysis:
-    """Fields that were not asked for are empty. A description is "ragged" when its cap cut it mid-sentence."""
+    """Fields that were not asked for are empty. A description is "ragged" when its cap ended it, and not the model."""
 
     scene: str = ""
     description: str = ""
@@ -48,7 +54,7 @@ class Analysis:
     lighting: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
-    description_end: Literal["whole", "ragged", "unknown"] = "unknown"
+    description_end: Ending = "unknown"
 
 
 class ImageAnalysis:
@@ -94,48 +100,59 @@ class ImageAnalysis:
         return self.parse_ended(raw, {})
 
     def parse_ended(self, raw: str, ends: Mapping[str, FieldEnd]) -> Analysis:
-        found = _parse_object(raw)
-        if unknown := [name for name in found if name not in self.caps]:
+        found = _members(raw)
+        if unknown := sorted(found.keys() - self.caps.keys()):
             raise AnalysisError(f"UnknownFields: {', '.join(unknown)} were not asked for.", raw)
         if missing := [name for name in self.caps if not self._is_valid(name, found.get(name))]:
             raise AnalysisError(f"MissingFields: {', '.join(missing)} absent, mistyped or over a cap.", raw)
         values: dict[str, Any] = {
-            name: value.strip() if name in TEXTS else tuple(filter(None, map(str.strip, value)))
-            for name, value in found.items()
+            name: value.strip() if name in TEXTS else _labels(value, self.caps[name]) for name, value in found.items()
         }
+        values["description"], ending = self._description(found["description"], ends.get("description"), raw)
         is_usable = all(values[name] for name in CORE) or any(map(values.get, ("subjects", "objects", "actions")))
         if not is_usable and not self.accept_empty:
             raise AnalysisError("NoUsableFields: it needs a description and tags, or a subject, object or action.", raw)
-        return Analysis(**values, description_end=self._ending(found["description"], ends.get("description"), raw))
+        return Analysis(**values, description_end=ending)
 
     def _is_valid(self, name: str, value: object) -> bool:
         if name in TEXTS:
             return isinstance(value, str) and (name != "description" or len(value) <= self.caps[name])
-        if not isinstance(value, list) or not all(isinstance(label, str) for label in value):
-            return False
-        return name != "tags" or len(value) <= self.caps[name]
+        return isinstance(value, list) and all(isinstance(label, str) for label in value)
 
-    def _ending(self, text: str, end: FieldEnd | None, raw: str) -> Literal["whole", "ragged", "unknown"]:
-        if end is None:
-            return "unknown"
-        if end.text != text or (end.closed_by == "cap" and len(text) != self.caps["description"]):
-            raise AnalysisError("DescriptionCapMismatch: the reported ending is not this description's.", raw)
-        return "ragged" if end.closed_by == "cap" and not text.rstrip().endswith((".", "!", "?")) else "whole"
+    def _description(self, text: str, end: FieldEnd | None, raw: str) -> tuple[str, Ending]:
+        """Only the engine knows how a text ended. A full stop at the cap may be that of "Dr." and proves nothing."""
+        if end is None or end.text != text:
+            return text.strip(), "unknown"
+        if end.closed_by == "model":
+            return text.strip(), "whole"
+        if len(text) != (cap := self.caps["description"]):
+            message = f"DescriptionCapMismatch: the cap is {cap} characters, but was said to end a text of {len(text)}."
+            raise AnalysisError(message, raw)
+        return text.removesuffix(end.cut).strip() or text.strip(), "ragged"
 
 
-def _parse_object(raw: str) -> dict[str, Any]:
-    keys: list[list[str]] = []
+def _labels(written: list[str], cap: int) -> tuple[str, ...]:
+    """The cap counts the labels as they were written, as `maxItems` does, so blanks and repeats use it up."""
+    return tuple(dict.fromkeys(filter(None, map(str.strip, written[:cap]))))
 
-    def record_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        keys.append([key for key, _ in pairs])
-        return dict(pairs)
 
+def _members(raw: str) -> dict[str, Any]:
+    """Return the members of the answer's object. Any other JSON value has none."""
     try:
-        found = json.loads(raw, object_pairs_hook=record_keys)
+        # An object becomes a tuple of pairs, which keeps repeated keys. Python refuses very long ints, but not floats.
+        found = json.loads(raw, object_pairs_hook=tuple, parse_int=float, parse_constant=_refuse_constant)
+        json.dumps(found, ensure_ascii=False).encode()  # This fails on half a surrogate pair, which is not text.
+    except UnicodeEncodeError:
+        raise AnalysisError("Json: a string holds half of a surrogate pair.", raw) from None
     except (ValueError, RecursionError) as error:
         raise AnalysisError(f"Json: {error}.", raw) from None
-    if not isinstance(found, dict):
-        raise AnalysisError("Json: the answer is not an object.", raw)
-    if repeated := [key for key in found if keys[-1].count(key) > 1]:
-        raise AnalysisError(f"DuplicateField: {repeated[0]} appears twice.", raw)
-    return found
+    members: dict[str, Any] = {}
+    for key, value in found if isinstance(found, tuple) else ():
+        if key in members:
+            raise AnalysisError(f"DuplicateField: {key} appears twice.", raw)
+        members[key] = value
+    return members
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
