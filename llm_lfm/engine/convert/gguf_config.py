@@ -37,7 +37,7 @@ def files(text: GgufFile, vision: GgufFile | None) -> dict[str, Any]:
             raise ModelError(f"{text.path} has no {image_token} token, so it is not the model of {vision.path.name}.")
         config = _with_vision(found["config.json"], vision)
         found["config.json"] = config | {"image_token_id": tokens.index(image_token)}
-        found["preprocessor_config.json"] = _published_image_config(config) | _image_config(vision)
+        found["preprocessor_config.json"] = _image_config(vision, config)
     return found
 
 
@@ -134,24 +134,24 @@ def _lfm3_tower(file: GgufFile) -> dict[str, Any]:
     }
 
 
-def _published_image_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Older mmproj files do not say how to resize or tile a picture, so the model is recognised by its shapes."""
-    if config["model_type"] != "lfm2_vl":
-        return {}
-    if config["projector_use_layernorm"]:  # LFM2-VL, of any size.
-        return {"resample": RESAMPLING["bicubic"]}
-    if config["text_config"]["vocab_size"] > 2**16:  # LFM2.5-VL-3B. The smaller ones have the family's defaults.
-        return {"resample": RESAMPLING["bicubic"], "min_tiles": 1}
-    return {}
-
-
-def _image_config(file: GgufFile) -> dict[str, Any]:
+def _image_config(file: GgufFile, config: dict[str, Any]) -> dict[str, Any]:
     names = ("min_tiles", "max_tiles", "tile_size", "max_pixels_tolerance")
     settings = {name: file.get(f"clip.vision.preproc_{name}") for name in names}
     settings |= {name: file.get(f"clip.vision.{name}") for name in ("image_mean", "image_std")}
-    settings["resample"] = RESAMPLING.get(file.get("clip.vision.image_resize_algo"))
+    settings["resample"] = RESAMPLING.get(file.get("clip.vision.image_resize_algo"), _unstated_resampling(config))
     if file.get("clip.projector_type") == "idefics3" and (longest := file.get("clip.vision.preproc_image_size")):
         settings["size"] = {"longest_edge": longest}
     elif most := file.get("clip.vision.image_max_pixels"):  # Despite their names, LFM3's two limits are areas.
         settings["size"] = {"shortest_edge": file["clip.vision.image_min_pixels"], "longest_edge": most}
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def _unstated_resampling(config: dict[str, Any]) -> int | None:
+    """Older mmproj files do not say how to resize a picture. LFM2-VL and LFM2.5-VL-3B differ from their family.
+
+    The former can be told by the norm in its projector, and the latter by its larger vocabulary.
+    """
+    if config["model_type"] != "lfm2_vl":
+        return None
+    is_bicubic = config["projector_use_layernorm"] or config["text_config"]["vocab_size"] > 2**16
+    return RESAMPLING["bicubic"] if is_bicubic else None
