@@ -92,7 +92,8 @@ def _find(model: str | os.PathLike[str]) -> ModelSpec:
 
 def spec_for(name: str, source: str) -> ModelSpec:
     """A new model. It is asked as the built-in model with this source is, or else as the one with this name."""
-    like = next((spec for spec in _BUILT_IN_SPECS if spec.source == source), BUILT_IN.get(name))
+    original = re.sub("-(GGUF|ONNX)$", "", source)  # Liquid publishes each model in these formats too.
+    like = next((spec for spec in _BUILT_IN_SPECS if spec.source == original), BUILT_IN.get(name))
     if like is None:
         return ModelSpec(name, source)
     return ModelSpec(name, source, input_forms=like.input_forms, sampling=like.sampling)
@@ -225,6 +226,8 @@ def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
         raise ModelError(f"{key}: {UNSUPPORTED_KEYS[key]}")
     refuse_unknown(entry, KEYS, "key")
     settings: dict[str, Any] = entry_from(BUILT_IN[name]) if name in BUILT_IN and "source" not in entry else {}
+    if isinstance(entry.get("sampling"), dict):
+        entry = entry | {"sampling": {**settings.get("sampling", {}), **entry["sampling"]}}
     settings |= entry | {key: path(entry[key]) for key in PATH_KEYS if key in entry}
     if not isinstance(settings.get("source"), str):
         raise ModelError('it needs source = "a hub id or a folder". Quote a name that has a dot in it.')

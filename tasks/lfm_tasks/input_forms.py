@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detection:
-    """`prompt` follows the picture. `keys` are those of each box in the answer, in order."""
-
+class Question:
     system: str = ""
-    prompt: str
-    keys: tuple[str, ...]
+    prompt: str  # It follows the picture.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detection(Question):
+    keys: tuple[str, ...]  # Those of each box in the answer, in order.
 
 
 @dataclass(frozen=True, kw_only=True)

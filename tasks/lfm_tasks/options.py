@@ -23,6 +23,7 @@ class Option(NamedTuple):
 
 SAMPLING_OPTIONS = {
     "max_tokens": Option(int, "Most tokens in the answer (default 1024, more if a schema needs it)", low=1),
+    "max_reasoning_tokens": Option(int, "Most tokens for a thinking model's reasoning (default 4096; 0: none)", low=0),
     "temperature": Option(float, "0 is greedy. Default: the model's own for free text, 0 otherwise", low=0, high=100),
     "top_p": Option(float, "Sample from the likeliest tokens that add up to this probability", low=0, high=1),
     "top_k": Option(int, "Sample from this many likeliest tokens; 0 for all", low=0),

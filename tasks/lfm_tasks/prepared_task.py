@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -11,6 +12,7 @@ from .engine import Engine, capabilities
 from .errors import ParseError, RequestError, TaskError, first_line, warn
 from .grammar import JsonSchema
 from .image import Image, has_readable_words
+from .input_forms import Question
 from .media import ocr
 from .media.pdf import keeping_open
 from .messages import Message
@@ -83,8 +85,8 @@ class PreparedTask(Generic[T]):
         request = build_request(messages, getattr(self.task, "generation_schema", self.task.schema), **self._options)
         has_document = isinstance(request.grammar, JsonSchema) and request.images
         if has_document and (request.strategy == "grounded" or self._reads_words(request)):
-            return build_request(messages, self.task.schema, **self._options | {"strategy": "grounded"})
-        return request
+            request = build_request(messages, self.task.schema, **self._options | {"strategy": "grounded"})
+        return self._as_trained(request)
 
     def prefers_words(self, request: Request) -> bool:
         """A document task reads the pages' words unless told otherwise. A hosted model reads well enough by itself."""
@@ -96,7 +98,8 @@ class PreparedTask(Generic[T]):
         own_limit = dict(getattr(self.task, "options", {})).get("max_tokens")
         is_limited = request.grammar or request.sampling.stop or request.sampling.max_tokens not in (None, own_limit)
         texts = [turn.text for turn in request.messages]
-        is_own_prompt = texts == [getattr(self.task, "transcription_prompt", None)]
+        prompt = getattr(self.task, "transcription_prompt", None)
+        is_own_prompt = prompt is not None and texts == [self._reworded(prompt, self._trained_question(request))]
         return is_own_prompt and not is_limited and self._reads_words(request)
 
     def parse(self, result: Result, images: Sequence[Image]) -> T:
@@ -128,6 +131,34 @@ class PreparedTask(Generic[T]):
         with suppress(TypeError, ValueError):
             names += inspect.signature(type(self.task)).parameters
         return {name: getattr(self.task, name) for name in names if name != "schema" and hasattr(self.task, name)}
+
+    def _as_trained(self, request: Request) -> Request:
+        """Put the model's trained question in place of the task's stock wording. The caller's own text stays.
+
+        The task itself is not changed, because its wording is part of the job hash.
+        """
+        *earlier, last = request.messages
+        trained = self._trained_question(request)
+        if trained is None or not last.text.startswith(getattr(self.task, "stock_prompt", "")):
+            return request
+        if trained.system:
+            earlier = [turn for turn in earlier if (turn.role, turn.text) != ("system", system_prompt(self.task))]
+        last = replace(last, parts=[*last.images, self._reworded(last.text, trained)])
+        request = replace(request, messages=[*earlier, last])
+        return request.with_system(trained.system) if trained.system else request
+
+    def _trained_question(self, request: Request) -> Question | None:
+        if not hasattr(self.task, "stock_prompt"):
+            return None
+        can = capabilities(self.engine)
+        if hasattr(self.task, "trained_question"):
+            return cast(Question | None, self.task.trained_question(can.forms))
+        is_extraction = can.forms.extraction and request.images and not request.is_verbatim(can.strategy)
+        return Question(prompt="") if is_extraction else None  # The list of fields is the whole question.
+
+    def _reworded(self, prompt: str, trained: Question | None) -> str:
+        stock = getattr(self.task, "stock_prompt", "")
+        return (trained.prompt + prompt[len(stock) :]).lstrip() if trained and prompt.startswith(stock) else prompt
 
     def _reads_words(self, request: Request) -> bool:
         """Whether the task would use the pages' words, and can. It warns once if OCR is all that it lacks."""

@@ -20,6 +20,7 @@ class Sampling:
     """How tokens are picked. A setting of None means the model's default for free text, and greedy otherwise."""
 
     max_tokens: int | None = None
+    max_reasoning_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -77,7 +78,8 @@ class Request:
         check_count(len(self.messages), MAX_MESSAGES, "messages")
         check_count(len(self.images), MAX_IMAGES, "pictures")
         texts = (part for message in self.messages for part in message.parts if isinstance(part, str))
-        check_count(sum(map(len, texts)), MAX_PROMPT_CHARACTERS, "characters of text")
+        reasoning = sum(len(message.reasoning) for message in self.messages)
+        check_count(sum(map(len, texts)) + reasoning, MAX_PROMPT_CHARACTERS, "characters of text")
 
     def _check_strategy(self) -> None:
         if self.raw and self.strategy in ("whole", "fields", "grounded"):
@@ -118,10 +120,22 @@ class Request:
     def wants_logprobs(self) -> bool:
         return bool(self.logprobs or self.top_logprobs)
 
+    def is_verbatim(self, default_strategy: str) -> bool:
+        """Whether nothing may be added to the prompt, if a strategy of "auto" means `default_strategy`."""
+        return self.raw or (default_strategy if self.strategy == "auto" else self.strategy) == "plain"
+
     def options(self) -> dict[str, Any]:
         """The options that differ from their defaults, by name."""
         changed = [name for name in REQUEST_OPTIONS if getattr(self, name) != self.__dataclass_fields__[name].default]
         return self.sampling.given() | {name: getattr(self, name) for name in changed}
+
+    def with_system(self, text: str) -> "Request":
+        """Return the request with this text in its system turn, after any that is there."""
+        first, *rest = self.messages
+        if first.role != "system":
+            return replace(self, messages=[Message("system", [text]), first, *rest])
+        gap = "\n\n" if first.text else ""
+        return replace(self, messages=[replace(first, parts=[*first.parts, gap + text]), *rest])
 
     @property
     def images(self) -> list[Image]:

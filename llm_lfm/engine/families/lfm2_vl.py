@@ -26,6 +26,7 @@ class Lfm2Vl(Family):
             self.input_forms, self.boxes = "lfm2.5-vl", "unit"
             if self.vocabulary_size > 2**16:  # Only the 3B has this large a vocabulary.
                 self.boxes, self.free_text_sampling = "permille", Sampling(temperature=0.2, top_k=50)
+                settings.setdefault("min_tiles", 1)
         self._tile_side = int(settings.get("tile_size", 512))
         self._min_tiles = int(settings.get("min_tiles", 2))
         self._max_tiles = int(settings.get("max_tiles", 10)) if settings.get("do_image_splitting", True) else 1
@@ -79,21 +80,10 @@ class Lfm2Vl(Family):
     def _single_view(self, size: Size, allowed: int) -> View:
         """Scale the picture to the model's range of token counts. The view never has more than `allowed` tokens."""
         side = self.patch_config.token_side
-        most = min(self._max_tokens, allowed)
-        fewest = min(self._min_tokens, most)
-        area = size[0] * size[1]
-        columns, rows = (max(1, round(length / side)) for length in size)
-        if columns * rows > most:
-            shrink = math.sqrt(area / (most * side**2))
-            columns, rows = (max(1, math.floor(length / shrink / side)) for length in size)
-        elif columns * rows < fewest:
-            grow = math.sqrt(fewest * side**2 / area)
-            columns, rows = (math.ceil(length * grow / side) for length in size)
-        if columns * rows > allowed and columns >= rows:
-            columns, rows = max(1, allowed // rows), min(rows, allowed)
-        elif columns * rows > allowed:
-            columns, rows = min(columns, allowed), max(1, allowed // columns)
-        return self.patch_config.full_view((columns * side, rows * side))
+        grid = max(1, round(size[0] / side)), max(1, round(size[1] / side))
+        return self.patch_config.scaled_view(
+            size, grid, self._min_tokens * side**2, self._max_tokens * side**2, allowed
+        )
 
 
 @cache

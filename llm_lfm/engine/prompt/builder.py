@@ -13,7 +13,7 @@ from lfm_tasks import Image, Message, ModelError, Request, RequestError
 from ..arrays import Integers
 from ..families.base import Family, Layout, Size, View
 from . import tool_formats
-from .template import ChatTemplate
+from .template import ChatTemplate, Turn
 from .tokenizer import Tokenizer, splitter, without_surrogates
 
 
@@ -55,7 +55,7 @@ class PromptBuilder:
         self._template = template
         self._family = family
         self._control = splitter(tokenizer.control)
-        self.has_call_tokens = {tool_formats.NATIVE_OPENING, tool_formats.NATIVE_CLOSING} <= tokenizer.control.keys()
+        self.call_format = tool_formats.CallFormat.of(tokenizer.control, template.sample_call)
         if family.has_vision and family.image_token_id not in tokenizer.control_names:
             raise ModelError(
                 f"config.json gives {family.image_token_id} as the image token, but tokenizer.json has no such "
@@ -109,21 +109,22 @@ class PromptBuilder:
     def _chat_text(self, request: Request) -> str:
         messages = list(request.messages)
         tools = request.tools if request.may_call else ()
-        if not tools and not self.has_call_tokens:  # Drop earlier calls, or the model copies them and does not answer.
+        is_trained = self.call_format.is_trained
+        if not tools and not is_trained:  # Drop earlier calls, or the model copies them and does not answer.
             kept = (m for m in messages if m.images or m.text or not m.tool_calls)
             messages = [Message(m.role, m.parts) if m.tool_calls else m for m in kept]
         tool_list = None
-        if tools and self.has_call_tokens and self._template.lists_tools:
+        if tools and is_trained and self._template.lists_tools:
             tool_list = self._escaped_json(tool_formats.tool_list(tools))
         elif tools:
-            instructions = tool_formats.tool_instructions(tools, is_python=self.has_call_tokens)
+            instructions = tool_formats.tool_instructions(tools, is_trained)
             system = messages.pop(0).parts if messages[0].role == "system" else ()
             messages.insert(0, Message("system", [*system, f"\n\n{instructions}" if system else instructions]))
         return self._template.render(list(map(self._turn, messages)), tools=tool_list)
 
-    def _turn(self, message: Message) -> tuple[str, list[str | None]]:
+    def _turn(self, message: Message) -> Turn:
         role, given = message.role, message.parts
-        if message.tool_name and not self.has_call_tokens:  # Such a model was not trained on the tool role.
+        if message.tool_name and not self.call_format.is_trained:  # Such a model was not trained on the tool role.
             role, given = "user", [f"The tool {message.tool_name} returned: ", *given]
         parts: list[str | None] = []
         for is_text, run in groupby(given, lambda part: isinstance(part, str)):
@@ -132,12 +133,8 @@ class PromptBuilder:
             elif text := "".join(map(str, run)):
                 parts.append(self._escaped(text))
         if message.tool_calls:
-            calls = tool_formats.format_calls(message.tool_calls, is_python=self.has_call_tokens)
-            if self.has_call_tokens:
-                parts.append(tool_formats.NATIVE_OPENING + self._escaped(calls) + tool_formats.NATIVE_CLOSING)
-            else:
-                parts.append(self._escaped(tool_formats.JSON_OPENING + calls + tool_formats.JSON_CLOSING))
-        return role, parts
+            parts.append(self.call_format.written(message.tool_calls, self._escaped))
+        return Turn(role, parts, self._escaped(message.reasoning) if self._tokenizer.think else "")
 
     def _escaped(self, text: str) -> str:
         return without_surrogates(text).translate(self._escape)

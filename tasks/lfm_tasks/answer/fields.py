@@ -17,8 +17,7 @@ from ..schema.reduce import shapes_of
 from ..schema.shapes import Node, Object, Values, listed_values, shapes_besides_null
 from ..schema.validation import validator_for
 from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
-from .single_pass import Check, ask_plain
-from .wording import add_to_prompt, describe
+from .single_pass import Check, ask_plain, with_grammar_described
 
 FieldAnswers = dict[tuple[str, ...], FieldAnswer]  # By the field's path.
 
@@ -180,7 +179,8 @@ def _ask_remaining(engine: Engine, request: Request, answers: FieldAnswers, stri
             parent.setdefault("required", []).extend(path[-1:] if is_present else ())
     schema = grammar.schema
     rules = [*schema.get("allOf", ()), *([{"$ref": schema.pop("$ref")}] if "$ref" in schema else []), pins]
-    pinned = add_to_prompt(request, describe(shapes_of(grammar)), grammar=JsonSchema(schema | {"allOf": rules}))
+    described = with_grammar_described(request, enforced=True, strict=strict, forms=capabilities(engine).forms)
+    pinned = replace(described, grammar=JsonSchema(schema | {"allOf": rules}))
     try:
         return ask_plain(engine, pinned, None, strict)
     except UnsupportedGrammar:  # The pinned answers contradict each other, or the schema itself is at fault.

@@ -16,9 +16,11 @@ from ..request import Request
 from ..result import Result
 from ..schema.reduce import shapes_of
 from ..schema.shapes import Object, reachable
+from .extraction_questions import Quotes
 from .fields import ask_by_fields, leaf_fields
 from .grounded_fields import GroundedQuestioner
 from .opinions import Opinions, excerpt
+from .picture_labels import with_picture_labels, without_picture_labels
 from .single_pass import Check, ask_whole
 from .subjects import subject_of
 from .transcription import document_pages, read_words
@@ -28,6 +30,7 @@ MAX_TILES = 4  # For each of those pages. A PDF's page would otherwise get a doz
 
 
 def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
+    request = without_picture_labels(request)  # Only some of the pages will be shown.
     grammar, pages = request.grammar, document_pages(request)
     assert isinstance(grammar, JsonSchema)
     if not pages:
@@ -53,12 +56,18 @@ def ask_grounded(engine: Engine, request: Request, check: Check | None, strict: 
     request = _in_place_of_pages(request, shown if can.sees_pictures else [text + "\n"])
     if can.takes_any_option and request.detail == "auto" and not request.max_tiles:
         request = replace(request, max_tiles=MAX_TILES)
-    questioner = GroundedQuestioner(engine, request, search, candidates, opinions, strict=strict)
+    quotes = None
+    if can.forms.extraction and can.sees_pictures:
+        best_pages = {path: pages[found[0].printed.spans[0].line.page] for path, found in candidates.items() if found}
+        printed = {field: best_pages.get(field.path, shown[0]) for field in fields if field.path in candidates}
+        quotes = Quotes(engine, request, printed)
+    request = with_picture_labels(request, can.forms.picture_label)
+    questioner = GroundedQuestioner(engine, request, search, candidates, opinions, quotes, strict=strict)
 
     if (result := ask_by_fields(engine, request, check, strict, questioner)) is None:
         warn("The printed values do not fit the schema together, so the model answered by itself, with no evidence.")
         return ask_whole(engine, request, check, strict)
-    usage = sum(opinions.usages, result.usage)
+    usage = sum([*opinions.usages, *(quotes.usages if quotes else ())], result.usage)
     probabilities = {**result.probabilities, **questioner.cell_probabilities}
     return replace(result, usage=usage, probabilities=probabilities, evidence=dict(sorted(questioner.evidence.items())))
 

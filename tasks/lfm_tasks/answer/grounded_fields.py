@@ -16,8 +16,10 @@ from ..errors import warn
 from ..request import Request
 from ..result import WHOLE_ANSWER, Evidence
 from ..schema.shapes import Array
+from .extraction_questions import Quotes
 from .fields import members_of, optional_parent
 from .opinions import Opinions
+from .picture_labels import without_picture_labels
 from .questions import ABSENT, UNASKED, Field, FieldAnswer, FieldQuestioner
 from .subjects import may_be_unprinted, subject_of
 from .wording import add_to_prompt
@@ -29,7 +31,10 @@ MIN_LABELLED_SCORE = 3.0  # A field like a category is taken from the page only 
 
 
 class GroundedQuestioner(FieldQuestioner):
-    """`candidates` has, for each field that a document could print, its likeliest values."""
+    """`candidates` has, for each field that a document could print, its likeliest values.
+
+    An extraction model gives `quotes` in place of answers to short questions, and writes the unprinted fields last.
+    """
 
     max_fields = 512
 
@@ -40,11 +45,13 @@ class GroundedQuestioner(FieldQuestioner):
         search: Search,
         candidates: Mapping[Path, list[Candidate]],
         opinions: Opinions,
+        quotes: Quotes | None,
         *,
         strict: bool,
     ) -> None:
         super().__init__(engine, request, strict=strict, is_alone=False)
-        self._search, self._candidates, self._opinions = search, candidates, opinions
+        self._search, self._candidates, self._opinions, self._quotes = search, candidates, opinions, quotes
+        self._prompt = without_picture_labels(request).messages[-1].text
         self.evidence: dict[str, Evidence] = {}
         self.cell_probabilities: dict[str, float] = {}  # Of the values inside lists.
 
@@ -52,40 +59,43 @@ class GroundedQuestioner(FieldQuestioner):
         return True
 
     def ask(self, field: Field) -> FieldAnswer:
-        if field.path in self._candidates and (subject := subject_of(field, self._request.messages[-1].text)):
+        if field.path in self._candidates and (subject := subject_of(field, self._prompt)):
             return self._ask_value(field, subject)
         if len(field.shapes) == 1 and isinstance(shape := field.shapes[0], Array) and not shape.prefix:
             return self._ask_rows(field, shape)
-        return super().ask(field)
+        return self._ask_model(field)
 
     def answer_if_absent(self, field: Field) -> FieldAnswer | None:
         """An object is absent if none of its fields is printed."""
         inside = [found for path, found in self._candidates.items() if path[: len(field.path)] == field.path != path]
         if not inside:
-            return super().answer_if_absent(field)
+            return None if self._quotes else super().answer_if_absent(field)
         is_printed = any(found and found[0].score > 0 for found in inside)
         return None if is_printed or not (field.is_nullable or field.optional) else FieldAnswer(_absent(field), 0.7)
+
+    def _ask_model(self, field: Field) -> FieldAnswer:
+        return FieldAnswer(UNASKED) if self._quotes else super().ask(field)
 
     def _ask_value(self, field: Field, subject: Subject) -> FieldAnswer:
         candidates = self._candidates[field.path]
         if may_be_unprinted(field) and not any(map(_is_labelled, candidates)):
-            return super().ask(field)
+            return self._ask_model(field)
         chosen = self._choose(field, subject, candidates)
         if chosen.printed:
             self.evidence[".".join(field.path) or WHOLE_ANSWER] = chosen.printed.evidence
             return FieldAnswer(chosen.printed.value, chosen.probability)
         if subject.may_be_absent:
             return FieldAnswer(_absent(field), chosen.probability)
-        answer = super().ask(field)
+        answer = self._ask_model(field)
         return replace(answer, probability=NOT_FOUND * (answer.probability or UNKNOWN))
 
     def _choose(self, field: Field, subject: Subject, candidates: list[Candidate]) -> Chosen:
         question, opinions, document = self._value_question(field), self._opinions, self._search.document
         is_words = sort_of(subject) in WORDS
-        if opinions.can_score and not is_words:
+        if opinions.can_score and not is_words and not self._quotes:
             candidates = opinions.scored(question, candidates)
         else:
-            answer = opinions.quote(question)
+            answer = self._quotes.of(field) if self._quotes else opinions.quote(question)
             quoted = snap(self._search.lines, answer) if subject.kind == "text" else None
             if quoted and is_words:
                 candidates = self._search.candidates(subject, quoted)
@@ -116,7 +126,7 @@ class GroundedQuestioner(FieldQuestioner):
             )
         elif members and columns and (field.is_nullable or not shape.min_items):
             return FieldAnswer(None if shape.min_items else [], 0.4)
-        answer = super().ask(field)
+        answer = self._ask_model(field)
         return answer if is_opinion or not columns else self._snapped(field, answer)
 
     def _from_table(self, field: Field, table: Table, members: list[Field], shape: Array) -> FieldAnswer:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ..engine import Engine, capabilities
 from ..request import Request
 from ..result import Result, final_value
+from .picture_labels import with_picture_labels
 from .single_pass import Check, ask_plain
 from .tool_turn import tool_turn
 
@@ -31,16 +32,22 @@ def run_strategy(engine: Engine, request: Request, check: Check | None, strict: 
         return ask_plain(engine, bare, check, strict)
     from .strategy import STRATEGIES, choose_strategy  # These import jsonschema, which free text does not need.
 
-    ask = STRATEGIES[choose_strategy(request, capabilities(engine))]
-    result = ask(engine, bare, check, strict) or STRATEGIES["whole"](engine, bare, check, strict)
+    name = choose_strategy(request, capabilities(engine))
+    result = STRATEGIES[name](engine, bare, check, strict) or STRATEGIES["whole"](engine, bare, check, strict)
     assert result is not None
-    return result
+    return replace(result, strategy=result.strategy or name)
 
 
 def with_defaults(engine: Engine, request: Request) -> Request:
-    """Fill in the engine's detail level, and a question for pictures that came with no words."""
+    """Fill in the engine's detail level, a question for pictures that came with no words, and labels for several."""
+    can = capabilities(engine)
     if request.detail == "auto":
-        request = replace(request, detail=capabilities(engine).detail)  # type: ignore[arg-type]
+        request = replace(request, detail=can.detail)  # type: ignore[arg-type]
+    request = _with_default_question(request)
+    return request if request.is_verbatim(can.strategy) else with_picture_labels(request, can.forms.picture_label)
+
+
+def _with_default_question(request: Request) -> Request:
     last = request.messages[-1]
     if request.raw or request.grammar is not None or last.role != "user" or not last.images or last.text.strip():
         return request

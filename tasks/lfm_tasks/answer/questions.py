@@ -217,7 +217,7 @@ class FieldQuestioner:
             is_short = longest <= 200 if longest else not LONG_PROSE.search(field.subject.lower())
             length = " Use one short sentence." if is_short else ""
             text, probability = self._generate(question + length, rf"\S(?s:.){{0,{longest - 1 if longest else ''}}}")
-            return FieldAnswer(text.strip(), probability)
+            return FieldAnswer(text if len(text) == longest else text.strip(), probability)
         text, probability = self._short_answer(field, rf"\S[^\n]{{0,{longest or ''}}}")
         text = re.sub(rf"(?i)^{re.escape(field.name)}: +(?=\S)", "", text)
         if field.name.split()[-1:] == ["date"]:  # A model that is asked for a date also copies the time beside it.
@@ -313,7 +313,10 @@ class FieldQuestioner:
         return result.text[len(prefix) :], result.probabilities.get(WHOLE_ANSWER)
 
     def _run(self, question: str, grammar: Choice | Regex) -> Result:
-        result = ask_plain(self._engine, add_to_prompt(self._request, question, grammar=grammar), None, self._strict)
+        request = add_to_prompt(self._request, question, grammar=grammar)
+        if capabilities(self._engine).takes_any_option:  # Reasoning about every field would take minutes.
+            request = replace(request, sampling=replace(request.sampling, max_reasoning_tokens=0))
+        result = ask_plain(self._engine, request, None, self._strict)
         # The answer's tokens are counted once, in the final JSON.
         self.usages.append(replace(result.usage, completion_tokens=0, forced_tokens=0))
         return result

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..engine import Engine, capabilities
 from ..errors import ParseError, Truncated, UnsupportedGrammar, first_line
 from ..grammar import Choice, Grammar, JsonSchema, Regex
+from ..input_forms import INPUT_FORMS, InputForms
 from ..messages import Message
 from ..request import Request
 from ..result import WHOLE_ANSWER, Result, Usage
@@ -22,14 +23,20 @@ _DATE_FORMAT = re.compile('"format": "(date|time|date-time)"')
 
 def ask_whole(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
     """Describe the grammar in the prompt, whether or not the engine enforces it."""
+    from .extraction import as_one_field, extracts, only_field
+
+    can = capabilities(engine)
+    if extracts(request, can.forms) and not request.wants_logprobs and (wrapped := as_one_field(request)):
+        check_field = check and (lambda result: check(only_field(result, request)))
+        return only_field(ask_whole(engine, wrapped, check_field, strict), request)
     has_dates = isinstance(request.grammar, JsonSchema) and _DATE_FORMAT.search(request.grammar.text)
-    if has_dates and request.images and capabilities(engine).takes_any_grammar and not request.wants_logprobs:
+    if has_dates and request.images and can.takes_any_grammar and not request.wants_logprobs:
         with suppress(ParseError, Truncated):
             if result := _ask_with_dates_as_printed(engine, request, strict):
                 if check:
                     check(result)
-                return result
-    return ask_plain(engine, request, check, strict, describe=True)
+                return replace(result, strategy="whole")
+    return replace(ask_plain(engine, request, check, strict, describe=True), strategy="whole")
 
 
 def _ask_with_dates_as_printed(engine: Engine, request: Request, strict: bool) -> Result | None:
@@ -42,7 +49,7 @@ def _ask_with_dates_as_printed(engine: Engine, request: Request, strict: bool) -
 
     grammar = request.grammar
     assert isinstance(grammar, JsonSchema)
-    described = with_grammar_described(request, enforced=True, strict=strict)
+    described = with_grammar_described(request, enforced=True, strict=strict, forms=capabilities(engine).forms)
     loose = JsonSchema(readings.without_date_formats(grammar.schema))
     result = ask_plain(engine, replace(described, grammar=loose, on_length="error", max_retries=0), None, strict)
     holder, probabilities = [json.loads(result.text)], dict(result.probabilities)
@@ -69,7 +76,7 @@ def ask_plain(engine: Engine, request: Request, check: Check | None, strict: boo
         request = with_locale_stated(request)
     enforced = grammar is None or can.takes_any_grammar or engine.supports(grammar)
     if describe or not enforced:
-        request = with_grammar_described(request, enforced=enforced, strict=strict or can.strict)
+        request = with_grammar_described(request, enforced=enforced, strict=strict or can.strict, forms=can.forms)
     max_retries = request.max_retries
     if max_retries is None:
         max_retries = 2 if can.retries_by_sampling else 1
@@ -94,7 +101,9 @@ def ask_plain(engine: Engine, request: Request, check: Check | None, strict: boo
             request = _resampled(request, retries) if can.retries_by_sampling else _with_correction(request, error)
 
 
-def with_grammar_described(request: Request, *, enforced: bool, strict: bool) -> Request:
+def with_grammar_described(
+    request: Request, *, enforced: bool, strict: bool, forms: InputForms = INPUT_FORMS["plain"]
+) -> Request:
     """Add the grammar to the prompt in words. Unless it is `enforced`, it is also taken out of the request."""
     from .wording import add_to_prompt, describe, join_labels
 
@@ -105,7 +114,10 @@ def with_grammar_described(request: Request, *, enforced: bool, strict: bool) ->
         raise UnsupportedGrammar(f"This model cannot be held to a {kind}. {fix}, or use a local model.")
     if isinstance(grammar, JsonSchema):
         from ..schema.reduce import shapes_of
+        from .extraction import extracts, has_fields, with_field_list
 
+        if enforced and extracts(request, forms) and has_fields(shapes_of(grammar)):
+            return with_field_list(request, shapes_of(grammar), forms)
         words = describe(shapes_of(grammar), exhaustive=not enforced)
     elif isinstance(grammar, Choice):
         labels = join_labels(grammar.options, exhaustive=not enforced)

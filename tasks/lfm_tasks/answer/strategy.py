@@ -2,12 +2,24 @@
 
 from collections.abc import Callable
 
-from ..engine import Capabilities, Engine
+from ..engine import Capabilities, Engine, capabilities
 from ..grammar import Choice, JsonSchema
 from ..request import Request
 from ..result import Result
+from .extraction import extracts
+from .extraction_questions import ObjectScorer
 from .fields import ask_by_fields, is_one_choice
 from .single_pass import Check, ask_plain, ask_whole
+
+
+def _ask_fields(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result | None:
+    can, grammar = capabilities(engine), request.grammar
+    assert isinstance(grammar, JsonSchema | Choice)
+    if not (extracts(request, can.forms) and is_one_choice(grammar)):
+        return ask_by_fields(engine, request, check, strict)
+    if request.sampling.temperature or not can.score:
+        return None
+    return ask_by_fields(engine, request, check, strict, ObjectScorer(engine, request, strict=strict, is_alone=True))
 
 
 def _ask_grounded(engine: Engine, request: Request, check: Check | None, strict: bool) -> Result:
@@ -20,7 +32,7 @@ def _ask_grounded(engine: Engine, request: Request, check: Check | None, strict:
 STRATEGIES: dict[str, Callable[[Engine, Request, Check | None, bool], Result | None]] = {
     "plain": ask_plain,
     "whole": ask_whole,
-    "fields": ask_by_fields,
+    "fields": _ask_fields,
     "grounded": _ask_grounded,
 }
 
@@ -28,7 +40,7 @@ STRATEGIES: dict[str, Callable[[Engine, Request, Check | None, bool], Result | N
 def choose_strategy(request: Request, can: Capabilities, *, one_pass: bool = False) -> str:
     """Return a key of `STRATEGIES`. This is a pure function: it never calls the engine."""
     wanted = can.strategy if request.strategy == "auto" else request.strategy
-    if wanted == "plain" or request.raw or not isinstance(request.grammar, JsonSchema | Choice):
+    if request.is_verbatim(can.strategy) or not isinstance(request.grammar, JsonSchema | Choice):
         return "plain"
     if one_pass or request.wants_logprobs:
         return "whole"

@@ -75,6 +75,10 @@ def describe(root: Node, *, exhaustive: bool = False) -> str:
     return "\n".join([f"{opening}:", *lines]) if lines else f"{opening}."
 
 
+def kind_in_words(node: Node) -> str:
+    return _Describer(exhaustive=False).kind(node, {node})
+
+
 @dataclass(frozen=True)
 class _Describer:
     exhaustive: bool

@@ -1,3 +1,4 @@
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -15,13 +16,14 @@ class Classify:
     """
 
     name = "classify"
+    stock_prompt = "Classify this image."
 
     def __init__(
         self,
         labels: Sequence[str] | None = None,
         multiple: bool = False,
         threshold: float | None = None,
-        prompt: str = "Classify this image.",
+        prompt: str = stock_prompt,
         examples: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
@@ -45,8 +47,13 @@ class Classify:
         self.options = {"detail": "low", "strategy": "fields"}
 
     def for_engine(self, engine: Engine) -> Self:
-        if self.threshold is not None and not capabilities(engine).score:
+        can = capabilities(engine)
+        if self.threshold is not None and not can.score:
             raise RequestError("threshold needs probabilities, which this model does not give. Drop it.")
+        if can.forms.extraction and self.multiple and self.threshold is None:
+            task = copy.copy(self)  # Such a model was not trained to answer a yes-or-no question for each label.
+            task.options = self.options | {"strategy": "whole"}
+            return task
         return self
 
     def parse(self, raw: str) -> Any:

@@ -55,7 +55,7 @@ class Invoice:
     needs_pictures = True
     reads_documents = True
     per = "document"
-    prompt = "Read this invoice."
+    prompt = stock_prompt = "Read this invoice."
 
     def __init__(self) -> None:
         self.schema: dict[str, Any] = _record(FIELDS | {"items": {"type": "array", "items": _record(ITEM)}})

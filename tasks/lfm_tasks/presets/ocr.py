@@ -1,3 +1,5 @@
+from lfm_tasks.input_forms import InputForms, Question
+
 OCR_SCRIPTS = ("Latn", "Hans", "Hant", "Jpan")
 
 
@@ -11,9 +13,14 @@ class Ocr:
 
     def __init__(self, language: str = "") -> None:
         self.prompt = f"What does the {language + ' ' if language else ''}text say? Give only the text."
+        self.stock_prompt = self.prompt
+        self._language_note = f" The text is in {language}." if language else ""
         self.transcription_prompt = self.prompt if not language or _ocr_reads(language) else None
         # Real text repeats its words, so the usual penalty would change them.
         self.options = {"temperature": 0, "repetition_penalty": 1, "max_tokens": 2048}
+
+    def trained_question(self, forms: InputForms) -> Question | None:
+        return Question(prompt=forms.transcription + self._language_note) if forms.transcription else None
 
     def parse(self, raw: str) -> str:
         return raw.strip()

@@ -33,9 +33,10 @@ class Receipt:
     name = "receipt"
     needs_pictures = True
     reads_documents = True
+    stock_prompt = "Read this receipt."
 
     def __init__(self, items: bool = False, month_first: bool = False) -> None:
-        self.prompt = "Read this receipt." + (" Its date is written month first." if month_first else "")
+        self.prompt = self.stock_prompt + (" Its date is written month first." if month_first else "")
         fields: dict[str, Any] = {
             "company": {"type": ["string", "null"], "maxLength": 120},
             "date": {"type": ["string", "null"], "format": "date"},

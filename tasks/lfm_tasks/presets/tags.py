@@ -9,7 +9,7 @@ class Tags:
 
     name = "tags"
     needs_pictures = True
-    prompt = "Look at this image."
+    prompt = stock_prompt = "Look at this image."
 
     def __init__(self, labels: Sequence[str] = (), max_tags: int = 8) -> None:
         if isinstance(labels, str):
