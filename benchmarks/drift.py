@@ -1,6 +1,6 @@
 """Measure how far a precision is from fp32, as the mean KL divergence over teacher-forced descriptions of pictures.
 
-python benchmarks/drift.py PICTURE... [--model smolvlm]
+python benchmarks/drift.py PICTURE... [--model smolvlm] [--vision]
 """
 
 import argparse
@@ -54,14 +54,32 @@ def measure(model: str, precision: str, pictures: list[Path], top_logits_only: b
     return float(np.mean(divergences)), float(np.mean(agreements)), len(divergences)
 
 
+def vision_errors(model: str, precision: str, pictures: list[Path]) -> np.ndarray:
+    """For each picture, the mean and the highest relative error of a token's image features."""
+    engines = [llm_lfm.load(model, precision=name) for name in ("fp32", precision)]
+    exact, fast = map(internals, engines)
+    patch_config, found = exact.processor.family.patch_config, []
+    for request in map(request_for, pictures):
+        [view] = images.render(exact.processor.prompts.build(request).pictures[0], patch_config)
+        theirs, ours = (inner.vision.encode(images.patches(view, patch_config)) for inner in (exact, fast))
+        errors = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
+        found.append((errors.mean(), errors.max()))
+    return np.array(found)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pictures", nargs="+", type=Path)
     parser.add_argument("--model", default="smolvlm")
     parser.add_argument("--precision", default="int8")
     parser.add_argument("--top-logits-only", action="store_true", help="judge the 4-bit output layer on all tokens")
+    parser.add_argument("--vision", action="store_true", help="measure the error of the image features instead")
     arguments = parser.parse_args()
-    divergence, agreement, count = measure(
-        arguments.model, arguments.precision, arguments.pictures, arguments.top_logits_only
-    )
-    print(f"mean KL {divergence:.4f}, same top token {agreement:.1%}, over {count} tokens")
+    chosen = (arguments.model, arguments.precision, arguments.pictures)
+    if arguments.vision:
+        means, worst = vision_errors(*chosen).T
+        print(f"mean error {means.mean():.3f}; a picture's worst token: median {np.median(worst):.3f}, ", end="")
+        print(f"highest {worst.max():.3f}, over {len(worst)} pictures")
+    else:
+        divergence, agreement, count = measure(*chosen, arguments.top_logits_only)
+        print(f"mean KL {divergence:.4f}, same top token {agreement:.1%}, over {count} tokens")

@@ -25,8 +25,8 @@ from ..graphs.vision import ConvertedVision
 from ..processor import Processor
 from ..prompt import images
 from ..sampling import Sampler
-from .drift import RecordingSession
 from .layers import INPUT_PREFIX
+from .recording import RecordingSession
 
 PROMPTS = 64
 PICTURES = 16

@@ -1,6 +1,6 @@
-"""Measure how far a quantised part is from fp32. The probe is the input: a built-in picture and conversation."""
+"""Measure how far a quantised part is from fp32, on other built-in inputs than the one that sets its scales."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,107 +12,156 @@ from lfm_tasks import Image, Message, Request
 
 from .. import drawings
 from ..arrays import Floats
-from ..graphs.cpu_count import usable_cores
-from ..graphs.decoder.base import Decoder, StepInput
+from ..graphs.decoder.base import StepInput
 from ..graphs.decoder.converted import ConvertedDecoder
 from ..graphs.decoder.files import DecoderConfig
 from ..graphs.decoder.portable import PortableDecoder
 from ..graphs.loader import DECODER_FILE, VISION_FILE
-from ..graphs.runtime import Binding, Session
 from ..graphs.vision import ConvertedVision
 from ..processor import Processor
 from ..prompt import images
+from ..prompt.builder import Prompt
 from ..sampling import log_softmax
-from .layers import RMS_PREFIX
+from . import probe_pictures
+from .recording import RecordingSession
 
 # docs/conversion.md explains these measures, and gives SmolVLM's values.
 BOUNDS = {"vision": {"error": 0.12, "worst_token_error": 0.5}, "decoder": {"error": 0.25, "kl": 0.05}}
 INT4_BOUNDS = {"error": 1.0, "kl": 0.6}  # For a decoder with 4-bit layers.
-QUESTION = "Describe this picture, and read any text in it."
-TEXT_QUESTION = "Describe a picture of two shapes above a bakery receipt."
-ANSWER = (
+FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
+ANSWER_TOKENS = 96
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    question: str
+    text_question: str  # For a model that cannot see the picture.
+    answer: str
+
+
+# This exchange and its picture set the scales, so a change to either changes every converted model.
+BALANCING = Exchange(
+    "Describe this picture, and read any text in it.",
+    "Describe a picture of two shapes above a bakery receipt.",
     "The picture shows a blue triangle and a yellow circle on a blurred, colourful background. Below them is a white "
     'receipt from "Corner Bakery". It lists a rye loaf at 4.20 and a coffee at 2.75, so the total is 6.95. '
-    'As JSON: {"shop": "Corner Bakery", "items": ["rye loaf", "coffee"], "total": 6.95}'
+    'As JSON: {"shop": "Corner Bakery", "items": ["rye loaf", "coffee"], "total": 6.95}',
+)
+# These are about the first of the probe pictures, in order.
+JUDGING = (
+    Exchange(
+        "What kind of place is this?",
+        "What might a meadow look like in summer?",
+        "It is open country in daylight. Dense green bushes cover the ground, and low hills rise in the distance under "
+        "a clear, pale sky. There are no people, roads or buildings, so it may be part of a nature reserve.",
+    ),
+    Exchange(
+        "Extract the company, date and amounts.",
+        "Invent a hardware store's bill, with its company, date and amounts.",
+        '{"company": "HARBOUR HARDWARE LTD", "address": "14 Quay Street", "date": "09/03/2021", "subtotal": 18.55, '
+        '"tax": 1.11, "paid_in_cash": true}',
+    ),
 )
 
 
 @dataclass(frozen=True, slots=True)
-class ProbeResult:
-    """A part's output on the probe. `rows` holds image features or logits, with one row per token."""
+class Baseline:
+    """What a part gives in fp32."""
 
-    part: str
-    rows: Floats
-    channel_rms: dict[str, Floats]
-
-    def drift_from(self, baseline: "ProbeResult") -> dict[str, float]:
-        if self.part == "vision":
-            errors = _relative_errors(self.rows, baseline.rows)
-            return {"error": float(errors.mean()), "worst_token_error": float(errors.max())}
-        actual, expected = log_softmax(self.rows), log_softmax(baseline.rows)
-        kl = (np.exp(expected) * (expected - actual)).sum(axis=1).mean()
-        errors = _relative_errors(*(rows - rows.mean(axis=1, keepdims=True) for rows in (actual, expected)))
-        return {"error": float(errors.mean()), "kl": max(0.0, float(kl))}
+    rows: Floats  # The image features or logits of all the judged inputs, with one row per token.
+    channel_rms: dict[str, Floats]  # Measured on the balancing input alone.
 
 
-def _relative_errors(actual: Floats, expected: Floats) -> Any:
-    return np.linalg.norm(actual - expected, axis=1) / np.maximum(np.linalg.norm(expected, axis=1), 1e-20)
+class JudgedSession(RecordingSession):
+    """Runs a graph with the kernels that the engine will use. Without prepacking, some would skip their rounding."""
 
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, prepack=True)
 
-class RecordingSession(Session):
-    """Records the outputs whose names start with `prefix`. It saves no keys or values, so step each state once."""
-
-    def __init__(self, path: Path, prefix: str = RMS_PREFIX) -> None:
-        super().__init__(path, usable_cores(), prepack=False)
-        self._names = {name: name.removeprefix(prefix) for name in self.outputs if name.startswith(prefix)}
-        self.recorded: dict[str, Floats] = {}
-
-    def run(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-        results = super().run([*outputs, *self._names], inputs)
-        self.recorded = dict(zip(self._names.values(), results[len(outputs) :], strict=True))
-        return results[: len(outputs)]
-
-    def bind_in_place(self, buffers: Mapping[tuple[str, str], NDArray[Any]], outputs: Sequence[str]) -> Binding:
-        def run(inputs: Mapping[str, NDArray[Any]], results: Sequence[Floats]) -> None:
-            pasts = {past: buffer for (past, _), buffer in buffers.items()}
-            for result, values in zip(results, self.run(outputs, {**inputs, **pasts}), strict=True):
-                result[...] = values
-
-        return run
+    def checked(self, name: str, values: NDArray[Any], shape: tuple[int, ...]) -> Floats:
+        return values  # An overflow is not an error here. It fails the bounds, so the next scheme is tried.
 
 
 class DriftProbe:
+    """Measure the vision baseline first. Every decoder gets those fp32 features, so each part is judged on its own."""
+
     def __init__(self, processor: Processor) -> None:
+        self._processor = processor
         self._family = processor.family
-        self._vocabulary = processor.tokenizer.size
-        parts: Sequence[str | Image] = [TEXT_QUESTION]
+        self._pictures: list[Image] = []
         if self._family.has_vision:
-            parts = [Image.open(drawings.busy_scene()), QUESTION]
-        self._prompt = processor.prompts.build(Request([Message("user", parts)], detail="low"))
-        self._answer = processor.tokenizer.encode(processor.template.answer_prefix + ANSWER)[:96]
-        self._features: Floats | None = None
+            self._pictures = [Image.open(source) for source in (drawings.busy_scene(), *probe_pictures.jpeg_files())]
+        self._views = [self._patches(picture) for picture in self._pictures]
+        self._features: list[Floats] = []
 
-    def run(self, part: str, folder: Path) -> ProbeResult:
-        """Run one part. Every decoder gets the first vision run's features, so each part is measured on its own."""
-        session = RecordingSession(folder / (DECODER_FILE if part == "decoder" else VISION_FILE))
-        if part == "decoder":
-            config = DecoderConfig.read(folder)
-            kind = PortableDecoder if config.is_portable else ConvertedDecoder
-            return ProbeResult(part, self._logits(kind(session, self._family, folder, config)), session.recorded)
-        [pixels] = images.render(self._prompt.pictures[0], self._family.patch_config)
-        features = ConvertedVision(session, self._family).encode(images.patches(pixels, self._family.patch_config))
-        if self._features is None:
-            self._features = features
-        return ProbeResult(part, features, session.recorded)
+    def baseline(self, part: str, folder: Path) -> Baseline:
+        session = RecordingSession(folder / FILES[part])
+        balancing = self._run(part, session, slice(1))
+        channel_rms = session.recorded
+        judged = self._run(part, session, slice(1, None))
+        if part == "vision":
+            self._features = balancing + judged
+        return Baseline(np.concatenate(judged), channel_rms)
 
-    def _logits(self, decoder: Decoder[Any]) -> Floats:
-        tokens = [*self._prompt.tokens.tolist(), *self._answer]
+    def drift(self, part: str, folder: Path, baseline: Baseline) -> dict[str, float]:
+        rows = np.concatenate(self._run(part, JudgedSession(folder / FILES[part]), slice(1, None)))
+        return measure(part, rows, baseline.rows)
+
+    def _run(self, part: str, session: RecordingSession, chosen: slice) -> list[Floats]:
+        """Run some of the inputs. The first is the one for balancing."""
+        if part == "vision":
+            vision = ConvertedVision(session, self._family)
+            return [vision.encode(patches) for patches in self._views[chosen]]
+        exchanges = list(enumerate((BALANCING, *JUDGING)))
+        return [self._logits(session, number, exchange) for number, exchange in exchanges[chosen]]
+
+    def _patches(self, picture: Image) -> Floats:
+        [pixels] = images.render(self._prompt([picture]).pictures[0], self._family.patch_config)
+        return images.patches(pixels, self._family.patch_config)
+
+    def _prompt(self, parts: Sequence[str | Image]) -> Prompt:
+        return self._processor.prompts.build(Request([Message("user", parts)], detail="low"))
+
+    def _logits(self, session: RecordingSession, number: int, exchange: Exchange) -> Floats:
+        folder, tokenizer = session.path.parent, self._processor.tokenizer
+        config = DecoderConfig.read(folder)
+        decoder: Any = (PortableDecoder if config.is_portable else ConvertedDecoder)(
+            session, self._family, folder, config
+        )
+        prompt = self._prompt(
+            [self._pictures[number], exchange.question] if self._pictures else [exchange.text_question]
+        )
+        answer = tokenizer.encode(self._processor.template.answer_prefix + exchange.answer)[:ANSWER_TOKENS]
+        tokens = [*prompt.tokens.tolist(), *answer]
         embeddings = decoder.embed(tokens)
-        if self._features is not None:
-            embeddings[np.equal(tokens, self._family.image_token_id)] = self._features
-        read = range(len(self._prompt.tokens) - 1, len(tokens))
+        if self._pictures:
+            embeddings[np.equal(tokens, self._family.image_token_id)] = self._features[number]
+        read = range(len(prompt.tokens) - 1, len(tokens))
         [output] = decoder.step([StepInput(decoder.new_state(len(tokens)), embeddings, read)])
-        return output.logits[:, : self._vocabulary]
+        logits: Floats = output.logits[:, : tokenizer.size]
+        return logits
+
+
+@np.errstate(all="ignore")
+def measure(part: str, actual: Floats, expected: Floats) -> dict[str, float]:
+    """Compare a part's rows with those of fp32. Every measure is NaN if any value is NaN or infinite."""
+    if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
+        return dict.fromkeys(BOUNDS[part], np.nan)
+    if part == "vision":
+        errors = _relative_errors(actual, expected)
+        return {"error": float(errors.mean()), "worst_token_error": float(errors.max())}
+    actual, expected = log_softmax(actual), log_softmax(expected)
+    kl = (np.exp(expected) * (expected - actual)).sum(axis=1).mean()
+    errors = _relative_errors(*(rows - rows.mean(axis=1, keepdims=True) for rows in (actual, expected)))
+    return {"error": float(errors.mean()), "kl": float(np.maximum(kl, 0))}
+
+
+def _relative_errors(actual: Floats, expected: Floats) -> Any:
+    return _norms(actual - expected) / np.maximum(_norms(expected), 1e-20)
+
+
+def _norms(rows: Floats) -> Any:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))  # In float32, large rows' squares overflow.
 
 
 def exceeded_bound(part: str, drift: dict[str, float], *, has_int4: bool) -> str | None:

@@ -71,7 +71,7 @@ class Layers:
         schemes = [self._scheme(HEAD if is_head else name) for name in outputs]
         balance = np.ones(width, np.float32)
         if callable(x):
-            if first in self.options.channel_rms and any(scheme.is_integer for scheme in schemes):
+            if first in self.options.channel_rms and any(scheme.is_balanced for scheme in schemes):
                 balance = balancing_divisors(self.options.channel_rms[first], weight)
             weight *= balance
             x = x(balance)

@@ -1,5 +1,6 @@
 """Convert a checkpoint's parts, vision and decoder. A part that drifts too far from fp32 gets a more exact scheme."""
 
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,6 @@ from lfm_tasks import ModelError
 
 from ...spec import ModelSpec
 from ..config_files import config_errors, read_json
-from ..graphs.loader import DECODER_FILE, VISION_FILE
 from ..processor import Processor
 from ..store.entries import announce
 from ..store.hub import adapter_folder
@@ -16,12 +16,12 @@ from ..store.sources import ModelFiles
 from . import calibration, lora
 from .builders import BUILDERS
 from .checkpoint import Checkpoint, open_safetensors
-from .drift import DriftProbe, exceeded_bound
+from .disk_space import require_disk_space
+from .drift import FILES, DriftProbe, exceeded_bound
 from .graph import Graph
 from .layers import GraphOptions, Layers
-from .schemes import SCHEMES, LayerRules
+from .schemes import LayerRules, fallback
 
-FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
 Drifts = dict[str, dict[str, float]]
 
 
@@ -59,6 +59,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
         with Graph(target / FILES[part]) as graph, config_errors(settings / "config.json"):
             BUILDERS[processor.family.architecture][part](Layers(graph, checkpoint, part, rules, options), config)
 
+    require_disk_space(checkpoint, target)
     announce("  writing fp32 graphs")
     is_all_fp32 = precision == "fp32" and not spec.layers
     for part in parts:
@@ -76,7 +77,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
     with tempfile.TemporaryDirectory(dir=target, ignore_cleanup_errors=True) as scratch:
         for part in parts:
             announce(f"  quantising the {part} part and comparing it with fp32")
-            baseline = probe.run(part, target)
+            baseline = probe.baseline(part, target)
             scheme = "int8" if (part, precision) == ("vision", "int4") else precision
             options = GraphOptions(is_portable=is_portable, channel_rms=baseline.channel_rms)
             is_calibrated = part == "decoder" and has_int4
@@ -87,14 +88,24 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
             while True:
                 write(part, replace(options, scheme=scheme, covariances=covariances))
                 schemes[part] = scheme
-                drifts[part] = probe.run(part, target).drift_from(baseline)
+                drifts[part] = probe.drift(part, target, baseline)
                 problem = exceeded_bound(part, drifts[part], has_int4=is_calibrated)
-                if not problem or not (fallback := SCHEMES[scheme].fallback):
+                if not problem or not (following := fallback(part, scheme)):
                     break
                 announce(
                     f"  the {part} part drifts from fp32 as {scheme} ({problem}), "
-                    f"so it gets {fallback}: slower, more exact"
+                    f"so it gets {following}: slower, more exact"
                 )
-                scheme = fallback
+                scheme = following
             del covariances  # They are mapped from `scratch`, and Windows cannot delete a file that is still mapped.
+            if problem:
+                _report_remaining_drift(part, problem, drifts[part])
     return schemes, drifts
+
+
+def _report_remaining_drift(part: str, problem: str, drift: dict[str, float]) -> None:
+    """The part is at fp32, so the drift comes from the layers that `layers` holds at another precision."""
+    fix = "Give its layers a more exact precision in the layers setting, or remove that setting."
+    if not all(map(math.isfinite, drift.values())):
+        raise ModelError(f"The {part} part gives NaN or infinity once it is converted. {fix}")
+    announce(f"Warning: the {part} part still drifts too far from fp32 ({problem}), so answers may be wrong. {fix}")

@@ -18,6 +18,7 @@ Linear = Callable[[Graph, Value, Sequence[Floats]], list[Value]]
 
 ROTATION_WIDTH = 64
 BLOCK_WIDTH = 32
+FP32_ACTIVATIONS, INT8_ACTIVATIONS = 1, 4  # MatMulNBits calls these its accuracy levels.
 TINY = 1e-30
 INT8_STEP = np.float32(1 / 127)
 # Without VNNI, x86 adds two neighbouring products in 16 bits. If each pair of rounded weights adds up to at most 128,
@@ -31,6 +32,7 @@ def full_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Va
     return [graph.op("MatMul", x, graph.constant(weight.T)) for weight in weights]
 
 
+@np.errstate(over="ignore")  # The drift check reports a weight that is too large.
 def half_precision(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
     """Only the products use 16 bits. Sums and norms stay in 32, because these models' outliers could overflow 16."""
     x = graph.op("Cast", x, to=TensorProto.FLOAT16)
@@ -73,6 +75,15 @@ def _scale_and_zero_point(graph: Graph) -> tuple[Value, Value]:
 
 def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
     """Use a scale for every 32 values, so that an outlier harms only its own block. This is slower on long inputs."""
+    return _blockwise_products(graph, x, weights, INT8_ACTIVATIONS)
+
+
+def weights_only_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Value]:
+    """Store the weights as `blockwise_int8` does, but multiply in fp32, so that the input is never rounded."""
+    return _blockwise_products(graph, x, weights, FP32_ACTIVATIONS)
+
+
+def _blockwise_products(graph: Graph, x: Value, weights: Sequence[Floats], accuracy_level: int) -> list[Value]:
     results = []
     for weight in weights:
         outputs, width = weight.shape
@@ -81,7 +92,7 @@ def blockwise_int8(graph: Graph, x: Value, weights: Sequence[Floats]) -> list[Va
         quantised = (np.rint(blocks / scales[..., None]) + 128).astype(np.uint8)
         inputs = (x, graph.constant(quantised), graph.constant(scales))
         sizes = {"K": width, "N": outputs, "bits": 8, "block_size": BLOCK_WIDTH}
-        results.append(graph.op("com.microsoft:MatMulNBits", *inputs, accuracy_level=4, **sizes))
+        results.append(graph.op("com.microsoft:MatMulNBits", *inputs, accuracy_level=accuracy_level, **sizes))
     return results
 
 

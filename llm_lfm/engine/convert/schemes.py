@@ -19,17 +19,25 @@ class Scheme:
     head: quantize.Linear  # Builds the output layer.
     fallback: str | None = None  # The scheme to try next if a part drifts too far from fp32.
     cheap_tokens: int = 1  # A step with this many tokens costs little more than a step with one.
-    is_integer: bool = True  # Whether it rounds to integers, so that its input channels need balancing.
+    is_balanced: bool = True  # Whether it rounds its input to integers, so that the input's channels need balancing.
     is_calibrated: bool = False  # Whether `linear` also takes the input's covariance.
 
 
 SCHEMES = {
     "int4": Scheme(gptq.compensated_int4, head.int4_head, "int8", is_calibrated=True),
     "int8": Scheme(quantize.rotated_int8, head.int8_and_int4_heads, "int8-blocks", cheap_tokens=4),
-    "int8-blocks": Scheme(quantize.blockwise_int8, quantize.blockwise_int8, "fp32"),
-    "fp16": Scheme(quantize.half_precision, quantize.half_precision, "fp32", is_integer=False),
-    "fp32": Scheme(quantize.full_precision, quantize.full_precision, is_integer=False),
+    "int8-blocks": Scheme(quantize.blockwise_int8, quantize.blockwise_int8, "int8-weights"),
+    "int8-weights": Scheme(quantize.weights_only_int8, quantize.weights_only_int8, "fp32", is_balanced=False),
+    "fp16": Scheme(quantize.half_precision, quantize.half_precision, "fp32", is_balanced=False),
+    "fp32": Scheme(quantize.full_precision, quantize.full_precision, is_balanced=False),
 }
+
+
+def fallback(part: str, scheme: str) -> str | None:
+    """Return the next more exact scheme for a part that drifts too far, or None if there is none."""
+    following = SCHEMES[scheme].fallback
+    # int8-weights expands its weights on every call. That is cheap once per view, but not once per token.
+    return fallback(part, following) if part == "decoder" and following == "int8-weights" else following
 
 
 class LayerRules:
