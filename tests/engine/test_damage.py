@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import huggingface_hub.constants
-import huggingface_hub.hf_api
 import numpy as np
 import pytest
 
@@ -17,9 +16,11 @@ from llm_lfm import roster
 from llm_lfm.engine.generation.disk_cache import DiskFeatureCache
 from llm_lfm.engine.preparing import prepare
 from llm_lfm.engine.store import entries, exports, hub as downloads, manifests
+from llm_lfm.engine.store.hub_cache import is_damaged
+from llm_lfm.engine.store.hub_client import ListedFile
 from llm_lfm.spec import Adapter, ModelSpec
 from support import ask, picture
-from support.hub import REVISION, hub
+from support.hub import REVISION, hub, use_in_this_process
 from support.published_export import write_export
 from support.released import llm_command
 
@@ -59,13 +60,7 @@ def store(tmp_path, monkeypatch):
 @pytest.fixture
 def server(tiny_folder, tmp_path, monkeypatch):
     with hub({SPEC.source: tiny_folder}) as server:
-        # The hub's library has already read the environment, and made these from it.
-        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        use_in_this_process(server, tmp_path / "hub", monkeypatch)
         roster.save(SPEC)
         yield server
 
@@ -168,10 +163,10 @@ def test_the_hubs_listing_shows_damage_where_the_cache_has_no_links(server, snap
     small = {"path": "file", "size": 6, "oid": "ce013625030ba8dba906f756967f9e9ca394464a"}
     sha256 = "5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f6be03"
     large = small | {"oid": "f" * 40, "lfs": {"oid": sha256, "size": 6, "pointerSize": 130}}
-    listings = [huggingface_hub.RepoFile(**item) for item in (small, large)]
-    assert [downloads._is_damaged(path, listed) for listed in listings] == [False, False]
+    listings = [ListedFile.parse(item) for item in (small, large)]
+    assert [is_damaged(path, listed) for listed in listings] == [False, False]
     overwrite(path, 2)
-    assert [downloads._is_damaged(path, listed) for listed in listings] == [True, True]
+    assert [is_damaged(path, listed) for listed in listings] == [True, True]
 
 
 def test_a_published_export_that_shares_its_damage_with_the_download_is_fetched_again(server, tmp_path):

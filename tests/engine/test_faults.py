@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from support.cli import llm, start
-from support.hub import hub
+from support.hub import hub, stall_halfway
 from support.published_export import write_export
 from support.random_models import write_lfm
 
@@ -93,11 +93,11 @@ def test_an_update_brings_the_new_revision(server):
 
 @pytest.mark.slow
 def test_a_process_killed_while_downloading_spoils_nothing(server, answer):
-    server.stalling.set()
+    server.faults["download"] = stall_halfway
     with start(*ASK, stdin=subprocess.DEVNULL) as process:
         assert server.stalled.wait(120)
         process.kill()
-    server.stalling.clear()
+    server.faults.clear()
     assert llm(*ASK)[0] == answer
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ...spec import ModelSpec
-from .hub import adapter_folder
+from .hub import adapter_commit
 
 
 def local_revision(folder: Path, names: Collection[str]) -> str:
@@ -20,7 +20,7 @@ def build_suffix(spec: ModelSpec) -> str | None:
     paths = [path for path in paths if path.is_absolute()]
     if not all(path.exists() for path in paths):
         return None
-    commits = [adapter_folder(a.source).name for a in spec.lora if not Path(a.source).is_absolute()]
+    commits = [adapter_commit(a.source) for a in spec.lora if not Path(a.source).is_absolute()]
     revisions = [*map(_path_revision, paths), *commits]
     settings = {key: value for key, value in spec.build_settings().items() if key != "off_cpu"}
     return f"+{hashlib.sha256(repr((settings, revisions)).encode()).hexdigest()[:8]}" if settings else ""

@@ -1,6 +1,7 @@
 """Choose the files that a model needs from a repository or folder, and identify their format."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +41,7 @@ def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
     wants_onnx = spec.variant or spec.vision_variant
     weights = sorted(filter(_CHECKPOINT.fullmatch, names))
     if weights and not wants_gguf and not wants_onnx:
+        _require_all_shards(spec, weights)
         return ModelFiles("safetensors", settings + weights, spec.wanted_precision)
     if not wants_gguf and _variants(names, "decoder"):
         return _published(spec, names, settings)
@@ -55,6 +57,13 @@ def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
         f"{spec.source} has neither model.safetensors, nor a GGUF file, nor an ONNX decoder. "
         "Give the folder or hub id of a whole model."
     )
+
+
+def _require_all_shards(spec: ModelSpec, weights: Sequence[str]) -> None:
+    counts = Counter(int(found[1]) for name in weights if (found := re.search(r"-of-(\d+)", name)))
+    if counts and "model.safetensors" not in weights and all(present < total for total, present in counts.items()):
+        total, present = counts.most_common(1)[0]
+        raise ModelError(f"{spec.source} has only {present} of its {total} safetensors files. Fetch the model again.")
 
 
 def _variants(names: Iterable[str], role: str) -> dict[str, str]:
