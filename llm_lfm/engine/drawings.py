@@ -1,10 +1,19 @@
 """Pictures that we draw ourselves, for checking a model without any outside data."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 SIDE = 512
+RADIUS = 85  # Of the circles that `shapes` draws.
 COLOURS = {"blue": (20, 60, 220), "red": (220, 30, 30), "green": (30, 160, 60), "yellow": (245, 205, 20)}
+# The corners of each outline, from its centre. They are whole numbers, so that no machine rounds them differently.
+_OUTLINES = {
+    "square": [(-75, -75), (75, -75), (75, 75), (-75, 75)],
+    "triangle": [(0, -85), (90, 75), (-90, 75)],
+    "star": [(0, -95), (22, -31), (90, -29), (36, 12), (56, 77), (0, 38), (-56, 77), (-36, 12), (-90, -29), (-22, -31)],
+}
 
 
 def shape(kind: str, colour: str) -> Image.Image:
@@ -17,6 +26,48 @@ def shape(kind: str, colour: str) -> Image.Image:
         pen.ellipse((86, 86, 426, 426), fill=fill)
     else:
         pen.rectangle((106, 106, 406, 406), fill=fill)
+    return picture
+
+
+def shapes(kind: str, colour: str, count: int) -> Image.Image:
+    """One to four circles, squares, triangles or stars on white."""
+    picture = Image.new("RGB", (SIDE, SIDE), "white")
+    pen, fill = ImageDraw.Draw(picture), COLOURS[colour]
+    for x, y in centres(count):
+        if kind == "circle":
+            pen.ellipse((x - RADIUS, y - RADIUS, x + RADIUS, y + RADIUS), fill=fill)
+        else:
+            pen.polygon([(x + across, y + down) for across, down in _OUTLINES[kind]], fill=fill)
+    return picture
+
+
+def centres(count: int) -> list[tuple[int, int]]:
+    """Where `shapes` puts that many shapes."""
+    return [(140, 140), (372, 372), (372, 140), (140, 372)][:count] if count > 1 else [(SIDE // 2, SIDE // 2)]
+
+
+def sign(text: str) -> Image.Image:
+    picture = Image.new("RGB", (SIDE, SIDE // 2), "white")
+    ImageDraw.Draw(picture).text((SIDE // 2, SIDE // 4), text, "black", ImageFont.load_default(36), "mm")
+    return picture
+
+
+def receipt(shop: str, heading: Sequence[str], blocks: Sequence[Mapping[str, object]]) -> Image.Image:
+    """A receipt in Pillow's own font. Each block maps labels to amounts, and has a rule above it."""
+    height = 100 + 34 * (len(heading) + sum(map(len, blocks))) + 20 * len(blocks)
+    picture = Image.new("RGB", (SIDE, height), (250, 249, 244))
+    pen, font, y = ImageDraw.Draw(picture), ImageFont.load_default(24), 96
+    pen.text((SIDE // 2, 48), shop, "black", ImageFont.load_default(36), "mm")
+    for line in heading:
+        pen.text((SIDE // 2, y), line, "black", font, "mm")
+        y += 34
+    for block in blocks:
+        pen.line((40, y - 8, SIDE - 40, y - 8), "grey")
+        y += 20
+        for label, amount in block.items():
+            pen.text((40, y), label, "black", font, "lm")
+            pen.text((SIDE - 40, y), str(amount), "black", font, "rm")
+            y += 34
     return picture
 
 

@@ -51,6 +51,22 @@ class CheckResult:
     def looks_at_pictures(self) -> bool:
         return any(item.answer != item.shuffled_answer for item in self.questions)
 
+    @property
+    def right(self) -> int:
+        return sum(item.is_right for item in self.questions)
+
+    @property
+    def speed(self) -> str:
+        return f"first token in {self.first_token_seconds:.2f} s, then {self.tokens_per_second:.0f} tokens/s"
+
+    @property
+    def drift_lines(self) -> list[str]:
+        lines = []
+        for part, scheme in self.schemes.items():
+            figures = (f"{name.replace('_', ' ')} {value:.4f}" for name, value in self.drift.get(part, {}).items())
+            lines.append(f"{part} ({scheme}): {', '.join(figures) or 'none'}")
+        return lines or ["not measured: this model runs as it was published"]
+
 
 class _ShuffledVision:
     """An encoder whose features have the usual shape and scale but no meaning, because their channels are shuffled."""
@@ -68,13 +84,20 @@ class _ShuffledVision:
         return self._features
 
 
+def with_empty_caches(engine: OnnxEngine, cache_mib: int, input_forms: str | None = None) -> OnnxEngine:
+    """Return a new engine that shares this one's weights. The two must not be used at the same time."""
+    spec = replace(engine._spec, input_forms=input_forms or engine._spec.input_forms)
+    model = replace(engine._model, cache=MemoryCache(cache_mib * 2**20))
+    return OnnxEngine(spec, model, engine._manifest, threads=engine.traits.threads)
+
+
 def run_check(engine: OnnxEngine) -> CheckResult:
     """Nothing else may use the engine meanwhile."""
     model, manifest = engine._model, engine._manifest
     has_vision = model.processor.family.has_vision
     shuffled_model = replace(model, vision=_ShuffledVision(model.vision), cache=MemoryCache(0))
     shuffled = OnnxEngine(engine._spec, shuffled_model, manifest)
-    sampling = Sampling(max_tokens=16, temperature=0, repetition_penalty=1)
+    sampling = Sampling(max_tokens=16, temperature=0, repetition_penalty=1, max_reasoning_tokens=0)
     requests, questions, usages = [], [], []
     for kind, colour, topic in QUESTIONS:
         shown = Image.open(drawings.shape(kind, colour)) if has_vision else f"This is a {colour} {kind}. "

@@ -191,17 +191,18 @@ def test_models_are_added_pulled_listed_and_removed(tmp_path, user_folder):
 
 @pytest.mark.slow
 def test_check_fails_for_a_model_that_ignores_its_pictures(tmp_path, tiny):
-    assert "Wrong image features change the answers" in llm("lfm", "check", tiny)[0]
+    assert "Wrong image features change the answers" in llm("lfm", "check", tiny, "--quick")[0]
 
     def blind(weights):
         for kind in ("weight", "bias"):
             weights[f"model.multi_modal_projector.linear_2.{kind}"].fill(0)
 
-    assert "not using its pictures" in llm("lfm", "check", edit_weights(write_lfm(tmp_path), blind), code=1)[1]
+    out, err = llm("lfm", "check", edit_weights(write_lfm(tmp_path), blind), code=1)
+    assert "not using its pictures" in err and "shuffled features change NOTHING" in out and "Strategies" not in out
 
 
 @pytest.mark.slow
 def test_smolvlm_passes_its_check(smolvlm):
-    out, _ = llm("lfm", "check", "smolvlm")
+    out, _ = llm("lfm", "check", "smolvlm", "--quick")
     assert "4 of 4 answers are as expected" in out
     assert all(heading in out for heading in ("Top 8 first-step logits", "Drift from fp32", "tokens/s"))

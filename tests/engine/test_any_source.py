@@ -56,7 +56,7 @@ def test_a_sharded_text_model_equals_the_vision_models_decoder_and_refuses_pictu
     np.testing.assert_array_equal(text.next_token_logits(ask("Hello")), whole.next_token_logits(ask("Hello")))
     with pytest.raises(RequestError, match="reads only text"):
         text.generate(REQUEST)
-    assert "text only" in command("add", "words", tmp_path) and "as expected" in command("check", "words")
+    assert "text only" in command("add", "words", tmp_path) and "as expected" in command("check", "words", "--quick")
 
 
 def test_adapters_are_merged_with_their_weights_and_a_changed_one_is_noticed(tmp_path, tiny_folder):
