@@ -44,6 +44,7 @@ class DecoderGraph:
         )
         self._attention_layers = attention_layers
         self._attention_count = 0
+        self._sliding_layers: list[int] = []
         self._convolution_memory = 0
         self._next_recurrent: list[Value] = []
         self._tail_convolutions = 0
@@ -84,6 +85,8 @@ class DecoderGraph:
 
     def attention(self, qkv: Value, *, is_sliding: bool = False) -> Value:
         """Return the heads' outputs. Pass any earlier value that is combined with them through `attended_rows`."""
+        if is_sliding:
+            self._sliding_layers.append(self._attention_count)
         self._attention_count += 1
         numbers = (2 * self._attention_count - 2, 2 * self._attention_count - 1)
         return self._attention(qkv, numbers, SLIDING_PREFIX if is_sliding else "")
@@ -163,6 +166,7 @@ class DecoderGraph:
             cheap_tokens=self._layers.cheap_tokens,
             is_portable=self.is_portable,
             window_tokens=self._window_tokens,
+            sliding_layers=self._sliding_layers,
             sliding_frequencies=self._sliding_frequencies,
         ).write(graph.folder)
 

@@ -25,6 +25,10 @@ class Prefix:
     span: Span
     logits: Floats | None
 
+    @property
+    def size_bytes(self) -> int:
+        return self.span.size_bytes + (0 if self.logits is None else self.logits.nbytes)
+
     def chain(self) -> list["Prefix"]:
         links = [self]
         while links[-1].parent:
@@ -63,8 +67,9 @@ class MemoryCache:
         self._entries.clear()
         self.size_bytes = self._prefix_bytes = 0
 
-    def has_room(self, size_bytes: int) -> bool:
-        return size_bytes < self._budget_bytes
+    def has_room(self, parent: Prefix | None, size_bytes: int) -> bool:
+        """Whether a span of this size can be cached together with the prefix that it continues."""
+        return size_bytes + sum(link.size_bytes for link in (parent.chain() if parent else ())) < self._budget_bytes
 
     def put_prefix(self, prefix: Prefix) -> None:
         self._touch(prefix)
@@ -73,7 +78,7 @@ class MemoryCache:
     def _touch(self, prefix: Prefix) -> None:
         # Parents are marked as used after their children, so that none is evicted while a child refers to it.
         for link in reversed(prefix.chain()):
-            self._add(link.key, link, link.span.size_bytes + (0 if link.logits is None else link.logits.nbytes))
+            self._add(link.key, link, link.size_bytes)
 
     def _use(self, key: object) -> Prefix | Floats | None:
         if key not in self._entries:

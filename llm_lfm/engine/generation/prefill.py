@@ -96,10 +96,11 @@ class Prefill:
         return None
 
     def _save_snapshot(self, key: bytes, logits: Floats | None) -> None:
-        if not self._model.cache.has_room(self._state.length * self._model.decoder.bytes_per_token):
+        start = self._prefix.span.end.length if self._prefix else 0
+        if not self._model.cache.has_room(self._prefix, self._state.span_bytes(start)):
             self._prefix = None
             return
-        span = self._state.save(self._prefix.span.end.length if self._prefix else 0)
+        span = self._state.save(start)
         self._prefix = Prefix(key, self._prefix, span, None if logits is None else logits.copy())
         self._model.cache.put_prefix(self._prefix)
 

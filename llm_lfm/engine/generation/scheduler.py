@@ -162,6 +162,8 @@ class Scheduler:
                 request.texts.append(yielded)
                 yielded = next(request.steps)
             request.step_input = yielded
+            if yielded:  # A long answer, such as one with reasoning, leaves less room for the waiting requests.
+                request.expected_tokens = max(request.expected_tokens, yielded.state.length)
         except StopIteration as end:
             request.value = end.value
             self._end(request, None)

@@ -19,7 +19,8 @@ class RewindPoint:
 class Span:
     """A private copy of what a state gained between some position and `end`."""
 
-    attention: Floats | None  # [keys and values of each layer, heads, positions, head size]. None if `end` has them.
+    # Each is [keys and values of some layers, heads, the last positions, head size]. It is empty if `end` has them.
+    attention: Sequence[Floats]
     end: RewindPoint
     size_bytes: int
 
@@ -35,9 +36,13 @@ class State(Protocol):
 
     def rewind(self, rewind_point: RewindPoint) -> None: ...
 
+    def span_bytes(self, start: int) -> int:
+        """Return the size of what `save` would copy."""
+
     def save(self, start: int) -> Span: ...
 
-    def append(self, span: Span) -> None: ...
+    def append(self, span: Span) -> None:
+        """Continue from the end of `span`. The state cannot be rewound to any earlier position."""
 
     def close(self) -> None: ...
 

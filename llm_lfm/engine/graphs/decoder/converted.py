@@ -21,6 +21,7 @@ from .kv_cache import KvCache, SlotState
 SHORT_STEP_TOKENS = 8
 LENGTH_MULTIPLE = 64  # Short steps round their total length up to a multiple of this, so that they can reuse a `_Call`.
 CACHED_CALLS = 16
+CACHED_RECURRENT_BYTES = 32 * 2**20  # Fewer calls are cached if their copies of the convolutions' state exceed this.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +48,10 @@ class ConvertedDecoder:
         self._frequencies, self._window_tokens = config.frequencies, config.window_tokens
         self._rotary: dict[str, Floats] = {}
         self._embeddings = Embeddings(folder, family)
-        heads, head_size = config.key_value_heads, 2 * len(config.rotary_frequencies)
+        heads, head_size = config.key_value_heads, config.head_size
         self._buffer_names = [(f"past.{n}", f"present.{n}") for n in range(2 * config.attention_layers)]
         blank = np.zeros((config.convolution_layers, self._history, family.width), np.float32)
-        self._kv_cache = KvCache(len(self._buffer_names), heads, head_size, blank)
+        self._kv_cache = KvCache(config, blank)
         self._has_checked_logits = False
         self._convolutions = len(blank)
         self._cheap_tokens = config.cheap_tokens
@@ -132,10 +133,10 @@ class ConvertedDecoder:
         calls, key = self._kv_cache.bindings, (rows, slots, total)
         if (call := calls.get(key)) is None:
             call = self._new_call(rows, slots, total)
-            if len(calls) >= CACHED_CALLS:
-                del calls[next(iter(calls))]
             if is_short:
                 calls[key] = call
+            while len(calls) > CACHED_CALLS or sum(c.recurrent.nbytes for c in calls.values()) > CACHED_RECURRENT_BYTES:
+                del calls[next(iter(calls))]
         return call
 
     def _new_call(self, rows: Sequence[InputShape], slots: range, total: int) -> _Call:

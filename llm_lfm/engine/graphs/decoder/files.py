@@ -32,7 +32,8 @@ class DecoderConfig:
     window_tokens: int = (
         0  # How many tokens a sliding-window layer sees, counting the token itself. 0 if there is none.
     )
-    sliding_frequencies: list[float] = field(default_factory=list)  # The rotary frequencies of those layers.
+    sliding_layers: list[int] = field(default_factory=list)  # Their numbers among the attention layers.
+    sliding_frequencies: list[float] = field(default_factory=list)  # Their rotary frequencies.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -42,8 +43,12 @@ class DecoderConfig:
     def write(self, folder: Path) -> None:
         settings = asdict(self)
         if not self.window_tokens:  # Earlier releases refuse keys that they do not know.
-            del settings["window_tokens"], settings["sliding_frequencies"]
+            del settings["window_tokens"], settings["sliding_layers"], settings["sliding_frequencies"]
         (folder / DECODER_CONFIG_FILE).write_text(json.dumps(settings), encoding="utf-8")
+
+    @property
+    def head_size(self) -> int:
+        return 2 * len(self.rotary_frequencies)
 
     @property
     def frequencies(self) -> dict[str, Floats]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import Floats, Integers
 from .base import RewindPoint, Span
+from .files import DecoderConfig
 
 KEPT_WHEN_IDLE_BYTES = 128 * 2**20
 COMMITS_UNUSED_PAGES = sys.platform == "win32"  # Windows counts all of a map against its memory, written or not.
@@ -21,9 +22,13 @@ class KvCache:
     `bindings` caches objects that point into the buffers, so it is emptied whenever they are replaced.
     """
 
-    def __init__(self, tensors: int, heads: int, head_size: int, blank_recurrent: Floats) -> None:
-        self._empty = np.zeros((tensors, 0, heads, 0, head_size), np.float32)
+    def __init__(self, config: DecoderConfig, blank_recurrent: Floats) -> None:
+        tensors = np.arange(2 * config.attention_layers)
+        self._empty = np.zeros((len(tensors), 0, config.key_value_heads, 0, config.head_size), np.float32)
         self._blank_recurrent = blank_recurrent
+        is_sliding = np.isin(tensors // 2, config.sliding_layers)
+        # The tensors of each kind of layer, and how many earlier tokens the next token can see in them.
+        self.reaches = [(tensors[~is_sliding], sys.maxsize), (tensors[is_sliding], config.window_tokens - 1)]
         self.buffers: Floats = self._empty
         self.bindings: dict[Any, Any] = {}
         self.states: dict[int, SlotState] = {}
@@ -68,18 +73,31 @@ class SlotState:
     def rewind(self, rewind_point: RewindPoint) -> None:
         self.length, self.recurrent = rewind_point.length, rewind_point.recurrent
 
+    def span_bytes(self, start: int) -> int:
+        slot = self._kv_cache.buffers[0, self.slot]
+        attention = sum(len(tensors) * slot[:, positions].nbytes for tensors, positions in self._visible(start))
+        return attention + self.recurrent.nbytes
+
     def save(self, start: int) -> Span:
-        attention = self._kv_cache.buffers[:, self.slot, :, start : self.length].copy()
-        end = RewindPoint(self.length, self.recurrent.copy())
-        return Span(attention, end, attention.nbytes + self.recurrent.nbytes)
+        slot = self._kv_cache.buffers[:, self.slot]
+        attention = [slot[tensors, :, positions] for tensors, positions in self._visible(start)]
+        return Span(attention, RewindPoint(self.length, self.recurrent.copy()), self.span_bytes(start))
 
     def append(self, span: Span) -> None:
         self._kv_cache.reserve(span.end.length)
-        self._kv_cache.buffers[:, self.slot, :, self.length : span.end.length] = span.attention
+        slot, start = self._kv_cache.buffers[:, self.slot], self.length
         self.rewind(span.end)
+        for (tensors, positions), saved in zip(self._visible(start), span.attention, strict=True):
+            slot[tensors, :, start : positions.start] = 0  # They are masked, but a mask cannot hide a stale NaN.
+            slot[tensors, :, positions] = saved
 
     def close(self) -> None:
         self._kv_cache.release(self)
+
+    def _visible(self, start: int) -> list[tuple[Integers, slice]]:
+        """For each kind of layer, its tensors and the positions from `start` on that a later token can still see."""
+        reaches = self._kv_cache.reaches
+        return [(tensors, slice(max(start, self.length - reach), self.length)) for tensors, reach in reaches]
 
 
 def _lazy_zeros(shape: tuple[int, ...]) -> Floats:

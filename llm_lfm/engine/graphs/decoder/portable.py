@@ -26,7 +26,7 @@ class PortableDecoder:
         self._config = config
         self._embeddings = Embeddings(folder, family)
         self._frequencies = config.frequencies
-        heads, head_size, tensors = config.key_value_heads, 2 * len(self._frequencies[""]), 2 * config.attention_layers
+        heads, head_size, tensors = config.key_value_heads, config.head_size, 2 * config.attention_layers
         self._presents = {f"past.{number}": f"present.{number}" for number in range(tensors)}
         self._blank = dict.fromkeys(self._presents, np.zeros((heads, 0, head_size), np.float32))
         if config.convolution_memory:

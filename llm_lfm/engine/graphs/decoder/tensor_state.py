@@ -20,8 +20,11 @@ class TensorState:
     def rewind(self, rewind_point: RewindPoint) -> None:
         self.length, self.tensors = rewind_point.length, rewind_point.recurrent
 
+    def span_bytes(self, start: int) -> int:
+        return self.length * self._bytes_per_token
+
     def save(self, start: int) -> Span:
-        return Span(None, self.rewind_point(), self.length * self._bytes_per_token)
+        return Span((), self.rewind_point(), self.span_bytes(start))
 
     def append(self, span: Span) -> None:
         self.rewind(span.end)
