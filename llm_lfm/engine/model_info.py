@@ -10,7 +10,7 @@ from .families import family_of
 from .store import entries, exports
 
 # The context lengths of models that are not downloaded yet, by the start of their hub id.
-_CONTEXT_TOKENS = {"LiquidAI/LFM2": 32_768, "HuggingFaceTB/SmolVLM-": 8192, "HuggingFaceTB/SmolLM2": 8192}
+_CONTEXT_TOKENS = {"LiquidAI/LFM": 32_768, "HuggingFaceTB/SmolVLM-": 8192, "HuggingFaceTB/SmolLM2": 8192}
 
 
 def model_info(model: str) -> tuple[int | None, bool]:

@@ -30,7 +30,7 @@ class Reference:
 
     @torch.no_grad()
     def features(self, inputs):
-        names = ("pixel_values", "pixel_attention_mask", "spatial_shapes")
+        names = ("pixel_values", "pixel_attention_mask", "spatial_shapes", "image_grid_thw")
         found = self.model.get_image_features(**{name: inputs[name] for name in names if name in inputs}).pooler_output
         return torch.cat([part.reshape(-1, part.shape[-1]) for part in found]).numpy()
 
@@ -47,8 +47,19 @@ class Reference:
         if "spatial_shapes" in inputs:
             pairs = zip(inputs["pixel_values"], inputs["spatial_shapes"].tolist(), strict=True)
             return [pixels[: rows * columns].reshape(rows, columns, -1).numpy() for pixels, (rows, columns) in pairs]
+        if "image_grid_thw" in inputs:
+            grids = inputs["image_grid_thw"]
+            pairs = zip(inputs["pixel_values"].split(grids.prod(1).tolist()), grids.tolist(), strict=True)
+            return [self._in_row_order(pixels, rows, columns) for pixels, (_, rows, columns) in pairs]
         tiles = inputs["pixel_values"][0].reshape(-1, 3, 32, 16, 32, 16).permute(0, 2, 4, 3, 5, 1)
         return list(tiles.reshape(-1, 32, 32, 768).numpy())
+
+    def _in_row_order(self, pixels, rows, columns):
+        """LFM3-VL's processor groups the patches by token, and repeats each of them for every frame."""
+        merge, frames = self.processor.image_processor.merge_size, self.processor.image_processor.temporal_patch_size
+        blocks = pixels.reshape(rows // merge, columns // merge, merge, merge, 3, frames, -1)
+        assert (blocks == blocks[..., :1, :]).all()
+        return blocks[..., 0, :].permute(0, 2, 1, 3, 5, 4).reshape(rows, columns, -1).numpy()
 
 
 class Ours:

@@ -8,7 +8,8 @@ from typing import Any
 from lfm_tasks import Request, Sampling
 from lfm_tasks.engine import BoxFormat
 
-TRAINED_CONTEXT_TOKENS = 32_768  # LFM's configs say 128,000, but its model cards promise only this many.
+# LFM's configs say 128,000. LFM2's model cards promise only this many, and LFM3 would need gigabytes for more.
+TRAINED_CONTEXT_TOKENS = 32_768
 Size = tuple[int, int]  # Width, height.
 Config = Mapping[str, Any]  # The contents of a model's config file, or one section of it.
 

@@ -141,7 +141,8 @@ def _why_unreadable(data: bytes) -> str:
         return "is a web page, not a picture. Download the picture itself."
     if b"<svg" in start:
         return "is an SVG drawing. Convert it to PNG first."
-    if data[4:8] == b"ftyp" and b"avif" not in start[:48]:
+    is_mp4 = data[4:8] == b"ftyp" and b"avif" not in start[:48]
+    if is_mp4 or data.startswith(b"\x1a\x45\xdf\xa3") or data[8:12] == b"AVI ":  # The second is WebM or Matroska.
         return "is a video. Export a frame as JPEG first."
     return "is damaged, or is not a picture. Use JPEG, PNG, WebP, GIF, TIFF, BMP, AVIF or HEIC."
 
