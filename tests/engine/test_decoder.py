@@ -24,7 +24,7 @@ def read_all(decoder, tokens, chunk):
         state.close()
 
 
-@pytest.mark.parametrize("chunk", [1, 2, 3, 7, 39])
+@pytest.mark.parametrize("chunk", [1, 2, 3, 7, 33, 39])  # Attention splits 33 queries into 32 and a single one.
 def test_chunked_prefill_equals_whole_prefill_to_the_last_bit(decoder, chunk):
     np.testing.assert_array_equal(read_all(decoder, TOKENS, chunk), read_all(decoder, TOKENS, 40))
 

@@ -15,7 +15,7 @@ from ...families.base import Family
 from ..runtime import Binding, Session, TensorSpec
 from .base import RewindPoint, StepInput, StepOutput
 from .files import SLIDING_PREFIX, DecoderConfig, Embeddings
-from .indices import MIN_QUERIES, InputShape, StepIndices, step_indices, tree_bias, window_bias
+from .indices import InputShape, StepIndices, padded_queries, step_indices, tree_bias, window_bias
 from .kv_cache import KvCache, SlotState
 
 SHORT_STEP_TOKENS = 8
@@ -125,7 +125,7 @@ class ConvertedDecoder:
             )
             for item in batch
         )
-        columns, states = max(MIN_QUERIES, *(row.tokens for row in rows)), self._kv_cache.states
+        columns, states = padded_queries(max(row.tokens for row in rows)), self._kv_cache.states
         total = max(states[slot].length for slot in slots if slot in states) + columns
         is_short = columns <= SHORT_STEP_TOKENS and rows[0].parents is None
         total += -total % LENGTH_MULTIPLE if is_short else 0

@@ -13,9 +13,6 @@ import numpy as np
 
 from ...arrays import Floats, Integers
 
-# Attention has a separate kernel for a single query, which rounds differently. Padding to two queries avoids it,
-# so a token's result is the same to the last bit however the text is chunked, cached or batched.
-MIN_QUERIES = 2
 MASKED = -1e30
 
 
@@ -38,13 +35,21 @@ class StepIndices:
     depths: Integers  # [grid rows, columns]: each token's distance from the end of its state
 
 
+def padded_queries(tokens: int) -> int:
+    """Round up to an even number, so that a token's result does not depend on how the text is chunked or batched.
+
+    Attention takes its queries in blocks of an even size. A block of one gets another kernel, which rounds differently.
+    """
+    return tokens + tokens % 2
+
+
 def step_indices(rows: Sequence[InputShape], grid_rows: int, history: int, tail_reach: int) -> StepIndices:
     """`history` is how many earlier inputs a convolution sees.
 
     After the last attention layer, a token depends only on the `tail_reach` tokens before it. So the tail starts that
     many tokens before the first one that is read.
     """
-    columns = max(MIN_QUERIES, *(row.tokens for row in rows))
+    columns = padded_queries(max(row.tokens for row in rows))
     grid, depths = np.zeros((2, grid_rows, columns), np.int64)
     queries = np.zeros(grid_rows, np.int64)
     cells: list[int] = []
@@ -56,7 +61,7 @@ def step_indices(rows: Sequence[InputShape], grid_rows: int, history: int, tail_
         grid[row.grid_row] = first
         grid[row.grid_row, : row.tokens] = range(first, first + row.tokens)
         depths[row.grid_row, : row.tokens] = _depths(row.parents) if row.parents else range(row.tokens)
-        queries[row.grid_row] = max(MIN_QUERIES, row.tokens)
+        queries[row.grid_row] = padded_queries(row.tokens)
         cells += range(row.grid_row * columns, row.grid_row * columns + row.tokens)
         skipped = 0 if row.parents else max(0, min(row.read, default=row.tokens - 1) - tail_reach)
         read += [len(tail) + position - skipped for position in row.read]
