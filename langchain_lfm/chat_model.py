@@ -15,7 +15,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 
-from lfm_tasks import Request, RequestError, Result
+from lfm_tasks import Reasoning, Request, RequestError, Result
 from lfm_tasks.answer import answer_partials, answer_stream
 from lfm_tasks.background import in_thread, stopping_when
 from lfm_tasks.errors import warn
@@ -234,7 +234,13 @@ class ChatLFM(FullBatches, _WithOptions):
             # A grounded answer is not written from start to end, so it has no unfinished form to show.
             on_partial = None if request.strategy == "grounded" else kwargs.get("on_partial")
             with (answer_partials if on_partial else answer_stream)(engine, request, check) as stream:
-                while (text := context.run(next, stream, None)) is not None:
+                pieces = stream.with_reasoning()
+                while (text := context.run(next, pieces, None)) is not None:
+                    if isinstance(text, Reasoning):
+                        # LangChain shows this key as a standard reasoning block, and the content stays a string.
+                        extra = {"reasoning_content": str(text)}
+                        yield ChatGenerationChunk(message=AIMessageChunk(content="", additional_kwargs=extra))
+                        continue
                     if on_partial:  # A partial answer may be revised, so it must not become the message's content.
                         on_partial(text)
                     yield ChatGenerationChunk(message=AIMessageChunk(content="" if on_partial else text))

@@ -25,7 +25,7 @@ from lfm_tasks.prepared_task import task_name
 from .batching import FullBatches
 from .chat_model import ChatLFM
 from .errors import langchain_errors
-from .translate import MessageReader
+from .translate import MessageReader, reasoning_of
 
 T = TypeVar("T")
 _MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
@@ -79,6 +79,7 @@ class LangChainEngine(ModelWrapper):
         usage = reply.usage_metadata or {}
         return Result(
             text=json.dumps(reply.tool_calls[0]["args"]) if reply.tool_calls else str(reply.text),
+            reasoning=reasoning_of(reply),
             finish="length" if was_cut_short(reply.response_metadata) else "stop",
             usage=Usage(prompt_tokens=usage.get("input_tokens", 0), completion_tokens=usage.get("output_tokens", 0)),
             model=self.name,

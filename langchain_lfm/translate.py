@@ -65,7 +65,7 @@ class MessageReader:
                 tool_name = message.name or tool_names.get(message.tool_call_id, "")
                 if message.status == "error" and "error" not in message.text[:20].lower():
                     parts.insert(0, "Error: ")
-            turns.append(Message(_role(message), parts, calls, tool_name))
+            turns.append(Message(_role(message), parts, calls, tool_name, reasoning_of(message)))
         return turns
 
     def _content(self, content: Any) -> list[str | Image]:
@@ -83,7 +83,7 @@ class MessageReader:
                 warn("A data URL inside text is not shown to the model as a picture. Use an image block.")
             return [text]
         if kind in ("reasoning", "thinking", "tool_call", "tool_use", "tool_call_chunk", "invalid_tool_call"):
-            return []  # Calls are read from the message itself.
+            return []  # Calls and reasoning are read from the message itself.
         if kind == "tool_result":  # Anthropic puts these in a user's turn.
             return self._content(block.get("content") or "")
         if kind not in ("image", "image_url", "input_image", "file", "media"):
@@ -133,13 +133,21 @@ class MessageReader:
         return open_pages(data, name=name)
 
 
+def reasoning_of(message: BaseMessage) -> str:
+    blocks = message.content_blocks if isinstance(message, AIMessage) else []
+    return "".join(block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning")
+
+
 def usage_metadata(usage: Usage) -> UsageMetadata:
-    return UsageMetadata(
+    metadata = UsageMetadata(
         input_tokens=usage.prompt_tokens,
         output_tokens=usage.completion_tokens,
         total_tokens=usage.prompt_tokens + usage.completion_tokens,
         input_token_details={"cache_read": usage.cached_tokens},
     )
+    if usage.reasoning_tokens:
+        metadata["output_token_details"] = {"reasoning": usage.reasoning_tokens}
+    return metadata
 
 
 def response_metadata(result: Result, images: int) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from .generation.disk_cache import DiskFeatureCache
 from .generation.loaded_model import LoadedModel
 from .generation.memory_cache import prefix_keys
 from .generation.prefill import Prefill
+from .generation.reasoning_writer import ReasoningWriter
 from .generation.scheduler import ScheduledRequest, Scheduler, Steps
 from .generation.teaching_cache import TeachingCache
 from .prompt.builder import Prompt
@@ -124,12 +125,15 @@ class OnnxEngine:
         def pieces() -> Generator[str, None, Result]:
             work = partial(loop.generate, writer=writer, request=request, partials=partials)
             scheduled = self._submit(work, prompt, loop.TYPICAL_ANSWER_TOKENS)
-            return self._finish_result((yield from self._scheduler.stream(scheduled)))
+            result = yield from self._scheduler.stream(scheduled)
+            if isinstance(writer, ReasoningWriter) and (problem := writer.problem(request.sampling)):
+                warn(problem)
+            return self._finish_result(result)
 
         return Stream(pieces())
 
     def next_token_logits(self, request: Request, /) -> Floats:
-        """The logits of the answer's first token, before any penalty, temperature or mask."""
+        """The logits of the first token after the prompt, before any penalty, temperature or mask."""
         prompt = self._prompt(request)
         loop.require_room(self._model.processor, prompt, 0, self.name)
         return self._scheduler.wait(self._submit(scoring.first_logits, prompt))
@@ -221,7 +225,7 @@ class OnnxEngine:
         if not isinstance(request, Request):
             raise RequestError(f"An engine takes a Request, not {type(request).__name__}.")
         spec = self._spec
-        names = ("max_tokens", "seed", "stop") if request.grammar is None else ("max_tokens", "seed")
+        names = ["max_tokens", "max_reasoning_tokens", "seed", *(["stop"] if request.grammar is None else [])]
         sampling = {name: spec.sampling[name] for name in names if name in spec.sampling} | request.sampling.given()
         return replace(
             request,

@@ -89,8 +89,10 @@ class LLMEngine(ModelWrapper):
         )
         response = llm.Response(prompt, self._model, stream=False)
         text, usage = response.text(), response.usage()
+        written = (part for message in response.messages() for part in message.parts)
         return Result(
             text=text,
+            reasoning="".join(part.text for part in written if isinstance(part, parts.ReasoningPart)),
             finish="length" if was_cut_short(response.json()) else "stop",
             usage=Usage(prompt_tokens=usage.input or 0, completion_tokens=usage.output or 0),
             model=self.name,

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 import llm
+from llm.parts import StreamEvent
 
 from lfm_tasks.errors import TaskError
 
@@ -38,7 +39,8 @@ class _LfmModelBase:
     def _validate_attachments(self, attachments: list[llm.Attachment] | None = None) -> None:
         """Skip llm's check, because its guess at a type is often wrong. Opening the picture gives an accurate error."""
 
-    def _answer(self, prompt: llm.Prompt, response: Any, conversation: Any) -> Generator[str, None, None]:
+    def _answer(self, prompt: llm.Prompt, response: Any, conversation: Any) -> Generator[str | StreamEvent, None, None]:
+        from lfm_tasks import Reasoning
         from lfm_tasks.answer import answer_stream
 
         from ..engines import load_for
@@ -53,10 +55,13 @@ class _LfmModelBase:
 
                 text, result = run_template(prompt, request, engine, is_logged=_is_logged_command())
                 record_result(result, request, engine.precision, response)
+                if result.reasoning:
+                    yield StreamEvent("reasoning", result.reasoning)
                 yield text
                 return
             with answer_stream(engine, request) as stream:
-                yield from stream
+                for piece in stream.with_reasoning():
+                    yield StreamEvent("reasoning", str(piece)) if isinstance(piece, Reasoning) else piece
                 record_result(stream.result, request, engine.precision, response)
         except TaskError as error:
             raise (LlmError if click.get_current_context(silent=True) else llm.ModelError)(str(error)) from error
@@ -75,14 +80,14 @@ def _is_logged_command() -> bool:
 class LfmModel(_LfmModelBase, llm.Model):  # type: ignore[override]
     def execute(
         self, prompt: llm.Prompt, stream: bool, response: llm.Response, conversation: llm.Conversation | None
-    ) -> Generator[str, None, None]:
+    ) -> Generator[str | StreamEvent, None, None]:
         return self._answer(prompt, response, conversation)
 
 
 class AsyncLfmModel(_LfmModelBase, llm.AsyncModel):  # type: ignore[override]
     async def execute(
         self, prompt: llm.Prompt, stream: bool, response: llm.AsyncResponse, conversation: llm.AsyncConversation | None
-    ) -> AsyncGenerator[str, None]:
+    ) -> AsyncGenerator[str | StreamEvent, None]:
         from lfm_tasks.background import in_thread
 
         async with aclosing(in_thread(lambda: self._answer(prompt, response, conversation))) as pieces:

@@ -46,7 +46,8 @@ def options_of(prompt: llm.Prompt) -> dict[str, Any]:
 
 def record_result(result: Result, request: Request, precision: str, response: Any) -> None:
     usage = asdict(result.usage)
-    details = {name: usage[name] for name in ("cached_tokens", "image_tokens", "forced_tokens") if usage[name]}
+    kinds = ("cached_tokens", "image_tokens", "forced_tokens", "reasoning_tokens")
+    details = {name: usage[name] for name in kinds if usage[name]}
     response.set_usage(input=result.usage.prompt_tokens, output=result.usage.completion_tokens, details=details or None)
     for call in result.tool_calls:
         response.add_tool_call(llm.ToolCall(call.name, dict(call.arguments), call.id))
@@ -72,7 +73,7 @@ def record_result(result: Result, request: Request, precision: str, response: An
 def _turns(message: parts.Message) -> Iterator[Message]:
     """Each tool result gets a turn of its own."""
     content: list[str | Image] = []
-    calls, has_results = [], False
+    calls, has_results, reasoning = [], False, ""
     for part in message.parts:
         if isinstance(part, parts.TextPart):
             content.append(part.text)
@@ -84,13 +85,15 @@ def _turns(message: parts.Message) -> Iterator[Message]:
             has_results = True
         elif isinstance(part, parts.ToolCallPart):
             calls.append(ToolCall(part.name, part.arguments, part.tool_call_id or ""))
-        elif not isinstance(part, parts.ReasoningPart):
+        elif isinstance(part, parts.ReasoningPart):
+            reasoning += part.text if message.role == "assistant" else ""
+        else:
             raise RequestError(f"This model cannot read a {type(part).__name__}. Start a new conversation.")
     # llm puts the text first, but these models were trained with the pictures first. Any other order is left as it is.
     if content and isinstance(content[0], str) and all(isinstance(part, Image) for part in content[1:]):
         content = [*content[1:], content[0]]
     if content or calls or not has_results:
-        yield Message(message.role, content, calls)
+        yield Message(message.role, content, calls, reasoning=reasoning)
 
 
 def _pictures(attachment: llm.Attachment) -> list[Image]:

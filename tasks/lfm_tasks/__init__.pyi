@@ -19,7 +19,7 @@ from .jobs.row_writer import Summary as Summary
 from .messages import Message as Message
 from .outputs.results import read_results as read_results
 from .request import Request as Request, Sampling as Sampling
-from .result import Evidence as Evidence, Result as Result, Stream as Stream, Usage as Usage
+from .result import Evidence as Evidence, Reasoning as Reasoning, Result as Result, Stream as Stream, Usage as Usage
 from .running import Outcome as Outcome, run as run, run_many as run_many
 from .task import FieldEnd as FieldEnd, JsonTask as JsonTask, Task as Task, TextTask as TextTask
 from .tools import Tool as Tool, ToolCall as ToolCall

@@ -30,6 +30,11 @@ class Outcome(Generic[T]):
         """Where each printed value was found, by the paths of `probabilities`."""
         return self.result.evidence
 
+    @property
+    def reasoning(self) -> str:
+        """What a thinking model wrote before its answer."""
+        return self.result.reasoning
+
 
 def run(task: Task[T], engine: Engine, *images: Any, **options: Any) -> Outcome[T]:
     """Send the engine the pictures, followed by the task's prompt. docs/options.md lists the options."""

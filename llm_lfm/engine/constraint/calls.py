@@ -1,170 +1,233 @@
-"""Make tool calls fit their tools: a grammar for the mask, and a cursor that checks the arguments as JSON."""
+"""The grammar of tool calls. It allows all that LFM's chat templates write for arguments that fit their tool.
+
+That is either kind of quote, Python's and JSON's words for true, false and null, and keys in any order.
+"""
 
 import json
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from lfm_tasks import Tool, UnsupportedGrammar
 from lfm_tasks.schema.reduce import shapes_of
-from lfm_tasks.schema.shapes import Node, Object, Shape, Values
+from lfm_tasks.schema.shapes import Array, Node, Object, Scalar, Shape, Values
 from lfm_tasks.schema.validation import json_key
 
-from ..prompt.tool_formats import PYTHON_WORDS, CallGrammar, format_key, format_value, spelled_arguments
-from .cursor import Container, Cursor, Mode, Violation
-from .source import lark_literal, node_source
+from ..prompt import tool_formats as formats
+from ..prompt.tool_formats import CallFormat, CallGrammar
+from .source import compile_error, enforceable, lark_literal, leaf_source, node_source, shape_error
+from .strings import QUOTES, escaped, quoted_terminal, tagged_terminal, unescaped
 
-_JSON_LETTERS = bytes.maketrans(b"TFN", b"tfn")  # The first letters of True, False and None.
-_KEY_RULE = "KEY: /[A-Za-z_][A-Za-z0-9_-]{0,40}=/"
+TRACKED_KEYS = 64  # A rule's parameter has this many bits, and each records that one key was written.
+_OTHER_KEY = "/[A-Za-z_][A-Za-z0-9_-]{0,40}/"
 
 
-def calls_source(calls: CallGrammar) -> str:
-    rules: list[str] = []
-    options = [f"{lark_literal(calls.head(tool))} {_arguments(tool, calls.is_python, rules)}" for tool in calls.tools]
-    more = f'(", " call){{0,{calls.max_calls - 1}}}' if calls.max_calls > 1 else ""
-    lines = [f'start: "[" call {more} "]"', f"call: {' | '.join(options)}", *rules, _KEY_RULE]
+def calls_source(calls: CallGrammar, control: Mapping[str, int]) -> str:
+    rules = _Rules(calls.format)
+    options = [f"{lark_literal(calls.format.head(tool.name))} {rules.arguments(tool)}" for tool in calls.tools]
+    opening, between, closing = '"["', '", "', '"]"'
+    if calls.format is CallFormat.TAGS:
+        markers = (formats.JSON_OPENING, formats.JSON_CLOSING)
+        start, end = (f"<[{control[name]}]>" if name in control else lark_literal(name) for name in markers)
+        # The last marker is optional, because an answer that is closed early is filled with plain text only.
+        opening, between, closing = "", f"{end} {lark_literal(formats.BETWEEN_TAGGED_CALLS)} {start}", f"{end}?"
+    more = f"({between} call){{0,{calls.max_calls - 1}}}" if calls.max_calls > 1 else ""
+    lines = [f"start: {opening} call {more} {closing}", f"call: {' | '.join(options)}", *rules.lines]
     return json.dumps({"grammars": [{"lark_grammar": "\n".join(lines)}]})
 
 
-def _arguments(tool: Tool, is_python: bool, rules: list[str]) -> str:
-    """Return the Lark expression for the rest of a call after its head. The rules that it uses are added to `rules`."""
-
-    def rule(body: str) -> str:
-        rules.append(f"rule_{len(rules)}: {body}")
-        return f"rule_{len(rules) - 1}"
-
-    def value(node: Node) -> str:
-        listed = [format_value(item) for shape in node.shapes if isinstance(shape, Values) for item in shape.values]
-        words = [lark_literal(word) for word in listed if is_python and word in PYTHON_WORDS.values()]
-        return rule(" | ".join([rule(f"%json {json.dumps(node_source(node)['json_schema'])}"), *words]))
-
-    def keywords(shape: Object) -> str:
-        """Work back from the last key. `first` matches the remaining arguments. `later` adds a comma before them."""
-        first = later = '")"'
-        if others := [node for node in (*shape.patterns.values(), shape.other) if node and node.shapes]:
-            extra = rule(f"KEY {rule(' | '.join(map(value, others)))}")  # The cursor checks which schema applies.
-            later = rule(f'(", " {extra})* ")"')
-            first = rule(f'{extra} {later} | ")"')
-        for key, node in reversed([item for item in shape.properties.items() if item[1].shapes]):
-            given = rule(f"{lark_literal(format_key(key))} {value(node)} {later}")
-            if key in shape.required:
-                first, later = rule(given), rule(f'", " {given}')
-            else:
-                first, later = rule(f"{given} | {first}"), rule(f'", " {given} | {later}')
-        return first
-
-    try:
-        root = shapes_of(tool.parameters)
-        if not is_python:
-            return value(root) + ' "}"'
-        options = [keywords(shape) for shape in root.shapes if isinstance(shape, Object)]
-        fixed = (item for shape in root.shapes if isinstance(shape, Values) for item in shape.values)
-        options += [lark_literal(spelled_arguments(arguments) + ")") for arguments in fixed]
-        return rule(" | ".join(options))
-    except UnsupportedGrammar as error:
-        raise UnsupportedGrammar(f"The tool {tool.name}: {error}") from None
+@lru_cache(maxsize=256)
+def arguments_node(tool: Tool) -> Node:
+    """The tool's parameters, in which every shape is an `Object`."""
+    root = shapes_of(tool.parameters)
+    return replace(root, shapes=_expanded(root.shapes))
 
 
-class CallCursor(NamedTuple):
-    """Translates each call's arguments to JSON for an inner `Cursor`. Values keep their length, so offsets map back."""
+def _expanded(shapes: list[Shape]) -> list[Shape]:
+    """Turn each listed object or list into a shape of its own, so that it too can be written in every way."""
 
-    grammar: CallGrammar
-    text: bytes = b""
-    calls: tuple[tuple[Tool, bytes], ...] = ()
-    last_end: int = 0  # Where the last complete call ends.
-    tool: Tool | None = None
-    arguments: Cursor | None = None
-    key_start: int | None = None  # Where the current Python keyword starts.
+    def constant(value: Any) -> Node:
+        return Node("#", lambda other: json_key(other) == json_key(value), [Values([value])])
 
-    @property
-    def field(self) -> str | None:
-        return None  # Arguments get no probabilities.
+    expanded = [shape for shape in shapes if not isinstance(shape, Values)]
+    listed = [value for shape in shapes if isinstance(shape, Values) for value in shape.values]
+    for value in listed:
+        if isinstance(value, dict):
+            expanded.append(Object({key: constant(item) for key, item in value.items()}, set(value), {}, None))
+        elif isinstance(value, list):
+            nothing = Node("#", lambda other: False)
+            expanded.append(Array(list(map(constant, value)), nothing, len(value), len(value), unique=False))
+    plain = [value for value in listed if not isinstance(value, dict | list)]
+    return [*expanded, Values(plain)] if plain else expanded
 
-    @property
-    def mode(self) -> Mode:
-        return self.arguments.mode if self.arguments else Mode.BETWEEN
 
-    @property
-    def start(self) -> int:
-        return self.arguments.start + len(self.text) - len(self.arguments.text) if self.arguments else 0
+class _Syntax(NamedTuple):
+    """How an object's members are written. `keys` gives each spelling of a key, with all that precedes its value."""
 
-    @property
-    def shapes(self) -> list[Shape]:
-        return self.arguments.shapes if self.arguments else []
+    keys: Callable[[str], set[str]]
+    separator: str
+    closing: str
 
-    @property
-    def container(self) -> Container | None:
-        return self.arguments.container if self.arguments else None
 
-    @property
-    def at_key(self) -> bool:
-        return bool(self.arguments and self.arguments.at_key)
+def _keywords(key: str) -> set[str]:
+    return {formats.format_key(key), *([f"{key}="] if re.fullmatch(r"[^=\s\")][^=]*", key) else [])}
 
-    def feed(self, data: bytes) -> "CallCursor | Violation":
-        cursor: CallCursor | Violation = self
-        for byte in data:
-            if isinstance(cursor, CallCursor):
-                cursor = cursor._replace(text=cursor.text + bytes([byte]))._after_byte(bytes([byte]))
-        return cursor
 
-    def finish(self) -> "CallCursor | Violation":
-        return self
+def _spellings(value: Any, *, is_keyword_value: bool = False) -> set[str]:
+    if not isinstance(value, str):
+        return {json.dumps(value), repr(value)}
+    bare = QUOTES if is_keyword_value and unescaped(value) == value and not value.endswith("\\") else ""
+    return {
+        json.dumps(value, ensure_ascii=False),
+        repr(value),
+        *(quote + escaped(value, quote) + quote for quote in QUOTES),
+        *(quote + value + quote for quote in bare if not re.search(f"{quote}[,)]", value)),
+    }
 
-    def _after_byte(self, byte: bytes) -> "CallCursor | Violation":
-        if self.arguments is None:
-            return self._between_calls()
-        if self.key_start is not None:
-            return self._in_key(self.text[self.key_start :].lstrip())
-        is_nested = self.container and self.container.parent
-        if not self.grammar.is_python or is_nested or self.mode in (Mode.STRING, Mode.ESCAPE):
-            return self._feed_json(byte)
-        if byte == b",":
-            return self._replace(key_start=len(self.text))._feed_json(byte)
-        if self.mode is Mode.ATOM and self.arguments.text[self.arguments.start] == ord("n") and byte != b")":
-            byte = b"null"[len(self.arguments.text) - self.arguments.start :][:1]  # Translate None.
-        return self._feed_json(b"}" if byte == b")" else byte.translate(_JSON_LETTERS))
 
-    def _between_calls(self) -> "CallCursor | Violation":
-        head = self.text[self.last_end :].removeprefix(b"[").removeprefix(b", ")
-        for tool in self.grammar.tools:
-            if head == self.grammar.head(tool).encode():
-                begun = self._replace(tool=tool, arguments=Cursor(shapes_of(tool.parameters)))
-                return begun._replace(key_start=len(self.text))._feed_json(b"{") if self.grammar.is_python else begun
-        return self
+_KEYWORDS = _Syntax(_keywords, '", "', '")"')
+_PARAMETERS = _Syntax(lambda key: {formats.parameter_tag(key)}, "", lark_literal(formats.FUNCTION_END))
+_MEMBERS = _Syntax(lambda key: {f"{text}: " for text in _spellings(key)}, '", "', '"}"')
 
-    def _in_key(self, begun: bytes) -> "CallCursor | Violation":
-        if begun == b")":
-            return self._feed_json(b"}")
-        if not begun.endswith(b"="):
-            return self
-        key = begun[:-1] if begun.startswith(b'"') else b'"%s"' % begun[:-1]
+
+class _Rules:
+    """Collects Lark rules in `lines`. Each method returns an expression that uses them."""
+
+    def __init__(self, call_format: CallFormat) -> None:
+        self._format = call_format
+        self._names: dict[object, str] = {}
+        self._waiting: list[tuple[Node, bool]] = []  # Nodes that have a name but no rule yet. They may be recursive.
+        self.lines: list[str] = []
+
+    def arguments(self, tool: Tool) -> str:
+        """The rest of a call after its head."""
         try:
-            json.loads(key)
-        except ValueError:  # This "=" is inside a quoted key.
-            return self
-        moved = self._replace(key_start=None)._feed_json(key + b":")
-        return Violation(self.key_start) if isinstance(moved, Violation) else moved
+            schema = node_source(shapes_of(tool.parameters))["json_schema"]  # This refuses what no mask can enforce.
+        except UnsupportedGrammar as error:
+            raise UnsupportedGrammar(f"The tool {tool.name}: {error}") from None
+        if self._format is CallFormat.JSON:
+            return self._rule(f"%json {json.dumps(schema)}") + ' "}"'
+        syntax = _PARAMETERS if self._format is CallFormat.TAGS else _KEYWORDS
+        shapes = _enforceable_shapes(arguments_node(tool))
+        arguments = self._rule(" | ".join(self._object(shape, syntax) for shape in shapes if isinstance(shape, Object)))
+        while self._waiting:
+            node, is_argument = item = self._waiting.pop()
+            options = (self._shape(shape, is_argument) for shape in _enforceable_shapes(node))
+            self.lines.append(f"{self._names[item]}: {' | '.join(options)}")
+        return arguments
 
-    def _feed_json(self, data: bytes) -> "CallCursor | Violation":
-        assert self.arguments and self.tool
-        moved = self.arguments.feed(data)
-        if isinstance(moved, Violation):
-            return self._located(moved, len(self.text) - len(self.arguments.text) - len(data))
-        if moved.container:
-            return self._replace(arguments=moved)
-        if any(tool == self.tool and _same_json(text, moved.text) for tool, text in self.calls):
-            return Violation(self.last_end, self.text[: self.last_end] + b"]")  # End the list, or the model loops.
-        last_end = len(self.text) + (not self.grammar.is_python)  # A JSON call still needs its closing brace.
-        return CallCursor(self.grammar, self.text, (*self.calls, (self.tool, moved.text)), last_end)
+    def _rule(self, body: str, kind: str = "rule") -> str:
+        if (kind, body) not in self._names:
+            self._names[kind, body] = name = f"{kind}_{len(self._names)}"
+            self.lines.append(f"{name}: {body}")
+        return self._names[kind, body]
 
-    def _located(self, violation: Violation, shift: int) -> Violation:
-        """Move a violation from the arguments' JSON to its place in this cursor's text."""
-        if violation.start is None:
-            return violation
-        repair = violation.repair and self.text[: len(violation.repair) - 1 + shift] + violation.repair[-1:]
-        return Violation(max(self.last_end, violation.start + shift), repair)
+    def _terminal(self, body: str) -> str:
+        return self._rule(body, "TERMINAL")
+
+    def _one_of(self, texts: set[str]) -> str:
+        return self._terminal(" | ".join(map(lark_literal, sorted(texts))))
+
+    def _value(self, node: Node, is_argument: bool = False) -> str:
+        if (item := (node, is_argument)) not in self._names:
+            self._names[item] = f"value_{len(self._names)}"
+            self._waiting.append(item)
+        return self._names[item]
+
+    def _shape(self, shape: Shape, is_argument: bool) -> str:
+        end = formats.PARAMETER_END if is_argument and self._format is CallFormat.TAGS else ""
+        if isinstance(shape, Values) and end:
+            texts = (value if isinstance(value, str) else json.dumps(value) for value in shape.values)
+            return self._one_of({text + end for text in texts})
+        if isinstance(shape, Values):
+            return self._one_of(set().union(*(_spellings(one, is_keyword_value=is_argument) for one in shape.values)))
+        if isinstance(shape, Scalar) and shape.kind == "string":
+            return self._string(shape, is_argument)
+        if isinstance(shape, Scalar):
+            value = self._rule(f"%json {json.dumps(leaf_source(shape)['json_schema'])}")
+        else:
+            value = f'"[" {self._items(shape)}' if isinstance(shape, Array) else f'"{{" {self._object(shape, _MEMBERS)}'
+        return f"{value} {lark_literal(end)}" if end else value
+
+    def _string(self, shape: Scalar, is_argument: bool) -> str:
+        for tried in (shape, replace(shape, patterns={}), Scalar("string")):  # The cursor checks what is left out.
+            is_tagged = is_argument and self._format is CallFormat.TAGS
+            body = tagged_terminal(tried) if is_tagged else quoted_terminal(tried, is_keyword_value=is_argument)
+            if ("TERMINAL", body) in self._names or not compile_error({"lark_grammar": f"start: TEXT\nTEXT: {body}"}):
+                break
+        return self._terminal(body)
+
+    def _items(self, shape: Array) -> str:
+        """A list after its opening bracket. This works back from the last item that has a schema of its own."""
+        most = shape.max_items
+        nodes = [*shape.prefix, shape.items][:most]
+        count = next((index for index, node in enumerate(nodes) if not node.shapes), len(nodes))
+        rest = '"]"'
+        if count > len(shape.prefix) and most != count:
+            repeats = f"{max(0, shape.min_items - count)},{'' if most is None else most - count}"
+            rest = self._rule(f'(", " {self._value(shape.items)}){{{repeats}}} "]"')
+        for index in reversed(range(count)):
+            separator, other = '", "' if index else "", ' | "]"' if index >= shape.min_items else ""
+            rest = self._rule(f"{separator} {self._value(nodes[index])} {rest}{other}")
+        return rest
+
+    def _object(self, shape: Object, syntax: _Syntax) -> str:
+        """An object after its opening. One bit for each key lets them come in any order, with one rule for them all."""
+        is_argument = syntax is not _MEMBERS
+        keys = [key for key, node in shape.properties.items() if node.shapes]
+        keys.sort(key=lambda key: key not in shape.required)
+        members = [
+            f"{self._one_of(syntax.keys(key))} {self._value(shape.properties[key], is_argument)}" for key in keys
+        ]
+        # Required keys that get no bit come first, in order. Optional ones may repeat, which the cursor catches.
+        required = len(shape.required.intersection(keys))
+        fixed = "".join(f"{member} {syntax.separator} " for member in members[: max(0, required - TRACKED_KEYS)])
+        members, required = members[max(0, required - TRACKED_KEYS) :], min(required, TRACKED_KEYS)
+        tracked, untracked = members[:TRACKED_KEYS], [*members[TRACKED_KEYS:], *self._other_members(shape, syntax)]
+        options = [syntax.closing] if not required and not (shape.min_members and members + untracked) else []
+        if tracked:
+            self._names[shape, syntax, len(self._names)] = name = f"members_{len(self._names)}"
+            choices = [f"{one} after_{name}::set_bit({bit}) %if bit_clear({bit})" for bit, one in enumerate(tracked)]
+            choices += [f"{member} after_{name}::_" for member in untracked]
+            is_complete = f" %if is_ones([0:{required}])" if required else ""
+            has_more = "" if untracked else f" %if not(is_ones([0:{len(tracked)}]))"
+            self.lines.append(f"{name}::_ : {' | '.join(choices)}")
+            self.lines.append(
+                f"after_{name}::_ : {syntax.closing}{is_complete} | {syntax.separator} {name}::_{has_more}"
+            )
+            options.append(f"{fixed} {name}::0x0")
+        elif untracked:
+            member = self._rule(" | ".join(untracked))
+            options.append(f"{member} ({syntax.separator} {member})* {syntax.closing}")
+        return self._rule(" | ".join(options))
+
+    def _other_members(self, shape: Object, syntax: _Syntax) -> list[str]:
+        """Members whose keys the schema does not name. The cursor checks which of the schemas applies to a key."""
+        named = set().union(*map(syntax.keys, shape.properties))
+        members = []
+        for pattern, node in (*shape.patterns.items(), ("", shape.other)):
+            if not node or not node.shapes:
+                continue
+            if syntax is _MEMBERS:
+                keys = Scalar("string", patterns={enforceable(pattern, node.path): node.path} if pattern else {})
+                key = f'{self._string(keys, is_argument=False)} ": "'
+            else:
+                before, _, after = min(syntax.keys("KEY")).partition("KEY")
+                key = f"{lark_literal(before) if before else ''} {_OTHER_KEY} {lark_literal(after)}"
+            # A named key that could also be read as another key would double the parser's work each time.
+            key = self._terminal(f"({key}) & ~{self._one_of(named)}" if named else key)
+            members.append(f"{key} {self._value(node, syntax is not _MEMBERS)}")
+        return members
 
 
-AnyCursor = Cursor | CallCursor
-
-
-def _same_json(one: bytes, other: bytes) -> bool:
-    return bool(json_key(json.loads(one)) == json_key(json.loads(other)))
+def _enforceable_shapes(node: Node) -> list[Shape]:
+    """As in a JSON answer, a pattern that no mask can enforce is loosened, and such a branch of a union is dropped."""
+    shapes = []
+    for shape in _expanded(node.shapes):
+        if isinstance(shape, Scalar) and shape.patterns:
+            shape = replace(shape, patterns={enforceable(text, path): path for text, path in shape.patterns.items()})
+        if not shape_error(shape, node):
+            shapes.append(shape)
+    return shapes

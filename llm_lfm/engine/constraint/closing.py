@@ -1,6 +1,5 @@
 """Find a short, valid way to end an answer without asking the model."""
 
-import json
 import math
 import random
 from collections import Counter
@@ -10,7 +9,7 @@ from typing import Any
 from lfm_tasks.schema.shapes import Scalar, Values
 
 from ..prompt.tokenizer import Tokenizer
-from .calls import AnyCursor
+from .call_cursor import AnyCursor
 from .cursor import Mode, Violation
 from .samples import FORMAT_SAMPLES, pattern_sample
 
@@ -79,14 +78,16 @@ class EndingSearch:
     def _proposals(self) -> Iterator[bytes]:
         cursor = self._cursor
         shuffle = self._random is not None and self._random.random() < SHUFFLE_PROBABILITY
+        yield from () if cursor is None or shuffle else cursor.shortcuts()
         if cursor is None or cursor.mode is Mode.ESCAPE:
             yield from self._ordered(self._least_used(), shuffle)
         elif cursor.mode is Mode.STRING:
             if self._min_length() > len(cursor.text) - cursor.start + 2 * SPARE_BYTES:
                 yield b"".join(LETTERS)  # Filling a very long string letter by letter would take seconds.
-            yield from self._ordered(self._string_endings(cursor), shuffle)
-            yield from () if shuffle else [b'"']
-            yield from (byte + b'"' for byte in self._ordered(LETTERS, shuffle))
+            closings = cursor.string_closings()
+            yield from self._ordered([rest + end for rest in self._string_endings(cursor) for end in closings], shuffle)
+            yield from () if shuffle else closings
+            yield from (byte + end for byte in self._ordered(LETTERS, shuffle) for end in closings)
             yield from self._ordered(self._least_used(), shuffle)
         else:
             avoid_zero = cursor.mode is Mode.ATOM and cursor.text.endswith(b"000")  # A fourth zero seldom helps.
@@ -94,7 +95,7 @@ class EndingSearch:
             yield from ALL_BYTES
 
     def _string_endings(self, cursor: AnyCursor) -> list[bytes]:
-        """The rest of each string that the schema suggests here, closing quote included."""
+        """The rest of each string that the schema suggests here, up to its closing."""
         begun = cursor.text[cursor.start :]
         if cursor.container and cursor.at_key:
             objects, seen = cursor.container.objects, cursor.container.seen
@@ -107,9 +108,9 @@ class EndingSearch:
             strings = [shape for shape in cursor.shapes if isinstance(shape, Scalar)]
             samples = [FORMAT_SAMPLES[shape.keywords["format"]] for shape in strings if "format" in shape.keywords]
             samples += [pattern_sample(pattern) for shape in strings for pattern in shape.patterns]
-        endings = [text[len(begun) :] for text in map(_quoted, whole) if text.startswith(begun)]
-        for sample in map(_quoted, samples):
-            endings += [sample[-count:] for count in (*range(1, min(len(sample), 64)), len(sample) - 1)]
+        endings = [text[len(begun) :] for text in map(cursor.spelled, whole) if text.startswith(begun)]
+        for sample in (cursor.spelled(text)[len(cursor.spelled("")) :] for text in samples):
+            endings += [sample[len(sample) - count :] for count in (*range(min(len(sample) + 1, 63)), len(sample))]
         return endings
 
     def _least_used(self) -> list[bytes]:
@@ -121,7 +122,3 @@ class EndingSearch:
             return proposals
         first, rest = proposals[:94], proposals[94:]  # Among single bytes, this leaves the non-ASCII ones last.
         return [*self._random.sample(first, len(first)), *rest]
-
-
-def _quoted(text: str) -> bytes:
-    return json.dumps(text, ensure_ascii=False).encode(errors="replace")

@@ -32,10 +32,12 @@ class Violation(NamedTuple):
     """The value that starts at byte `start` breaks the schema. If `start` is None, only the bytes just fed do.
 
     `repair` is the text with that value dropped and its list or object closed, where that may fix it.
+    With `ends_answer`, nothing may follow the repair.
     """
 
     start: int | None
     repair: bytes | None = None
+    ends_answer: bool = False
 
 
 class Container(NamedTuple):
@@ -94,6 +96,16 @@ class Cursor(NamedTuple):
             starts_object = self.container is None and any(isinstance(shape, Object) for shape in self.root.shapes)
             return None if starts_object else WHOLE_ANSWER
         return None if None in keys else ".".join(map(str, keys))
+
+    def string_closings(self) -> list[bytes]:
+        return [b'"']
+
+    def spelled(self, text: str) -> bytes:
+        """The current string up to its closing, if its value were `text`."""
+        return json.dumps(text, ensure_ascii=False).encode(errors="replace")[:-1]
+
+    def shortcuts(self) -> list[bytes]:
+        return []
 
     def feed(self, data: bytes) -> "Cursor | Violation":
         cursor: Cursor | Violation = self

@@ -12,7 +12,8 @@ from lfm_tasks import Grammar, JsonSchema, UnsupportedGrammar
 from ..arrays import Mask
 from ..prompt.tokenizer import Tokenizer
 from ..prompt.tool_formats import CallGrammar
-from .calls import AnyCursor, CallCursor, calls_source
+from .call_cursor import AnyCursor, CallCursor
+from .calls import calls_source
 from .closing import EndingSearch
 from .cursor import Cursor
 from .source import LIMITS, grammar_source, short_error, shortest_characters, with_answer_prefix
@@ -32,7 +33,7 @@ class Constraint:
         self.answer_prefix = answer_prefix
         self.first_cursor: AnyCursor | None = CallCursor(grammar) if isinstance(grammar, CallGrammar) else None
         source = (
-            calls_source(grammar)
+            calls_source(grammar, self.tokenizer.control)
             if isinstance(grammar, CallGrammar)
             else with_answer_prefix(grammar_source(grammar), answer_prefix)
         )

@@ -21,8 +21,8 @@ LIMITS = LLParserLimits(
 # The most digits in a row, for formats that set no limit themselves.
 MAX_DIGITS_IN_FORMAT = {"duration": 5, "time": 9, "date-time": 9}
 # llguidance's own formats for times demand a zone, so these patterns replace them.
-_DAY = "(0[1-9]|1[0-2])-(0[1-9]|[12][0-9])|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31"
-FORMAT_PATTERNS = {"time": f"^{TIME}$", "date-time": f"^[0-9]{{4}}-({_DAY})T{TIME}$"}
+DAY = "(0[1-9]|1[0-2])-(0[1-9]|[12][0-9])|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31"
+FORMAT_PATTERNS = {"time": f"^{TIME}$", "date-time": f"^[0-9]{{4}}-({DAY})T{TIME}$"}
 # With fixed separators the model cannot loop on whitespace, and most punctuation can be forced.
 STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": False}
 
@@ -43,7 +43,7 @@ def grammar_source(grammar: Grammar) -> dict[str, Any]:
         options = " | ".join(map(lark_literal, grammar.options))
         source, what = {"lark_grammar": f"start: CHOICE\nCHOICE: {options}"}, "The list of choices"
     check_shortest(shortest_characters(grammar), what, "repeat counts")
-    if problem := _compile_error(source):
+    if problem := compile_error(source):
         raise UnsupportedGrammar(f"{what} cannot be enforced: {problem}")
     return source
 
@@ -76,7 +76,7 @@ def short_error(message: str) -> str:
     return " ".join(filter(None, errors))[:300]
 
 
-def _compile_error(source: dict[str, Any]) -> str | None:
+def compile_error(source: dict[str, Any]) -> str | None:
     failed, messages = LLMatcher.validate_grammar_with_warnings(with_answer_prefix(source, ""), limits=LIMITS)
     return short_error(messages[0]) if failed else None
 
@@ -90,9 +90,9 @@ def lark_literal(text: str) -> str:
 
 
 def node_source(root: Node) -> dict[str, Any]:
-    if _compile_error(source := _json_source(_Emitter(check_parts=False).document(root))):
+    if compile_error(source := _json_source(_Emitter(check_parts=False).document(root))):
         source = _json_source(_Emitter(check_parts=True).document(root))
-        if problem := _compile_error(source):
+        if problem := compile_error(source):
             raise UnsupportedGrammar(f"The schema at # cannot be enforced: {problem}")
     return source
 
@@ -116,9 +116,9 @@ class _Emitter:
         options, errors = [], []
         for shape in node.shapes:
             if self._check_parts and isinstance(shape, Scalar):
-                patterns = {_enforceable(pattern, path): path for pattern, path in shape.patterns.items()}
+                patterns = {enforceable(pattern, path): path for pattern, path in shape.patterns.items()}
                 shape = replace(shape, patterns=patterns)
-            if self._check_parts and (error := _shape_error(shape, node)):
+            if self._check_parts and (error := shape_error(shape, node)):
                 errors.append(error)
             else:
                 options.append(self._shape(shape))
@@ -137,8 +137,8 @@ class _Emitter:
     def _object(self, shape: Object) -> dict[str, Any]:
         patterns = dict(shape.patterns)
         if self._check_parts and not shape.properties:  # A looser pattern could match a named key, and so bind it.
-            patterns = {_enforceable(pattern, node.path): node for pattern, node in patterns.items()}
-        while self._check_parts and patterns and _compile_error(_json_source(_keys_only(list(patterns)))):
+            patterns = {enforceable(pattern, node.path): node for pattern, node in patterns.items()}
+        while self._check_parts and patterns and compile_error(_json_source(_keys_only(list(patterns)))):
             patterns.popitem()  # Drop patterns that overlap or do not compile. The model cannot use their keys.
         is_map = bool(patterns or shape.other)
         members = {key: node for key, node in shape.properties.items() if node.shapes or is_map}
@@ -155,7 +155,7 @@ class _Emitter:
         return schema
 
 
-def _enforceable(pattern: str, path: str) -> str:
+def enforceable(pattern: str, path: str) -> str:
     """The closest pattern that a mask can enforce, or else "". The cursor checks each value against the real one."""
     try:
         search(pattern, "")
@@ -163,12 +163,26 @@ def _enforceable(pattern: str, path: str) -> str:
         raise UnsupportedGrammar(f"pattern {pattern[:200]!r} at {path} is not a valid regular expression.") from None
     candidates = (pattern, loosened(pattern))
     return next(
-        (text for text in candidates if not _compile_error(_json_source({"type": "string", "pattern": text}))), ""
+        (text for text in candidates if not compile_error(_json_source({"type": "string", "pattern": text}))), ""
     )
 
 
 def _keys_only(patterns: list[str]) -> dict[str, Any]:
     return {"type": "object", "patternProperties": dict.fromkeys(patterns, True)}
+
+
+def format_limits(name: str) -> list[str]:
+    """Patterns that a string of this format must match, in addition to the format's own."""
+    patterns = []
+    if digits := MAX_DIGITS_IN_FORMAT.get(name):
+        patterns.append(f"^([0-9]{{0,{digits}}}[^0-9])*[0-9]{{0,{digits}}}$")
+    if name in ("date", "date-time"):
+        patterns.append("^0{0,3}[1-9]")  # There is no year 0000, and the cursor would notice too late.
+    return patterns
+
+
+def leaf_source(shape: Values | Scalar) -> dict[str, Any]:
+    return _json_source(_leaf(shape))
 
 
 def _leaf(shape: Values | Scalar) -> dict[str, Any]:
@@ -178,20 +192,17 @@ def _leaf(shape: Values | Scalar) -> dict[str, Any]:
     keywords, name = dict(shape.keywords), shape.keywords.get("format", "")
     if name in FORMAT_PATTERNS:
         patterns.append({"pattern": FORMAT_PATTERNS[keywords.pop("format")]})
-    if digits := MAX_DIGITS_IN_FORMAT.get(name):
-        patterns.append({"pattern": f"^([0-9]{{0,{digits}}}[^0-9])*[0-9]{{0,{digits}}}$"})
-    if name in ("date", "date-time"):
-        patterns.append({"pattern": "^0{0,3}[1-9]"})  # There is no year 0000, and the cursor would notice too late.
+    patterns += [{"pattern": pattern} for pattern in format_limits(name)]
     return {"type": shape.kind} | keywords | ({"allOf": patterns} if patterns else {})
 
 
-def _shape_error(shape: Shape, node: Node) -> str | None:
+def shape_error(shape: Shape, node: Node) -> str | None:
     """Why llguidance cannot enforce this shape, or None if it can."""
     if isinstance(shape, Values | Object):
         keyword, texts = ("enum", shape.values) if isinstance(shape, Values) else ("properties", list(shape.properties))
         if re.search("[\ud800-\udfff]", json.dumps(texts, ensure_ascii=False)):
             return f"{keyword} at {node.path} holds a lone surrogate, which no model can write. Remove it."
-    if not isinstance(shape, Values | Scalar) or not (problem := _compile_error(_json_source(_leaf(shape)))):
+    if not isinstance(shape, Values | Scalar) or not (problem := compile_error(leaf_source(shape))):
         return None
     names = ["enum"] if isinstance(shape, Values) else [*shape.keywords, *["pattern"][: len(shape.patterns)]]
     keywords = ", ".join(names)

@@ -16,8 +16,8 @@ from lfm_tasks.result import WHOLE_ANSWER, Finish
 from ..arrays import Floats, Mask
 from ..repetition import MIN_LOOP_TOKENS, first_repeat_end
 from ..sampling import NEGLIGIBLE_LOG_RATIO, Sampler
-from .calls import AnyCursor
-from .cursor import Violation
+from .call_cursor import AnyCursor
+from .cursor import Mode, Violation
 from .matcher import CLOSING_ATTEMPTS, Constraint
 
 MAX_BACKTRACKS = 48
@@ -34,6 +34,8 @@ class TokenRecord(NamedTuple):
 
 class StructuredWriter:
     top_logits_only = False  # A mask may leave only unlikely tokens.
+    is_free_text = False
+    answer_start = 0
 
     def __init__(self, constraint: Constraint, sampler: Sampler, budget: int, close: bool, max_tokens: int = 0) -> None:
         """`max_tokens` is for error messages. It exceeds `budget` if some tokens were spent before this writer."""
@@ -46,7 +48,7 @@ class StructuredWriter:
             )
         self._constraint = constraint
         self._sampler = sampler
-        self._budget = budget
+        self.budget = budget
         self._close = close
         self._matcher = constraint.matcher_after([])
         self._cursor = constraint.first_cursor
@@ -103,7 +105,7 @@ class StructuredWriter:
     def _try_token(self, token: int, allowed_count: int, probability: float = 1.0) -> bool:
         """Write the token, or revise the answer if it breaks a rule. False means that another token must be picked."""
         is_end = token in self._constraint.end_tokens
-        if not is_end and len(self.tokens) >= self._budget:
+        if not is_end and len(self.tokens) >= self.budget:
             self._cut_short("length", len(self.tokens))
             return True
         cursor = self._cursor
@@ -141,6 +143,8 @@ class StructuredWriter:
         if violation.start is None:
             return False
         if violation.repair is not None and self._rewrite(violation.repair):
+            if violation.ends_answer and not self.finish:
+                self._try_token(self._constraint.end_tokens[0], 1)
             return True
         # A freely written string is best changed at its first word. Anything else is changed as late as possible.
         if (position := self._free_text_start(violation.start)) is not None:
@@ -153,8 +157,10 @@ class StructuredWriter:
 
     def _free_text_start(self, start: int) -> int | None:
         """If the value at byte `start` is a string with no format, the position of its first freely chosen token."""
-        text, shapes = self._text_so_far(), self._cursor.shapes if self._cursor else []
-        if not text[start:].startswith(b'"') or any("format" in getattr(shape, "keywords", ()) for shape in shapes):
+        assert self._cursor
+        text, cursor = self._text_so_far(), self._cursor
+        is_string = text[start:].startswith((b'"', b"'")) or (cursor.mode is Mode.STRING and cursor.start == start)
+        if not is_string or any("format" in getattr(shape, "keywords", ()) for shape in cursor.shapes):
             return None
         ends = [len(record.cursor.text) for record in self._records[1:] if record.cursor] + [len(text)]
         free = (index for index, record in enumerate(self._records) if record.allowed_count >= FREE_TEXT_TOKENS)
@@ -200,7 +206,7 @@ class StructuredWriter:
             return
         # The grammar may demand the repeats. They are a loop only if the answer could end about as soon without them.
         count = len(self.tokens)
-        room = len(self._ending_at(count, self._budget, 2) or ()) + MIN_LOOP_TOKENS // 4
+        room = len(self._ending_at(count, self.budget, 2) or ()) + MIN_LOOP_TOKENS // 4
         for length in (first_round, max(first_round, count - MIN_LOOP_TOKENS)):
             if self._ending_at(length, room, 2) is not None:
                 return self._cut_short("repetition", length)
@@ -225,7 +231,7 @@ class StructuredWriter:
         kept = length
         while kept >= 0:
             attempts = CLOSING_ATTEMPTS if length - kept < 4 else 2
-            room = self._budget - kept
+            room = self.budget - kept
             ending = self._ending_at(kept, room, attempts) if kept else self._constraint.short_answer(room)
             if ending is not None:
                 self.tokens[kept:] = ending

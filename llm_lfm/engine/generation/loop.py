@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from lfm_tasks import Request, Result, Sampling, Usage
+from lfm_tasks import Reasoning, Request, Result, Sampling, Usage
 from lfm_tasks.errors import ContextOverflow, warn
 from lfm_tasks.result import TokenLogprob
 
@@ -14,40 +14,46 @@ from ..sampling import Sampler
 from . import scoring
 from .loaded_model import LoadedModel
 from .prefill import Prefill
+from .reasoning_writer import MARKER_TOKENS, ReasoningWriter
 from .scheduler import Steps
 from .speculation import SpeculativeDecoder
 from .text_writer import TextWriter, Writer
 
 DEFAULT_MAX_TOKENS = 1024
+DEFAULT_MAX_REASONING_TOKENS = 4096
 TYPICAL_ANSWER_TOKENS = 128  # A new state reserves this much room, and grows if the answer is longer.
 
 
 def generate(model: LoadedModel, prefill: Prefill, writer: Writer, request: Request, partials: bool) -> Steps[Result]:
-    """Yield the answer's text in pieces. With `partials`, each piece is the whole answer so far."""
+    """Yield any reasoning, then the answer, in pieces. With `partials`, each piece of it is the whole answer so far."""
     prompt, yielded_characters = prefill.prompt, 0
     with closing(model.decoder.new_state(len(prompt.tokens) + TYPICAL_ANSWER_TOKENS)) as state:
         logits = yield from prefill.run(state)
-        started, prompt_end = time.perf_counter(), state.rewind_point()
+        started = time.perf_counter()
         text_tokens = prompt.tokens[prompt.tokens != model.processor.family.image_token_id].tolist()
         speculation = SpeculativeDecoder(model.decoder, state, text_tokens, logits, writer.top_logits_only)
-        backtracks = 0
+        backtracks = answer_start = 0
         while writer.finish is None:
             if backtracks != writer.backtracks:
                 speculation.restart()
                 backtracks = writer.backtracks
-            if text := writer.advance((yield from speculation.logits_after(writer.tokens))):
-                yielded_characters += len(text)
+            text = writer.advance((yield from speculation.logits_after(writer.tokens)))
+            if answer_start != writer.answer_start:
+                speculation.start_answer()
+                answer_start = writer.answer_start
+            if text:
+                yielded_characters += 0 if isinstance(text, Reasoning) else len(text)
                 yield text
             elif partials and not request.may_call:
                 yield writer.partial_text()
-        if isinstance(writer, TextWriter):
+        if writer.is_free_text:
             speculation.drop_guesses()
             prefill.cache_answer(writer.tokens)
         seconds = time.perf_counter() - started
         logprobs: tuple[TokenLogprob, ...] = ()
         if request.wants_logprobs:
-            state.rewind(prompt_end)
-            logprobs = yield from scoring.token_logprobs(model, state, logits, writer.tokens, request.top_logprobs)
+            logits, answer = speculation.rewind_to_answer(), writer.tokens[answer_start:]
+            logprobs = yield from scoring.token_logprobs(model, state, logits, answer, request.top_logprobs)
         result = writer.result()
         if rest := result.text[yielded_characters:]:
             yield rest
@@ -65,14 +71,21 @@ def make_writer(processor: Processor, request: Request, prompt: Prompt, name: st
         warn("An engine reads no dates or amounts, so locale has no effect. Use lfm_tasks.run.")
     room = require_room(processor, prompt, request.sampling.max_tokens or 1, name)
     budget = request.sampling.max_tokens or min(room, DEFAULT_MAX_TOKENS)
-    sampler = Sampler(_effective_sampling(processor, request), prompt.tokens)
-    answer = None if request.must_call else _answer_writer(processor, request, prompt, name, sampler, budget)
-    if answer and not request.may_call:
-        return answer
+    sampling = _effective_sampling(processor, request)
+    sampler = Sampler(sampling, prompt.tokens)
+    writer = None if request.must_call else _answer_writer(processor, request, prompt, name, sampler, budget)
+    if writer is None or request.may_call:
+        from .tool_writer import ToolWriter
 
-    from .tool_writer import ToolWriter
-
-    return ToolWriter(processor, request, answer, sampler, Sampler(request.sampling, prompt.tokens), budget)
+        writer = ToolWriter(processor, request, writer, sampler, Sampler(request.sampling, prompt.tokens), budget)
+    if processor.tokenizer.think is None:
+        return writer
+    # Reasoning is free text even before a structured answer, and greedy text would loop without the model's penalty.
+    penalty = sampling.repetition_penalty or processor.free_text_sampling.repetition_penalty
+    sampler = Sampler(replace(sampling, repetition_penalty=penalty), prompt.tokens)
+    limit = request.sampling.max_reasoning_tokens
+    budget = min(room - writer.budget, DEFAULT_MAX_REASONING_TOKENS if limit is None else limit)
+    return ReasoningWriter(processor, prompt.tokens, writer, sampler, budget, wants_logprobs=request.wants_logprobs)
 
 
 def _answer_writer(
@@ -93,11 +106,13 @@ def _answer_writer(
 def require_room(processor: Processor, prompt: Prompt, answer_tokens: int, name: str) -> int:
     """Return how many tokens fit after the prompt. Raises `ContextOverflow` if `answer_tokens` do not."""
     limit, length = processor.family.context_tokens, len(prompt.tokens)
-    if length + answer_tokens <= limit:
-        return limit - length
+    markers = MARKER_TOKENS if processor.tokenizer.think and answer_tokens else 0
+    if length + markers + answer_tokens <= limit:
+        return limit - length - markers
     fixes = ["lower max_tokens"] if length < limit and answer_tokens > 1 else []
     fixes += ["send fewer pictures", "lower detail or max_tiles"] if prompt.pictures else []
     fixes.append("or shorten the text" if fixes else "shorten the text")
+    answer_tokens += markers
     raise ContextOverflow(
         f"The request needs {length + answer_tokens:,} tokens ({length - prompt.image_tokens:,} of text, "
         f"{prompt.image_tokens:,} of pictures, {answer_tokens:,} for the answer) and {name} holds {limit:,}. "

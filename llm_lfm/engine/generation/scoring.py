@@ -14,6 +14,7 @@ from ..graphs.decoder.base import State, StepInput, StepOutput
 from ..sampling import log_softmax
 from .loaded_model import LoadedModel
 from .prefill import Prefill
+from .reasoning_writer import empty_reasoning
 from .scheduler import Steps
 
 TREE_TOKENS = 128  # The most tokens in one step here, because each needs a whole row of logits.
@@ -47,9 +48,11 @@ def first_logits(model: LoadedModel, prefill: Prefill) -> Steps[Floats]:
 
 
 def score(model: LoadedModel, prefill: Prefill, candidates: Sequence[Sequence[int]]) -> Steps[Scores]:
-    """The log-probability of each token sequence, teacher-forced."""
+    """The log-probability of each token sequence, teacher-forced. A thinking model answers without reasoning."""
     with closing(model.decoder.new_state(len(prefill.prompt.tokens) + TREE_TOKENS)) as state:
         first = (yield from prefill.run(state))[None, : model.processor.tokenizer.size]
+        if markers := empty_reasoning(model.processor.tokenizer, prefill.prompt.tokens, first[0]):
+            first = (yield from _logits_after_each(model, state, markers))[-1:]
         totals = first[0, [candidate[0] for candidate in candidates]].astype(np.float64) - _normalisers(first)[0]
         prompt_end = state.rewind_point()
         for tree in _trees(candidates):

@@ -59,17 +59,28 @@ class SpeculativeDecoder:
         self._state = state
         self._prompt_text = prompt_text
         self._start = _Position(-1, logits, state.rewind_point())
+        self._prompt_length = self._start.rewind_point.length
         self.drafted_tokens = 0  # The guesses that were right.
         self.restart()
 
     def restart(self) -> None:
-        """Go back to the end of the prompt. Call this after the writer has taken tokens back."""
+        """Go back to the start of the answer. Call this after the writer has taken tokens back."""
         self._current = self._start
         self._guesses: deque[_Position] = deque()
         self._lookup: PromptLookup | None = None
 
+    def start_answer(self) -> None:
+        """The tokens fed so far are reasoning, which is never taken back, so a restart need not feed them again."""
+        self._start = self._current._replace(logits=self._current.logits.copy())
+
+    def rewind_to_answer(self) -> Floats:
+        """Rewind the state to the start of the answer, and return the logits of its first token."""
+        self.restart()
+        self.drop_guesses()
+        return self._current.logits
+
     def logits_after(self, answer: Sequence[int]) -> Steps[Floats]:
-        unfed = answer[self._current.rewind_point.length - self._start.rewind_point.length :]
+        unfed = answer[self._current.rewind_point.length - self._prompt_length :]
         if self._lookup:
             self._lookup.extend(unfed)
         while unfed and self._guesses and unfed[0] == self._guesses[0].token:

@@ -16,28 +16,39 @@ from ..sampling import Sampler
 class Writer(Protocol):
     tokens: list[int]
     finish: Finish | None
+    budget: int  # The most tokens in the answer.
+    answer_start: int  # How many tokens of reasoning precede the answer. It is 0 until the answer starts.
+    is_free_text: bool  # Whether the conversation's next turn is likely to repeat these very tokens.
     backtracks: int  # How many times the writer has taken tokens back.
     top_logits_only: bool  # Whether the writer only ever picks among the model's likeliest tokens.
 
     def advance(self, logits: Floats) -> str:
-        """Take the logits that follow `tokens`, and return any text that is now final."""
+        """Take the logits that follow `tokens`, and return any text, or `Reasoning`, that is now final."""
 
     def partial_text(self) -> str: ...
 
     def result(self) -> Result:
-        """Call this once `finish` is set. Its usage counts only the forced tokens."""
+        """Call this once `finish` is set. Its usage counts only forced and reasoning tokens."""
 
 
 class TextWriter:
-    backtracks = 0
+    answer_start = backtracks = 0
+    is_free_text = True
 
     def __init__(
-        self, processor: Processor, sampler: Sampler, budget: int, stop: Sequence[str], answer_prefix: str
+        self,
+        processor: Processor,
+        sampler: Sampler,
+        budget: int,
+        stop: Sequence[str],
+        answer_prefix: str,
+        *other_end_tokens: int,
     ) -> None:
-        self._processor = processor
+        self._tokenizer = processor.tokenizer
+        self._end_tokens = (*processor.end_tokens, *other_end_tokens)
         self._sampler = sampler
         self.top_logits_only = sampler.top_logits_only
-        self._budget = budget
+        self.budget = budget
         self.stop = stop
         self._answer_prefix = answer_prefix
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
@@ -47,15 +58,15 @@ class TextWriter:
         self.finish: Finish | None = None
 
     def advance(self, logits: Floats) -> str:
-        tokenizer = self._processor.tokenizer
+        tokenizer = self._tokenizer
         token = self._sampler.pick(self._sampler.penalised(logits[: tokenizer.size], self.tokens))
-        if token in self._processor.end_tokens:
+        if token in self._end_tokens:
             self.finish = "stop"
         else:
             self.tokens.append(token)
             if first_repeat_end(self.tokens):
                 self.finish = "repetition"
-            elif len(self.tokens) >= self._budget:
+            elif len(self.tokens) >= self.budget:
                 self.finish = "length"
         if text := self._utf8.decode(tokenizer.token_bytes(token), final=self.finish is not None):
             self._held += text.removeprefix(self._answer_prefix)

@@ -10,10 +10,10 @@ from lfm_tasks.result import Finish
 from lfm_tasks.schema.validation import validator_for
 
 from ..arrays import Floats
-from ..constraint.calls import CallCursor
+from ..constraint.call_cursor import CallCursor
 from ..constraint.structured_writer import StructuredWriter
 from ..processor import Processor
-from ..prompt.tool_formats import JSON_OPENING, NATIVE_OPENING, CallGrammar
+from ..prompt.tool_formats import JSON_OPENING, CallGrammar
 from ..sampling import Sampler
 from .text_writer import TextWriter, Writer
 
@@ -23,7 +23,8 @@ MAX_CALLS = 16
 class ToolWriter:
     """`answer` is None if a call is required. `call_sampler` is greedy unless the request sets a temperature."""
 
-    top_logits_only = False
+    top_logits_only = is_free_text = False
+    answer_start = 0
 
     def __init__(
         self,
@@ -35,17 +36,18 @@ class ToolWriter:
         budget: int,
     ) -> None:
         self._tokenizer = tokenizer = processor.tokenizer
-        self._is_native = NATIVE_OPENING in tokenizer.control
+        call_format = processor.prompts.call_format
+        opening = tokenizer.control.get(call_format.opening) if call_format.is_trained else None
+        self._is_native = opening is not None  # The marker that starts calls is then a control token.
         self._answer_prefix = answer_prefix = processor.template.answer_prefix
-        self._marker = (
-            [tokenizer.control[NATIVE_OPENING]] if self._is_native else tokenizer.encode(answer_prefix + JSON_OPENING)
-        )
+        self._marker = tokenizer.encode(answer_prefix + JSON_OPENING) if opening is None else [opening]
         named = tuple(tool for tool in request.tools if tool.name == request.tool_choice)
         max_calls = MAX_CALLS if request.parallel_tool_calls else 1
-        self._grammar = CallGrammar(named or tuple(request.tools), self._is_native, max_calls)
+        self._grammar = CallGrammar(named or tuple(request.tools), call_format, max_calls)
         self._constraint = processor.grammars.compile(self._grammar, raw=True)
         self._sampler, self._call_sampler = sampler, call_sampler
-        self._budget, self._close = budget, request.on_length == "close"
+        self._call_budget, self._close = budget, request.on_length == "close"
+        self.budget = max(budget, answer.budget if answer else 0)
         self._answer = answer
         self._current: Writer | None = None
         self._call_prefix: list[int] = []  # The tokens before the calls, marker included. Empty until calls start.
@@ -114,5 +116,5 @@ class ToolWriter:
     def _start_calls(self, prefix: list[int]) -> None:
         self._text_before_calls = self.partial_text()
         self._call_prefix = prefix
-        room = max(0, self._budget - len(prefix))
-        self._current = StructuredWriter(self._constraint, self._call_sampler, room, self._close, self._budget)
+        room = max(0, self._call_budget - len(prefix))
+        self._current = StructuredWriter(self._constraint, self._call_sampler, room, self._close, self._call_budget)

@@ -24,7 +24,10 @@ class Turn(NamedTuple):
 
 
 class ChatTemplate:
-    """`opening` and `closing` surround an answer. `answer_prefix` is the space that some models start it with."""
+    """`opening` and `closing` surround an answer. `answer_prefix` is the space that some models start it with.
+
+    `sample_call` is a conversation with one tool call, as the template writes it.
+    """
 
     def __init__(self, folder: Path, override: Path | None = None) -> None:
         settings = read_json(folder / "special_tokens_map.json", optional=True)
@@ -48,8 +51,8 @@ class ChatTemplate:
         except (jinja2.TemplateError, RequestError) as error:
             raise ModelError(f"The chat template in {override or folder} does not work: {first_line(error)}") from error
 
-    def render(self, turns: Sequence[Any], *, open_answer: bool = True, tools: Any = None) -> str:
-        return self._render([self._message(Turn(*turn)) for turn in turns], open_answer, tools)
+    def render(self, turns: Sequence[Turn], *, open_answer: bool = True, tools: Any = None) -> str:
+        return self._render([self._message(turn) for turn in turns], open_answer, tools)
 
     def _message(self, turn: Turn) -> dict[str, Any]:
         # Templates disagree on the name of the reasoning.

@@ -73,26 +73,11 @@ def parameter_tag(key: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class CallGrammar:
-    """The grammar of a list of calls. It starts at the opening bracket, after the marker."""
+    """The grammar of an answer's calls. It starts after the first marker."""
 
     tools: tuple[Tool, ...]
-    is_python: bool
+    format: CallFormat
     max_calls: int
-
-    def head(self, tool: Tool) -> str:
-        """The text of a call up to its arguments."""
-        return f"{tool.name}(" if self.is_python else f'{{"name": {_json(tool.name)}, "arguments": '
-
-
-def format_calls(calls: Sequence[ToolCall], *, is_python: bool) -> str:
-    """The text of earlier calls. Chat templates cannot write it: they do not escape strings, and some drop calls."""
-    if not is_python:
-        return _json([{"name": call.name, "arguments": dict(call.arguments)} for call in calls])
-    return f"[{', '.join(f'{call.name}({spelled_arguments(call.arguments)})' for call in calls)}]"
-
-
-def spelled_arguments(arguments: Mapping[str, Any]) -> str:
-    return ", ".join(format_key(key) + format_value(value) for key, value in arguments.items())
 
 
 def format_key(key: str) -> str:
@@ -109,12 +94,12 @@ def tool_list(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     ]
 
 
-def tool_instructions(tools: Sequence[Tool], is_trained: bool = False, is_python: bool = False) -> str:
+def tool_instructions(tools: Sequence[Tool], is_trained: bool) -> str:
     """Text for the system prompt that describes the tools. It is used if the chat template does not list them."""
     from lfm_tasks.answer.wording import describe
     from lfm_tasks.schema.reduce import shapes_of
 
-    if is_trained or is_python:
+    if is_trained:
         return f"List of tools: {_json(tool_list(tools))}"
     lines = ["You can call these tools:"]
     for tool in tools:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..engine import Engine, capabilities
 from ..errors import ParseError, RequestError
 from ..request import Request
-from ..result import Result, Stream
+from ..result import Reasoning, Result, Stream
 from .pipeline import answer, with_defaults
 from .single_pass import Check, with_grammar_described
 from .tool_turn import tool_turn
@@ -21,9 +21,11 @@ def answer_stream(engine: Engine, request: Request, check: Check | None = None) 
         request = replace(request, tools=(), tool_choice="auto")
         if request.grammar is None and not request.locale and (open_stream := capabilities(engine).stream):
             with open_stream(request) as stream:
-                yield from stream
+                yield from stream.with_reasoning()
                 return stream.result
         result = answer(engine, request, check)
+        if result.reasoning:
+            yield Reasoning(result.reasoning)
         yield result.text
         return result
 
@@ -43,17 +45,20 @@ def answer_partials(engine: Engine, request: Request, check: Check | None = None
     strategy = choose_strategy(request, can, one_pass=True)
     asked = with_locale_stated(replace(request, strategy="auto"))
     if strategy == "whole":
-        asked = with_grammar_described(asked, enforced=True, strict=False)
+        asked = with_grammar_described(asked, enforced=True, strict=False, forms=can.forms)
 
     def pieces() -> Generator[str, None, Result]:
         assert can.drafts
         try:
             with can.drafts(asked) as stream:
-                yield from stream
+                yield from stream.with_reasoning()
             if check:
                 check(stream.result)
             return stream.result
         except ParseError:
-            return answer(engine, replace(request, strategy=strategy), check)  # type: ignore[arg-type]
+            result = answer(engine, replace(request, strategy=strategy), check)  # type: ignore[arg-type]
+        if result.reasoning:
+            yield Reasoning(result.reasoning)
+        return result
 
     return Stream(pieces())

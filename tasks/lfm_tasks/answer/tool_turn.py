@@ -7,12 +7,12 @@ from itertools import takewhile
 from ..engine import Engine, capabilities
 from ..errors import ParseError
 from ..request import Request
-from ..result import Result
+from ..result import Reasoning, Result
 from .single_pass import ask_plain
 
 
 def tool_turn(engine: Engine, request: Request) -> Generator[str, None, Result | None]:
-    """Yield any free text, and return the result. None means that the request must be answered without tools."""
+    """Yield any reasoning and free text, and return the result. None asks for an answer without tools."""
     if not request.may_call:
         return None
     # The schema is left out for now, because a model that is told to write JSON stops calling tools.
@@ -21,7 +21,11 @@ def tool_turn(engine: Engine, request: Request) -> Generator[str, None, Result |
     if open_stream := capabilities(engine).stream:
         try:
             with open_stream(unconstrained) as stream:
-                for piece in stream:
+                for piece in stream.with_reasoning():
+                    if isinstance(piece, Reasoning):
+                        if request.grammar is None:  # With a schema, this attempt may yet be dropped.
+                            yield piece
+                        continue
                     if request.grammar is not None:  # The model has begun to answer, so it needs the schema after all.
                         return None
                     has_streamed = True
@@ -30,12 +34,15 @@ def tool_turn(engine: Engine, request: Request) -> Generator[str, None, Result |
         except ParseError:
             if has_streamed:  # An invalid call can be retried only while the caller has seen no text.
                 raise
+    has_streamed_reasoning = result is not None and request.grammar is None
     result = result or ask_plain(engine, unconstrained, None, False)
     if _repeats_last_calls(request, result):
         return replace(result, tool_calls=(), finish="stop") if has_streamed else None
-    if request.grammar is not None:
-        return result if result.tool_calls else None
-    if not has_streamed:
+    if request.grammar is not None and not result.tool_calls:
+        return None
+    if result.reasoning and not has_streamed_reasoning:
+        yield Reasoning(result.reasoning)
+    if request.grammar is None and not has_streamed:
         yield result.text
     return result
 
