@@ -87,7 +87,7 @@ def test_a_wrong_tensor_is_an_error_that_names_it(tmp_path, change, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda config: config.update(model_type="lfm3_vl"), "type 'lfm3_vl'"),
+        (lambda config: config.update(model_type="lfm3_omni"), "type 'lfm3_omni'"),
         (lambda config: config.pop("vision_config"), "lacks the setting 'vision_config'"),
         (lambda config: config.pop("projector_use_layernorm"), "lacks the tensor .*layer_norm"),
         (lambda config: config.update(tie_word_embeddings=False), "lacks the tensor lm_head"),

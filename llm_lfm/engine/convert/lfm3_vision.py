@@ -132,7 +132,8 @@ def _attention(layers: Layers, tower: Tower, x: ValueBuilder, prefix: str) -> Va
         batched = (graph.reshape(rows, 1, -1, shared) for rows in (query, key, value))
         y = graph.op("com.microsoft:MultiHeadAttention", *batched, num_heads=heads)
     else:
-        y = _attend_in_chunks(graph, query, *(transposed(rows, 1, -1, heads, size) for rows in (key, value)), tower)
+        key, value = (transposed(rows, 1, -1, heads, size) for rows in (key, value))
+        y = _attend_in_chunks(graph, query, key, value, tower)
     y = graph.reshape(transposed(y, -1, group, heads, size), -1, width)
     return layers.linear(layers.scalable(y), width, f"{prefix}.out_proj", width)
 
@@ -166,6 +167,6 @@ def _project(layers: Layers, config: Config, x: Value, width: int) -> None:
     x = unscaled(layers.layer_norm(x, width, f"{PROJECTOR}.layer_norm", config.get("projector_layer_norm_eps", 1e-6)))
     x = graph.reshape(graph.rows(x, graph.input("merge_order", np.int64, "patches")), -1, merged)
     x = layers.linear(layers.scalable(x), merged, f"{PROJECTOR}.linear_1", inner, bias=bias)
-    x = layers.scalable(layers.gelu(x, config.get("projector_hidden_act", "gelu")))
-    x = layers.linear(x, inner, f"{PROJECTOR}.linear_2", text_width, bias=bias)
+    x = layers.gelu(x, config.get("projector_hidden_act", "gelu"))
+    x = layers.linear(layers.scalable(x), inner, f"{PROJECTOR}.linear_2", text_width, bias=bias)
     graph.output("features", x, "tokens", text_width)
