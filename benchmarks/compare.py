@@ -76,6 +76,7 @@ MODELS = {
         {"first": 5, "large": 1, "text": 7, "json": 3, "folder": 1},
     ),
     "1.6b": Model("LFM2.5-VL-1.6B's shapes", bench.random_1_6b, SAMPLED, SHORT),
+    "lfm3-2b": Model("LFM3-VL-2B's shapes", bench.random_lfm3_2b, SAMPLED, SHORT | {"first": 3}),
     "smolvlm": Model(
         "SmolVLM-256M, real weights, five views", bench.smolvlm_with_five_views, {"temperature": 0}, SHORT, "high"
     ),

@@ -1,4 +1,4 @@
-"""The engines that `compare.py` compares. Each has the same `ask` method."""
+"""The engines that `compare.py` compares. Each has the same `ask` method, and none lets a model reason."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 import llm_lfm
-from lfm_tasks import Image, Message
+from lfm_tasks import Image, Message, Usage
 from lfm_tasks.request import build_request
 from llm_lfm.engine.store import entries
 from support import llama_cpp
@@ -53,12 +53,21 @@ class Ours:
     def ask(self, questions: Sequence[Question]) -> list[Reply]:
         usages = [result.usage for result in self.engine.generate_many(map(_request, questions))]
         assert not any(usage.cached_tokens for usage in usages)
-        return [Reply(u.prompt_tokens, u.completion_tokens, u.decode_seconds, u.forced_tokens) for u in usages]
+        return list(map(_reply, usages))
+
+
+def _reply(usage: Usage) -> Reply:
+    """llm-lfm writes the </think> that skips reasoning, while the other engines have it in their prompts."""
+    skipped = usage.reasoning_tokens
+    return Reply(
+        usage.prompt_tokens + skipped, usage.completion_tokens - skipped, usage.decode_seconds, usage.forced_tokens
+    )
 
 
 def _request(question: Question):
     message = Message("user", [*([Image.open(question.picture)] if question.picture else []), question.prompt])
     options = question.sampling | {"max_tokens": question.tokens, "on_length": "close", "repetition_penalty": 1}
+    options["max_reasoning_tokens"] = 0
     return build_request([message], question.schema, detail=question.detail, **options)
 
 
@@ -83,6 +92,7 @@ class LlamaServer:
             {"type": "text", "text": question.prompt},
         ]
         body = {"messages": [{"role": "user", "content": content}], "max_tokens": question.tokens}
+        body["chat_template_kwargs"] = {"enable_thinking": False}
         body |= {"json_schema": question.schema} if question.schema else {"ignore_eos": True}
         timings = self._post(body | question.sampling | {"logit_bias": [[token, False] for token in self._banned]})[
             "timings"

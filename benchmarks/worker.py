@@ -17,6 +17,7 @@ import PIL.Image
 import transformers
 
 BATCH = 8  # transformers answers only the first batch of a folder, since every batch takes the same time.
+TEMPLATE_OPTIONS = {"add_generation_prompt": True, "enable_thinking": False}
 
 
 class Transformers:
@@ -42,7 +43,7 @@ class Transformers:
             *([{"type": "image"}] if questions[0]["picture"] else []),
             {"type": "text", "text": questions[0]["prompt"]},
         ]
-        text = self._processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        text = self._processor.apply_chat_template([{"role": "user", "content": content}], **TEMPLATE_OPTIONS)
         images = [[PIL.Image.open(io.BytesIO(base64.b64decode(q["picture"])))] for q in questions if q["picture"]]
         inputs = self._processor(
             text=[text] * len(questions), images=images or None, add_special_tokens=False, return_tensors="pt"
@@ -72,7 +73,7 @@ class Genai:
         if question["picture"]:
             return []
         turns = [{"role": "user", "content": question["prompt"]}]
-        prompt = self._tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
+        prompt = self._tokenizer.apply_chat_template(turns, return_dict=False, **TEMPLATE_OPTIONS)
         settings, length = self._genai.GeneratorParams(self._model), len(prompt) + question["tokens"]
         settings.set_search_options(min_length=length, max_length=length, do_sample=False)
         generator, times = self._genai.Generator(self._model, settings), []
