@@ -11,7 +11,7 @@ from llm_lfm.engine.convert.checkpoint import open_safetensors
 from llm_lfm.engine.preparing import prepare
 from llm_lfm.spec import ModelSpec
 from support.random_lfm3 import write_lfm3
-from support.random_models import Sizes, write_lfm
+from support.random_models import Sizes, write_lfm, write_text_lfm
 
 # Products of more than 128 channels are summed in pieces, so their last bits show which operators were fused.
 WIDE = Sizes(layers="cAc", inner=320, vision_inner=320, vision_layers=1)
@@ -57,3 +57,12 @@ def test_a_disk_that_is_too_small_is_refused_before_anything_is_converted(tmp_pa
     folder, _ = prepare(spec)
     written = sum((folder / name).stat().st_size for name in ("vision.data", "decoder.data", "embeddings.npy"))
     assert 0.9 * written < needed < 1.02 * written
+
+
+def test_a_disk_that_cannot_hold_the_covariances_is_refused_before_calibrating(tmp_path, monkeypatch, capsys):
+    folder, disk = write_text_lfm(tmp_path / "model"), shutil.disk_usage(tmp_path)
+    free = iter([2**30, 4 * 64**2])  # After the fp32 graph, there is room for only one layer's covariance.
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: disk._replace(free=next(free)))
+    with pytest.raises(ModelError, match=r"Calibrating this model needs .* of disk space"):
+        prepare(ModelSpec("mine", str(folder), "int4", cache=str(tmp_path / "cache")))
+    assert "calibrating on" not in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from lfm_tasks import ModelError
@@ -17,10 +18,15 @@ def needed_bytes(checkpoint: Checkpoint) -> int:
     return 4 * in_graphs + 2 * table
 
 
-def require_disk_space(checkpoint: Checkpoint, target: Path) -> None:
-    needed, disk = needed_bytes(checkpoint), shutil.disk_usage(target)
+def calibration_bytes(input_widths: Iterable[int]) -> int:
+    """The size of the layers' covariances. Their files are mapped, so a full disk would kill the process."""
+    return sum(4 * width**2 for width in input_widths)
+
+
+def require_disk_space(work: str, needed: int, target: Path) -> None:
+    disk = shutil.disk_usage(target)
     if disk.total and disk.free < needed:  # Some network file systems report no size at all.
         raise ModelError(
-            f"Converting this model needs {needed / 2**20:,.0f} MiB of disk space for a while, and {target.parent} has "
+            f"{work} this model needs {needed / 2**20:,.0f} MiB of disk space for a while, and {target.parent} has "
             f"{disk.free / 2**20:,.0f} MiB free. Free some space, or set LLM_LFM_CACHE to another folder."
         )

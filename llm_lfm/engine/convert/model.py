@@ -16,7 +16,7 @@ from ..store.sources import ModelFiles
 from . import calibration, lora
 from .builders import BUILDERS
 from .checkpoint import Checkpoint, open_safetensors
-from .disk_space import require_disk_space
+from .disk_space import calibration_bytes, needed_bytes, require_disk_space
 from .drift import FILES, DriftProbe, exceeded_bound
 from .graph import Graph
 from .layers import GraphOptions, Layers
@@ -59,7 +59,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
         with Graph(target / FILES[part]) as graph, config_errors(settings / "config.json"):
             BUILDERS[processor.family.architecture][part](Layers(graph, checkpoint, part, rules, options), config)
 
-    require_disk_space(checkpoint, target)
+    require_disk_space("Converting", needed_bytes(checkpoint), target)
     announce("  writing fp32 graphs")
     is_all_fp32 = precision == "fp32" and not spec.layers
     for part in parts:
@@ -83,6 +83,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
             is_calibrated = part == "decoder" and has_int4
             covariances = {}
             if is_calibrated:
+                require_disk_space("Calibrating", calibration_bytes(map(len, baseline.channel_rms.values())), target)
                 announce(f"  calibrating on {len(prompts)} prompts, which takes a few minutes")
                 covariances = calibration.covariances(processor, target, prompts, Path(scratch))
             while True:
