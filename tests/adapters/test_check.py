@@ -10,18 +10,20 @@ import pytest
 from click.testing import CliRunner
 
 import llm_lfm
+from lfm_tasks import JsonTask
 from lfm_tasks.input_forms import INPUT_FORMS
 from lfm_tasks.media import ocr
 from lfm_tasks.presets import Box
 from llm_lfm import OnnxEngine, roster
 from llm_lfm.engine import drawings
+from llm_lfm.engine.graphs.loader import LazyVision
 from llm_lfm.plugin.checking.bug_report import describe_cpu
 from llm_lfm.plugin.checking.cases import drawn_sets
 from llm_lfm.plugin.checking.trials import Attempt, Trial, measure, plan
-from llm_lfm.plugin.checking.verdict import command_for, judge
+from llm_lfm.plugin.checking.verdict import command_for, fp32_command, judge
 from llm_lfm.plugin.commands import lfm
 from llm_lfm.spec import ModelSpec
-from support import internals
+from support import internals, record
 from support.random_models import write_text_lfm
 
 DOCUMENTS, PICTURES, QUESTIONS = drawn_sets(INPUT_FORMS["lfm2.5-vl"], finds_boxes=True)
@@ -49,12 +51,12 @@ def without_ocr(monkeypatch):
 
 @pytest.fixture
 def generated(monkeypatch):
-    """Record each request that the real engine answers, with its result."""
+    """Record the text of each turn that the real engine is sent."""
     calls, generate = [], OnnxEngine.generate
 
     def noting(self, request):
-        calls.append((request, generate(self, request)))
-        return calls[-1][1]
+        calls.append([turn.text for turn in request.messages])
+        return generate(self, request)
 
     monkeypatch.setattr(OnnxEngine, "generate", noting)
     return calls
@@ -100,11 +102,12 @@ def test_a_text_model_can_try_only_grounded(tmp_path):
     assert judge(plan(engine, PICTURES)).text == "Nothing could answer these."
 
 
-def test_an_answer_from_a_fallback_is_not_credited_to_the_strategy_that_was_asked_for(tiny_folder):
-    short = llm_lfm.load(ModelSpec("short", str(tiny_folder), sampling={"max_tokens": 43}))
-    whole, fields = (tried(short, strategy, chosen=slice(4)) for strategy in ("whole", "fields"))
-    assert whole.accuracy.right > 0 and not whole.remarks
-    assert (fields.accuracy.right, fields.answered, fields.remarks) == (0, [], "4 of 4 fell back to whole")
+def test_an_answer_from_a_fallback_is_not_credited_to_the_strategy_that_was_asked_for(engine):
+    task = JsonTask("Name it.", record(shape={"type": "string", "pattern": "^circle$"}))  # No question suits a pattern.
+    drawn = replace(PICTURES, drawings=[replace(PICTURES.drawings[0], task=task)])
+    whole, fields = (tried(engine, strategy, drawn) for strategy in ("whole", "fields"))
+    assert (whole.accuracy.right, whole.remarks) == (1, "")
+    assert (fields.accuracy.right, fields.answered, fields.remarks) == (0, [], "1 of 1 fell back to whole")
 
 
 def test_a_drawing_that_fails_does_not_end_its_trial(engine):
@@ -113,12 +116,12 @@ def test_a_drawing_that_fails_does_not_end_its_trial(engine):
     assert (len(trial.answered), trial.accuracy.count, trial.remarks) == (1, 6, "1 of 2 failed with ImageError")
 
 
-def test_each_trial_starts_with_empty_caches_but_may_reuse_its_own_work(uncached, generated):
-    tried(uncached, "whole", chosen=slice(1))
-    tried(uncached, "whole", chosen=slice(1))
-    assert [(result.usage.cached_tokens, result.usage.vision_seconds > 0) for _, result in generated] == [(0, True)] * 2
-    tried(uncached, "fields", DOCUMENTS, slice(1))
-    assert any(result.usage.cached_tokens for _, result in generated)
+def test_each_trial_encodes_its_picture_once_whatever_the_engine_has_cached(engine, uncached, monkeypatch):
+    encoded, encode = [], LazyVision.encode
+    monkeypatch.setattr(LazyVision, "encode", lambda self, patches: encoded.append(1) or encode(self, patches))
+    for count, (given, strategy) in enumerate([(engine, "whole"), (engine, "whole"), (uncached, "fields")], 1):
+        tried(given, strategy, chosen=slice(1))
+        assert len(encoded) == count
 
 
 def test_an_extraction_model_is_asked_in_its_trained_form_and_in_plain_words(tiny_folder, generated):
@@ -126,7 +129,7 @@ def test_an_extraction_model_is_asked_in_its_trained_form_and_in_plain_words(tin
     assert [trial.title for trial in plan(engine, PICTURES)][1:3] == ["whole", "whole with plain wording"]
     for is_reworded in (False, True):
         tried(engine, "whole", chosen=slice(1), is_reworded=is_reworded)
-    trained, plain = ([turn.text for turn in request.messages] for request, _ in generated)
+    trained, plain = generated
     assert trained[0].startswith("Extract the following from the image:") and trained[1:] == [""]
     assert len(plain) == 1 and "Answer in JSON" in plain[0]
 
@@ -136,7 +139,7 @@ def test_every_question_about_wording_is_really_worded_in_two_ways(engine, gener
         said = []
         for trial in plan(engine, replace(QUESTIONS, drawings=[drawing])):
             measure(engine, trial, lambda: None)
-            said.append([turn.text for turn in generated[-1][0].messages])
+            said.append(generated[-1])
         assert said[0] != said[1]
     assert [drawn.name for drawn in drawn_sets(INPUT_FORMS["plain"], finds_boxes=True)] == ["documents", "pictures"]
 
@@ -186,6 +189,13 @@ def test_the_printed_command_changes_the_defaults_and_nothing_else(tiny_folder, 
         assert [trial.strategy for trial in trials if trial.is_default] == ["whole", "fields"]
         assert engine.traits.input_forms == "plain"
     assert internals(llm_lfm.load("mine")).spec.max_tiles == 2
+
+
+def test_the_command_for_an_fp32_copy_works_for_a_name_and_for_a_folder(tmp_path):
+    folder = str(write_text_lfm(tmp_path / "my files"))
+    for model, name in (("smolvlm", "smolvlm-fp32"), (folder, "my-model-fp32")):
+        invoke(*shlex.split(fp32_command(model, is_in_roster=model != folder))[2:])
+        assert (roster.resolve(name).source, roster.resolve(name).precision) == (roster.resolve(model).source, "fp32")
 
 
 def test_the_pictures_show_what_their_labels_say():

@@ -75,6 +75,12 @@ def command_for(model: str, winners: Sequence[Trial], *, is_in_roster: bool) -> 
     return shlex.join(["llm", "lfm", "add", model if is_in_roster else NEW_NAME, model, *flags])
 
 
+def fp32_command(model: str, *, is_in_roster: bool) -> str:
+    """Return the command that adds an unquantised copy of the model, beside the model itself."""
+    name = f"{model if is_in_roster else NEW_NAME}-fp32"
+    return shlex.join(["llm", "lfm", "add", name, model, "--precision", "fp32"])
+
+
 def _titles(trials: Sequence[Trial]) -> str:
     *first, last = (trial.title for trial in trials)
     return f"{', '.join(first)} and {last}" if first else last

@@ -30,6 +30,7 @@ def check(model: str, quick: bool) -> None:
     from ...engine.self_check import run_check
     from ...engines import load
     from ..checking.bug_report import report_rows
+    from ..checking.verdict import fp32_command
 
     prepare(roster.resolve(model), strict=True)
     engine = load(model, cache_mib=0)
@@ -48,7 +49,7 @@ def check(model: str, quick: bool) -> None:
     if is_blind:
         raise click.ClickException(
             "Wrong image features changed no answer, so this model is not using its pictures. "
-            f"Check its files, or try: llm lfm add {model}-fp32 {model} --precision fp32"
+            f"Check its files, or try: {fp32_command(model, is_in_roster=model in roster.read().models)}"
         )
 
 
