@@ -168,7 +168,7 @@ class RowWriter:
             job=job,
         )
         usual = defaults(answer["value"], answer["error"]) | {"drive": drive_of(file.uri)}
-        row = cast(Row, keys | usual | {"evidence": answer["evidence"], "escalation": escalation})
+        row = cast(Row, keys | usual | answer | {"escalation": escalation})
         # An old answer must not pass for a new one because it was copied, or sent to the second model.
         if original is None or rows.is_as_answered(original):
             row["checksum"] = rows.checksum(answer["value"])

@@ -26,7 +26,7 @@ Report = Callable[[Key, Answer], None]  # It is called as soon as an answer is f
 KEPT_LABELS = 10  # A row keeps this many labels of each scored field's distribution.
 LOCAL_OPTIONS = (
     "detail", "max_tiles", "max_image_tokens", "on_length", "raw", "logprobs", "top_logprobs", "top_k", "min_p",
-    "repetition_penalty",
+    "repetition_penalty", "max_reasoning_tokens",
 )  # fmt: skip
 
 
@@ -137,6 +137,7 @@ class Worker:
                 for field, labels in result.distributions.items()
             },
             evidence={path: found.as_json() for path, found in result.evidence.items()},
+            reasoning=result.reasoning,
             finish=result.finish,
             closed=result.closed,
             seconds=round(time.perf_counter() - started, 3),

@@ -39,6 +39,7 @@ class Answer(TypedDict):
     probabilities: dict[str, float]
     distributions: dict[str, dict[str, float]]
     evidence: dict[str, dict[str, Any]]  # By path, the page, box and text of each of the model's printed values.
+    reasoning: str
     finish: str | None
     closed: bool
     seconds: float
@@ -102,14 +103,15 @@ def defaults(value: Any, error: str | None) -> dict[str, Any]:
     return {
         "model_value": value, "model_error": error, "checked": False, "needs_review": False, "problems": [],
         "corrections": {}, "columns": {}, "checked_content": None, "stale": None, "drive": None, "version": 0,
-        "evidence": {}, "audit": False, "doubt": None, "escalation": None, "saves": 0, "checksum": None,
+        "evidence": {}, "reasoning": "", "audit": False, "doubt": None, "escalation": None, "saves": 0,
+        "checksum": None,
     }  # fmt: skip
 
 
 def failure(error: str, model: str, revision: str) -> Answer:
     return Answer(
-        value=None, error=error, probabilities={}, distributions={}, evidence={}, finish=None, closed=False,
-        seconds=0.0, usage={}, model=model, revision=revision,
+        value=None, error=error, probabilities={}, distributions={}, evidence={}, reasoning="", finish=None,
+        closed=False, seconds=0.0, usage={}, model=model, revision=revision,
     )  # fmt: skip
 
 
