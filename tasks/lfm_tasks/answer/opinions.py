@@ -64,7 +64,7 @@ class Opinions:
     def quote(self, question: str) -> str:
         """Return the model's own short answer."""
         result = ask_plain(self._engine, add_to_prompt(self._request, f"{question} {BRIEF}"), None, False)
-        self.usages.append(replace(result.usage, completion_tokens=0, forced_tokens=0))
+        self.usages.append(replace(result.usage, completion_tokens=0, forced_tokens=0, reasoning_tokens=0))
         return result.text.strip().partition("\n")[0].removesuffix(".")
 
     def with_quote(self, candidates: Iterable[Candidate], value: object) -> list[Candidate]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..engine import Engine, capabilities
+from ..errors import warn
 from ..request import Request
 from ..result import Result, final_value
 from .picture_labels import with_picture_labels
@@ -35,7 +36,13 @@ def run_strategy(engine: Engine, request: Request, check: Check | None, strict: 
     name = choose_strategy(request, capabilities(engine))
     result = STRATEGIES[name](engine, bare, check, strict) or STRATEGIES["whole"](engine, bare, check, strict)
     assert result is not None
-    return replace(result, strategy=result.strategy or name)
+    result = replace(result, strategy=result.strategy or name)
+    if request.sampling.max_reasoning_tokens and result.strategy in ("fields", "grounded") and not result.reasoning:
+        warn(
+            f"strategy {result.strategy} scores labels and asks short questions without reasoning, so "
+            "max_reasoning_tokens had no effect. To let the model reason, set strategy to whole."
+        )
+    return result
 
 
 def with_defaults(engine: Engine, request: Request) -> Request:

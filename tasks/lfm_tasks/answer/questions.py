@@ -318,5 +318,5 @@ class FieldQuestioner:
             request = replace(request, sampling=replace(request.sampling, max_reasoning_tokens=0))
         result = ask_plain(self._engine, request, None, self._strict)
         # The answer's tokens are counted once, in the final JSON.
-        self.usages.append(replace(result.usage, completion_tokens=0, forced_tokens=0))
+        self.usages.append(replace(result.usage, completion_tokens=0, forced_tokens=0, reasoning_tokens=0))
         return result
