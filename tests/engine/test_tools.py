@@ -1,6 +1,7 @@
 import ast
 import json
 import random
+import re
 import warnings
 
 import jsonschema
@@ -11,10 +12,10 @@ import llm_lfm
 from lfm_tasks import Message, Request, RequestError, Tool, ToolCall, Truncated, UnsupportedGrammar
 from lfm_tasks.answer import answer
 from lfm_tasks.request import build_request
-from llm_lfm.engine.generation import loop
-from llm_lfm.engine.prompt import tool_formats
 from support import ask, internals, picture, record
+from support.chat_templates import TAGGED, load_with
 from support.random_models import edit_json, write_lfm
+from support.scripted import prompt_text, written
 
 ANYTHING = Tool("files.find", "Finds.", {"properties": {key: {} for key in ("a", "from", "two words", "x=y")}})
 NOTHING = Tool("now", "Tells the time.")
@@ -45,39 +46,20 @@ def without_call_tokens(tmp_path_factory):
     return llm_lfm.load(folder)
 
 
-@pytest.fixture(params=["python", "json"])
-def either(request, engine, without_call_tokens):
-    return engine if request.param == "python" else without_call_tokens
+@pytest.fixture(scope="module")
+def with_tags(tmp_path_factory):
+    return load_with(tmp_path_factory.mktemp("tagged-calls"), TAGGED.replace("<think>{{ ''", "{{ ''"))
 
 
-def prompt_text(engine, request):
-    tokenizer = internals(engine).processor.tokenizer
-    names = {token: f"⟦{name}⟧".encode() for name, token in tokenizer.control.items()}
-    return b"".join(
-        names.get(token) or tokenizer.token_bytes(token) for token in internals(engine).prompt(request).tokens.tolist()
-    ).decode()
-
-
-def written(engine, request, wanted):
-    """Run the writer on logits that always favour the text `wanted`, where ⟦ stands for the token that opens a call."""
-    processor = internals(engine).processor
-    tokenizer, opening = processor.tokenizer, processor.tokenizer.control.get(tool_formats.NATIVE_OPENING)
-    writer = loop.make_writer(processor, request, internals(engine).prompt(request), "test")
-    while writer.finish is None:
-        so_far = b"".join("⟦".encode() if token == opening else tokenizer.token_bytes(token) for token in writer.tokens)
-        rest, logits = wanted.encode().removeprefix(so_far), np.zeros(1024, np.float32)
-        for token, spelled in enumerate(map(tokenizer.token_bytes, range(tokenizer.size))):
-            logits[token] = 30 + len(spelled) if spelled and rest.startswith(spelled) else 0
-        logits[opening if rest.startswith("⟦".encode()) else processor.end_tokens[0]] = (
-            90 if not rest or rest.startswith("⟦".encode()) else 0
-        )
-        writer.advance(logits)
-    return writer.result()
+@pytest.fixture(params=["engine", "without_call_tokens", "with_tags"])
+def either(request):
+    return request.getfixturevalue(request.param)
 
 
 def spelled(engine, calls):
-    is_python = internals(engine).processor.prompts.has_call_tokens
-    return ("⟦" if is_python else tool_formats.JSON_OPENING) + tool_formats.format_calls(calls, is_python=is_python)
+    call_format = internals(engine).processor.prompts.call_format
+    text = call_format.written(calls, lambda text: text.replace("<", "\0"))
+    return re.sub("<.*?>", r"⟦\g<0>⟧", text.removesuffix("<|tool_call_end|>")).replace("\0", "<")
 
 
 @pytest.mark.parametrize("value", AWKWARD, ids=repr)
@@ -118,7 +100,9 @@ def test_a_template_that_lists_tools_is_left_to_do_so(tmp_path):
 
 
 def test_prose_may_come_before_calls_and_a_repeated_call_ends_the_list(engine):
-    result = written(engine, ask("Go.", tools=[NOTHING], temperature=0), "the cat⟦[now(), now(), now()]")
+    result = written(
+        engine, ask("Go.", tools=[NOTHING], temperature=0), "the cat⟦<|tool_call_start|>⟧[now(), now(), now()]"
+    )
     assert (result.text, result.tool_calls) == ("the cat", (ToolCall("now"),))
 
 
@@ -147,6 +131,7 @@ def test_every_form_of_tool_choice(either):
         names(tool_choice="wether")
 
 
+@pytest.mark.slow
 def test_any_call_of_a_rambling_model_is_valid_or_a_clear_error(either):
     tree = {"$defs": {"t": record(kids={"type": "array", "items": {"$ref": "#/$defs/t"}, "maxItems": 1})}} | record(
         t={"$ref": "#/$defs/t"}
