@@ -204,11 +204,12 @@ def test_a_watching_job_escalates_new_files_and_tries_failures_again(escalate, p
 def test_a_hosted_model_gets_no_local_options_and_no_examples(escalate, provider):
     provider.replies[:] = ['{"category": "dog"}']
     task = Classify(examples={"cat": ["photos/1.png"], "dog": ["photos/2.jpg"]})
-    escalate(task, "photos/0.jpg", escalate=None, detail="low", temperature=0)
+    escalate(task, "photos/0.jpg", escalate=None, detail="low", temperature=0, max_reasoning_tokens=0)
     save_threshold(threshold_for(lines("out.jsonl")[0] | {"probabilities": {"category": 1.0}}))
     with pytest.warns(TaskWarning) as warned:
-        escalate(task, "photos/0.jpg", detail="low", temperature=0)
-    assert "local models have: detail" in str(warned[0].message) and "labels' names" in str(warned[1].message)
+        escalate(task, "photos/0.jpg", detail="low", temperature=0, max_reasoning_tokens=0)
+    assert "local models have: detail, max_reasoning_tokens" in str(warned[0].message)
+    assert "labels' names" in str(warned[1].message)
     [body] = provider.bodies
     assert (pictures_in(body), body["temperature"], lines("out.jsonl")[0]["value"]) == (1, 0, "dog")
     assert "cat" in json.dumps(body["response_format"])

@@ -51,7 +51,7 @@ def _expanded(shapes: list[Shape]) -> list[Shape]:
     def constant(value: Any) -> Node:
         return Node("#", lambda other: json_key(other) == json_key(value), [Values([value])])
 
-    expanded = [shape for shape in shapes if not isinstance(shape, Values)]
+    expanded: list[Shape] = [shape for shape in shapes if not isinstance(shape, Values)]
     listed = [value for shape in shapes if isinstance(shape, Values) for value in shape.values]
     for value in listed:
         if isinstance(value, dict):
