@@ -24,8 +24,11 @@ def load_engine(
     from .families import family_of
     from .graphs.loader import GraphLoader, LazyVision
     from .graphs.runtime import open_device
+    from .graphs.trial import try_device
 
-    device = open_device(spec.device)  # A missing device must fail before any download starts.
+    device = open_device(spec.device)  # A missing or faulty device must fail before any download starts.
+    if not spec.on_cpu:
+        try_device(device)
     folder, manifest = prepare(spec)
     spec = with_settings(spec, manifest)
     family = family_of(folder, has_vision="vision" in (manifest.graphs or manifest.schemes) and not spec.text_only)

@@ -4,8 +4,10 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this when it is imported.
 
+import importlib
 import io
 import math
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -15,10 +17,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lfm_tasks.background import ProcessLock
 from lfm_tasks.errors import ModelError, first_line
 
 from . import forks
-from .devices import CPU, Device, find_device
+from .devices import CPU, PLUGIN_PREFIX, Device, find_device, kind_of, upgrade_advice
 
 try:
     import onnxruntime
@@ -31,6 +34,10 @@ onnxruntime.disable_telemetry_events()
 
 _ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # Errors reach the caller as exceptions, so the log would only repeat them.
+_HARDWARE_ORDER = ("GPU", "CPU", "NPU")  # An NPU comes last, because the sizes of our inputs vary.
+
+_plugins: dict[str, str] = {}  # The provider of each kind of plugin that was registered.
+_registering = ProcessLock()
 
 # Runs a graph on inputs, and writes its outputs into the given arrays. The runtime refuses arrays of the wrong shape.
 Binding = Callable[[Mapping[str, NDArray[Any]], Sequence[NDArray[np.float32]]], None]
@@ -73,23 +80,18 @@ class Session:
         options.add_session_config_entry("session.prepack.enable_parallel", "1" if threads > 2 else "0")
         if edited:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-        settings = {} if device.memory == "cpu" else {"device_id": device.index}
-        if device.provider.startswith("CUDA"):
-            settings["use_tf32"] = 0  # TF32 would round the operands of fp32 products to 10 bits.
         try:
-            providers = [(device.provider, settings)]
+            providers = _providers(device, options)
             self._session = onnxruntime.InferenceSession(edited or str(path), options, providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's errors have no common base class of their own.
-            advice = "Fetch the model again." if device.provider == CPU.provider else f"Check the device {device.name}."
+            advice = "Fetch the model again." if device.provider == CPU.provider else device.requirement
             if "NOT_IMPLEMENTED" in str(error):
                 advice = "This CPU has no kernel for it: use the int8 or fp32 variant."
+            advice = upgrade_advice(onnxruntime.__version__) or advice
             raise ModelError(f"Cannot load {path}: {first_line(error)} {advice}") from error
         forks.track(self, device)
         if device.provider not in self._session.get_providers():  # The runtime would silently use the CPU instead.
-            raise ModelError(
-                f"{device.provider} is installed but did not start. Check the driver of the device {device.name}, "
-                f"and its libraries: {device.install or 'see its own manual'}"
-            )
+            raise ModelError(f"{device.provider} is installed but did not start. {device.requirement}")
         self.inputs = {argument.name: _tensor_spec(argument) for argument in self._session.get_inputs()}
         self.outputs = {argument.name: _tensor_spec(argument) for argument in self._session.get_outputs()}
 
@@ -178,16 +180,57 @@ class Session:
     def _failure(self, error: Exception) -> ModelError:
         if isinstance(error, MemoryError) or "alloc" in str(error):
             return ModelError("There is not enough memory for this request. Send less, or lower detail.")
+        if "requires f16" in str(error):
+            return ModelError(f"The device {self._device.name} cannot compute in fp16. Use the precision fp32.")
         return ModelError(f"{self.path} failed to run: {first_line(error)}")
 
 
 def open_device(name: str | None) -> Device:
-    device = find_device(name or "cpu", onnxruntime.get_available_providers())
+    name, built_in = name or "cpu", onnxruntime.get_available_providers()
+    plugins: dict[str, str] = {}
+    # Looking for plugins reads every folder on the import path, so a provider that the runtime has does without it.
+    if (kind := kind_of(name)) in _plugins or kind not in map(kind_of, built_in):
+        modules = [module.name for module in pkgutil.iter_modules() if module.name.startswith(PLUGIN_PREFIX)]
+        plugins = dict.fromkeys((module.removeprefix(PLUGIN_PREFIX) for module in modules), "")
+        if kind in plugins:
+            plugins[kind] = _register(kind)
+    device = find_device(name, built_in, plugins)
+    if device.is_plugin and not _hardware(device):
+        raise ModelError(f"{device.provider} is installed but found nothing to run on. {device.requirement}")
     if device.memory == "cuda":
         onnxruntime.set_default_logger_severity(_ERRORS_ONLY)  # Hide its warning about a plugin that it does not need.
         with redirect_stdout(io.StringIO()):  # It prints the name of each library that it cannot find.
             onnxruntime.preload_dlls()
     return device
+
+
+def _register(kind: str) -> str:
+    """Add a plugin to the runtime, once, and return its provider's name."""
+    with _registering:
+        if kind not in _plugins:
+            try:
+                plugin = importlib.import_module(PLUGIN_PREFIX + kind)
+                onnxruntime.register_execution_provider_library(plugin.__name__, plugin.get_library_path())
+                _plugins[kind] = plugin.get_ep_name()
+            except Exception as error:
+                advice = upgrade_advice(onnxruntime.__version__) or "Install it again, or use another device."
+                raise ModelError(f"Cannot load {PLUGIN_PREFIX}{kind}: {first_line(error)} {advice}") from error
+        return _plugins[kind]
+
+
+def _hardware(device: Device) -> list[Any]:
+    """List what a plugin can run on, best first."""
+    found = [offer for offer in onnxruntime.get_ep_devices() if offer.ep_name == device.provider]
+    return [offer for kind in _HARDWARE_ORDER for offer in found if offer.device.type.name == kind]
+
+
+def _providers(device: Device, options: Any) -> list[tuple[str, dict[str, str]]] | None:
+    """Return a session's list of providers. A plugin is put into its `options` instead."""
+    settings = dict(device.options)
+    if device.is_plugin:
+        options.add_provider_for_devices(_hardware(device)[:1], settings)
+        return None
+    return [(device.provider, settings | ({} if device.memory == "cpu" else {"device_id": str(device.index)}))]
 
 
 def _tensor_spec(argument: Any) -> TensorSpec:

@@ -54,7 +54,7 @@ def models() -> None:
 @click.option("--calibration", type=_PATH, help="For int4: a folder of pictures, or a file of prompts")
 @click.option("--tokenizer", type=_PATH, help="A tokenizer.json to use instead")
 @click.option("--chat-template", type=_PATH, help="A chat template to use instead")
-@click.option("--device", help="cpu, cuda, cuda:1, coreml, directml, or another installed provider")
+@click.option("--device", help="cpu, cuda, cuda:1, openvino, coreml, or another installed provider or plugin")
 @click.option("--input-forms", type=click.Choice(list(INPUT_FORMS)), help="The wordings that it was trained on")
 @click.option("--set", "others", nargs=2, multiple=True, metavar="KEY VALUE", help="Any key, such as sampling.top_k")
 def add(name: str, source: str, lora: Sequence[str], layers: Pairs, others: Pairs, **given: str | None) -> None:
