@@ -125,6 +125,7 @@ def test_a_slow_download_outlasts_the_deadline(server, short_deadlines, weights)
         (refusal(403, X_Error_Message="This token cannot read."), "It says: This token cannot read. Check which"),
         (refusal(403), "proxy or firewall"),
         (refusal(404), "Check the name and revision"),
+        (refusal(407), "proxy or firewall"),
         (refusal(429), "Try again in a few minutes"),
         (refusal(429, Retry_After=3600), "Try again in 3600 s"),
         (refusal(429, RateLimit='"api";r=0;t=255'), "Try again in 255 s"),
