@@ -90,7 +90,7 @@ class DriftProbe:
         self._family = processor.family
         self._pictures: list[Image] = []
         if self._family.has_vision:
-            self._pictures = [Image.open(source) for source in (drawings.busy_scene(), *probe_pictures.jpeg_files())]
+            self._pictures = [Image.open(drawings.busy_scene()), *map(Image.open, probe_pictures.jpeg_files())]
         self._views = [self._patches(picture) for picture in self._pictures]
         self._features: list[Floats] = []
 

@@ -51,7 +51,7 @@ class GgufFile:
         if (kind := tensor.tensor_type.name) in ("F32", "F16"):
             return data
         if kind == "BF16":
-            return data.view(ml_dtypes.bfloat16)
+            return np.asarray(data.view(ml_dtypes.bfloat16))
         try:
             return np.asarray(gguf.dequantize(data, tensor.tensor_type), np.float32)
         except NotImplementedError:

@@ -99,7 +99,7 @@ def _window(text: Config) -> SlidingWindow:
 
 def _rotary(text: Config, kind: str) -> Config:
     """Each kind of attention has its own rotary embedding."""
-    by_kind = text.get("rope_scaling") or text.get("rope_parameters") or DEFAULT_ROTARY
+    by_kind: Config = text.get("rope_scaling") or text.get("rope_parameters") or DEFAULT_ROTARY
     if not by_kind.get(kind):
         raise ModelError(f"config.json has {kind} layers, but its rope_parameters have no entry for them.")
     rope = dict(by_kind[kind])

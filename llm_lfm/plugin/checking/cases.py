@@ -137,6 +137,6 @@ def _receipt(shop: str, street: str, printed: str, date: str, prices: dict[str, 
     subtotal = sum(map(Decimal, prices.values()), Decimal())
     total = subtotal + (tax := round(subtotal / 10, 2))
     payment = {"Cash": cash, "Change": Decimal(cash) - total} if cash else {"Card": total}
-    blocks = [prices, {"Subtotal": subtotal, "Tax": tax, "TOTAL": total}, payment]
+    blocks: list[Mapping[str, object]] = [prices, {"Subtotal": subtotal, "Tax": tax, "TOTAL": total}, payment]
     picture = drawings.receipt(shop, [street, printed], blocks)
     return Drawing(Receipt(), [picture], {"company": shop, "date": date, "total": str(total)})
