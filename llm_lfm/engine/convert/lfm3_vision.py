@@ -119,6 +119,12 @@ def _attention(layers: Layers, tower: Tower, x: ValueBuilder, prefix: str) -> Va
 
     def rotated(y: Value, name: str, count: int) -> Value:
         normed = layers.rms_norm(graph.reshape(y, -1, size), size, f"{prefix}.{name}_layernorm", tower.epsilon)
+        if layers.options.is_portable:  # OpenVINO refuses the runtime's operator, or computes it wrongly.
+            first, second = graph.split(graph.reshape(unscaled(normed), -1, count, size), size // 2, size // 2)
+            cosines, sines = (graph.reshape(part, -1, 1, size // 2) for part in (tower.cosines, tower.sines))
+            turned_first = graph.op("Sub", graph.mul(first, cosines), graph.mul(second, sines))
+            turned_second = graph.add(graph.mul(second, cosines), graph.mul(first, sines))
+            return graph.op("Concat", turned_first, turned_second, axis=-1)
         inputs = (graph.reshape(unscaled(normed), 1, -1, count * size), graph.integers([0]), tower.cosines, tower.sines)
         return graph.op("com.microsoft:RotaryEmbedding", *inputs, num_heads=count)
 
