@@ -40,7 +40,8 @@ def test_a_picture_is_answered_and_logged(tiny, photo, engine, tmp_path, monkeyp
 
 def test_a_system_prompt_stdin_and_several_pictures_arrive(tiny, photo, engine):
     out, _ = llm("-m", tiny, "-s", "Be brief.", "-a", photo, "-a", photo, *SHORT, stdin=b"Compare")
-    turns = [Message("system", ["Be brief."]), Message("user", [picture(), picture(), "Compare"])]
+    labelled = ["Media-1\n", picture(), "\n", "Media-2\n", picture(), "\n", "Compare"]  # LFM's input form.
+    turns = [Message("system", ["Be brief."]), Message("user", labelled)]
     assert out == engine.generate(Request(turns, sampling=Sampling(**GREEDY))).text + "\n"
     assert last_log()["input_tokens"] == engine.count_tokens(Request(turns))
 
