@@ -1,4 +1,4 @@
-"""Measure how far a precision is from fp32, as the mean KL divergence over teacher-forced descriptions of pictures.
+"""Measure how far a precision is from fp32, as the KL divergence over teacher-forced answers about pictures.
 
 python benchmarks/drift.py PICTURE... [--model smolvlm] [--vision]
 """
@@ -17,13 +17,14 @@ from llm_lfm.engine.sampling import log_softmax
 from support import internals
 
 ANSWER_TOKENS = 48
+DESCRIBE = "Describe this image in detail."
+# Only the first token of their answers is judged, because that is where scoring decides among labels.
+QUESTIONS = (DESCRIBE, "What is this?", "What is the main colour? Give a very brief answer.", "Is there an animal?")
 
 
-def request_for(path: Path) -> Request:
+def request_for(path: Path, question: str = DESCRIBE) -> Request:
     sampling = Sampling(max_tokens=ANSWER_TOKENS, temperature=0, repetition_penalty=1)
-    return Request(
-        [Message("user", [Image.open(path), "Describe this image in detail."])], sampling=sampling, detail="low"
-    )
+    return Request([Message("user", [Image.open(path), question])], sampling=sampling, detail="low")
 
 
 def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str, top_logits_only: bool) -> np.ndarray:
@@ -31,9 +32,8 @@ def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str,
     inner = internals(engine)
     prompt, family = inner.processor.prompts.build(request), inner.processor.family
     tokens = np.array([*prompt.tokens, *engine.tokenize(inner.processor.template.answer_prefix + answer)[:-1]])
-    embeddings = inner.decoder.embed(tokens)
-    [view] = images.render(prompt.pictures[0], family.patch_config)
-    embeddings[tokens == family.image_token_id] = inner.vision.encode(images.patches(view, family.patch_config))
+    embeddings, [picture] = inner.decoder.embed(tokens), prompt.pictures
+    embeddings[tokens == family.image_token_id] = inner.cache.features(picture, picture.views[0])
     state = inner.decoder.new_state(len(tokens))
     [output] = inner.decoder.step(
         [StepInput(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)), top_logits_only=top_logits_only)]
@@ -42,16 +42,25 @@ def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str,
     return log_softmax(output.logits)
 
 
-def measure(model: str, precision: str, pictures: list[Path], top_logits_only: bool) -> tuple[float, float, int]:
-    """Mean KL, the share of positions with the same top token, and the number of positions."""
-    exact, fast = (llm_lfm.load(model, precision=name) for name in ("fp32", precision))
-    divergences, agreements = [], []
-    for request in map(request_for, pictures):
-        answer = exact.generate(request).text
-        theirs, ours = (log_probabilities(engine, request, answer, top_logits_only) for engine in (exact, fast))
-        divergences += (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
+def divergence(exact: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return (np.exp(exact) * (exact - other)).sum(axis=-1)
+
+
+def measure(model: str, precision: str, pictures: list[Path], top_logits_only: bool) -> None:
+    engines = [llm_lfm.load(model, precision=name) for name in ("fp32", precision)]
+    divergences, agreements, firsts = [], [], {question: [] for question in QUESTIONS}
+    for path in pictures:
+        for question, found in firsts.items():  # This also puts the picture's features into each engine's cache.
+            logits = (engine.next_token_logits(request_for(path, question)) for engine in engines)
+            found.append(divergence(*map(log_softmax, logits)))
+        answer = engines[0].generate(request := request_for(path)).text
+        theirs, ours = (log_probabilities(engine, request, answer, top_logits_only) for engine in engines)
+        divergences += divergence(theirs, ours).tolist()
         agreements += (theirs.argmax(axis=1) == ours.argmax(axis=1)).tolist()
-    return float(np.mean(divergences)), float(np.mean(agreements)), len(divergences)
+    print(f"mean KL {np.mean(divergences):.4f}, same top token {np.mean(agreements):.1%}, {len(divergences)} tokens")
+    print(f"first token's KL {np.mean(list(firsts.values())):.4f}")
+    for question, found in firsts.items():
+        print(f"  {np.mean(found):.4f} (median {np.median(found):.4f}): {question}")
 
 
 def vision_errors(model: str, precision: str, pictures: list[Path]) -> np.ndarray:
@@ -81,5 +90,4 @@ if __name__ == "__main__":
         print(f"mean error {means.mean():.3f}; a picture's worst token: median {np.median(worst):.3f}, ", end="")
         print(f"highest {worst.max():.3f}, over {len(worst)} pictures")
     else:
-        divergence, agreement, count = measure(*chosen, arguments.top_logits_only)
-        print(f"mean KL {divergence:.4f}, same top token {agreement:.1%}, over {count} tokens")
+        measure(*chosen, arguments.top_logits_only)

@@ -191,7 +191,8 @@ class OnnxEngine:
         """A copy that shares this engine's model, but keeps the results of `score` and `picture_features` on disk."""
         if self._for_teaching is None:
             engine = copy.copy(self)
-            engine._teaching_cache = TeachingCache(self._teaching_folder, self.fingerprint)
+            model = f"{self.fingerprint} {self._manifest.converter_version}"  # Each version rounds differently.
+            engine._teaching_cache = TeachingCache(self._teaching_folder, model)
             engine._disk_cache = engine._teaching_cache.features
             self._for_teaching = engine._for_teaching = engine
         return self._for_teaching

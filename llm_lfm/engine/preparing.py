@@ -13,7 +13,7 @@ from ..spec import ModelSpec
 from .config_files import SETTINGS_FILES
 from .families import family_of
 from .store import entries, exports, hub, revisions, sources
-from .store.manifests import MANIFEST_FILE, Manifest
+from .store.manifests import CONVERTER_VERSION, MANIFEST_FILE, Manifest
 from .store.sources import ModelFiles
 
 
@@ -23,7 +23,7 @@ def prepare(
     """Make the model ready to load, and return its folder. Every stored file is compared with its checksum.
 
     `refresh` asks the hub for a newer revision. A caller that loads no weights can turn `verify` off. `strict` converts
-    a model again if its weights were stored without checksums, unless that would need a download.
+    a model again if an earlier converter wrote it or its weights lack checksums, unless that would need a download.
     """
     for adapter in spec.lora if refresh else ():
         if not Path(adapter.source).is_absolute():
@@ -75,8 +75,8 @@ def check(spec: ModelSpec) -> bool:
 
 
 def _is_doubtful(entry: Path, strict: bool, manifest: Manifest) -> bool:
-    """Whether weights that were stored without checksums should be made again, if their source is at hand."""
-    if not manifest.may_hide_damage or not os.access(entry, os.W_OK):
+    """Whether a stored model that would load should still be converted again, if its source is at hand."""
+    if not (manifest.may_hide_damage or manifest.is_outdated) or not os.access(entry, os.W_OK):
         return False
     # The converter writes the manifest last, so weights that are newer than every other file were changed afterwards.
     newest = max((MANIFEST_FILE, *manifest.files), key=lambda name: (entry / name).stat().st_mtime_ns)
@@ -149,7 +149,7 @@ def _build(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str, tar
     entries.announce(f"Converting {spec.source} ({mib:,.0f} MiB) to {chosen.precision}, once. Licence: {licence}.")
     schemes, drift = convert(spec, checkpoint, settings, target)
     entries.announce(f"{spec.name} is ready: {entries.size_of(target) / 2**20:,.0f} MiB in {target.parent}.")
-    return replace(manifest, schemes=schemes, drift=drift)
+    return replace(manifest, schemes=schemes, drift=drift, converter_version=CONVERTER_VERSION)
 
 
 def _refuse_unconvertible(spec: ModelSpec) -> None:

@@ -9,6 +9,7 @@ from support.random_models import edit_json, edit_weights, write_lfm
 
 TEXT = "model.language_model"
 TOWER = "model.vision_tower.vision_model"
+USUAL_SCHEMES = {"vision": "int8-quick", "decoder": "int8"}
 
 
 def logits(folder, precision):
@@ -22,7 +23,7 @@ def error_of(folder):
 
 def test_int8_stays_close_to_fp32(tiny_folder, engine):
     assert 0 < error_of(tiny_folder) < 0.08
-    assert internals(engine).manifest.schemes == {"vision": "int8", "decoder": "int8"}
+    assert internals(engine).manifest.schemes == USUAL_SCHEMES
 
 
 def test_both_tensor_namings_give_one_model(tmp_path, tiny_folder):
@@ -36,7 +37,7 @@ def test_a_loud_channel_is_balanced_away_at_no_cost(tmp_path, tiny_folder):
         weights[f"{TEXT}.layers.0.conv.in_proj.weight"][:, 5] /= 4096
 
     folder = edit_weights(write_lfm(tmp_path), plant)
-    assert set(internals(llm_lfm.load(folder)).manifest.schemes.values()) == {"int8"}
+    assert internals(llm_lfm.load(folder)).manifest.schemes == USUAL_SCHEMES
     assert error_of(folder) < 1.5 * error_of(tiny_folder)
 
 
@@ -63,7 +64,7 @@ PLANTED = {
 def test_a_part_with_planted_outliers_gets_a_more_exact_scheme(tmp_path, capsys, monkeypatch, part):
     folder = edit_weights(write_lfm(tmp_path / "guarded"), PLANTED[part])
     schemes = internals(llm_lfm.load(folder)).manifest.schemes
-    assert [name for name, scheme in schemes.items() if scheme != "int8"] == [part]
+    assert [name for name, scheme in schemes.items() if scheme != USUAL_SCHEMES[name]] == [part]
     assert f"the {part} part drifts from fp32 as int8 (" in capsys.readouterr().err
     monkeypatch.setitem(drift.BOUNDS, part, {})
     assert error_of(edit_weights(write_lfm(tmp_path / "unguarded"), PLANTED[part])) > 2 * error_of(folder)

@@ -41,7 +41,7 @@ def overwrite(path, position, data=None, *, keep_time=True):
 def as_released(folder):
     """Rewrite the manifest in format 2, as if the weights were too large for that format to give them checksums."""
     content = json.loads((folder / "manifest.json").read_bytes())
-    del content["checksum"], content["hashed_late"]
+    del content["checksum"], content["hashed_late"], content["converter_version"]
     for name in content["files"]:
         data = (folder / name).read_bytes()
         content["files"][name] = str(len(data)) + ("" if name.endswith(".data") else f":{zlib.crc32(data):08x}")

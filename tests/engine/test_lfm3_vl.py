@@ -96,7 +96,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 
 def test_precisions_and_layer_rules_reach_the_encoder(folder, lfm3):
     exact = llm_lfm.load(folder, precision="fp32")
-    assert internals(lfm3).manifest.schemes["vision"] == "int8"
+    assert internals(lfm3).manifest.schemes["vision"] == "int8-quick"
     assert 0 < error(llm_lfm.load(folder, precision="fp16"), exact) < 0.002
     mixed = llm_lfm.load(ModelSpec("mixed", str(folder), layers={"vision.0-3": "fp32", "linear_1": "fp32"}))
     assert 0.002 < error(mixed, exact) < 0.8 * error(lfm3, exact) < 0.03
@@ -120,7 +120,7 @@ def test_balancing_removes_outliers_from_the_input_of_every_linear_layer(tmp_pat
         llm_lfm.load(edit_weights(write_lfm3(tmp_path), add_outliers)),
         llm_lfm.load(folder, precision="fp32"),
     )
-    assert internals(engine).manifest.schemes["vision"] == "int8"
+    assert internals(engine).manifest.schemes["vision"] == "int8-quick"
     assert error(engine, exact) < 1.5 * error(lfm3, exact)
 
 

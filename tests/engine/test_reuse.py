@@ -37,7 +37,7 @@ def test_the_cache_goes_by_content_and_settings(fresh_engine, uncached):
 
 
 def test_the_next_turn_of_a_chat_pays_only_for_its_new_tokens(smolvlm):
-    turns = [Message("user", [picture(512, 512), "What colors are there?"])]
+    turns = [Message("user", [picture(512, 512), "What color is it? Give a very brief answer."])]
     for question in ("Are you sure?", "Why?"):
         before = smolvlm.generate(Request(turns, sampling=Sampling(max_tokens=200)))
         turns += [Message("assistant", [before.text]), Message("user", [question])]

@@ -35,6 +35,24 @@ def test_guesses_can_be_taken_back_to_the_last_bit(uncached, right):
     np.testing.assert_array_equal([*output.logits[: right + 1], *rest.logits], wanted.logits[11:])
 
 
+def test_a_short_question_shares_its_pictures_step_and_leaves_the_same_snapshot(fresh_engine, monkeypatch):
+    engine, steps, step = fresh_engine(), [], ConvertedDecoder.step
+    monkeypatch.setattr(ConvertedDecoder, "step", lambda self, batch: steps.append(1) or step(self, batch))
+
+    def ask_twice():
+        engine.clear_cache()
+        steps.clear()
+        logits = [engine.next_token_logits(ask(picture(), question)) for question in ("What?", "Where is it?")]
+        return logits, len(steps)
+
+    joined, joined_steps = ask_twice()
+    assert engine.generate(ask(picture(), "Why?", max_tokens=1)).usage.cached_tokens
+    monkeypatch.setattr(ConvertedDecoder, "max_guesses", 0)
+    apart, apart_steps = ask_twice()
+    assert (joined_steps, apart_steps) == (2, 3)
+    np.testing.assert_array_equal(joined, apart)
+
+
 def test_the_4_bit_output_layer_gives_the_likeliest_tokens_their_exact_logits(smolvlm):
     decoder, tokens = internals(smolvlm).decoder, smolvlm.tokenize(NOTE)
     states = [decoder.new_state(len(tokens)) for _ in range(2)]

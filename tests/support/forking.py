@@ -151,7 +151,7 @@ def loading():
 
 
 def converting():
-    from llm_lfm.engine.convert.quantize import rotated_weight
+    from llm_lfm.engine.convert.rotation import rotated_weight
 
     weight = np.ones((4096, 1024), np.float32)  # It is large enough for OpenBLAS to use its threads.
     signal.alarm(HANG_SECONDS)

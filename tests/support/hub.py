@@ -36,7 +36,7 @@ def serving(handler):
 
 
 class Hub(Quiet):
-    """The server's `repos` maps ids to folders. Its `faults` maps a stage to a function that answers in the hub's place.
+    """The server's `repos` maps ids to folders. Its `faults` maps a stage to a function that answers for the hub.
 
     The stages are "listing", "lookup" (the HEAD request for weights) and "download" (the GET request for them). The
     function is given the handler, on which `data` is the whole file and `answer` gives the hub's usual answer.

@@ -47,6 +47,7 @@ class DecoderGraph:
         self._sliding_layers: list[int] = []
         self._convolution_memory = 0
         self._next_recurrent: list[Value] = []
+        self._taps: dict[Value, Value] = {}
         self._tail_convolutions = 0
         if not attention_layers:
             raise ModelError("config.json describes no attention layer. Check layer_types.")
@@ -131,12 +132,18 @@ class DecoderGraph:
         self._tail_convolutions += self._in_tail
         remembered = graph.rows("recurrent", graph.integers(len(self._next_recurrent)))
         window = graph.op("Concat", remembered, x, axis=0)
-        self._next_recurrent.append(graph.reshape(graph.rows(window, f"{prefix}kept"), 1, -1, self.width))
-        y = graph.mul(x, graph.constant(kernel[-1]))
-        for offset in range(self._convolution_memory):
-            earlier = graph.rows(window, graph.rows(f"{prefix}earlier", graph.integers(offset)))
-            y = graph.add(y, graph.mul(earlier, graph.constant(kernel[offset])))
-        return y
+        self._next_recurrent.append(graph.rows(window, f"{prefix}kept"))
+        taps = graph.rows(window, self._tap_indices(f"{prefix}earlier", window))  # [kernel size, tokens, width]
+        return graph.op("ReduceSum", graph.mul(taps, graph.constant(kernel[:, None])), graph.integers([0]), keepdims=0)
+
+    def _tap_indices(self, earlier: Value, window: Value) -> Value:
+        """Add a row to `earlier`, with each token's own place. The tokens are the last rows of `window`."""
+        if earlier not in self._taps:
+            graph = self._graph
+            end, count = (graph.rows(graph.op("Shape", x), graph.integers(n)) for x, n in ((window, 0), (earlier, 1)))
+            own = graph.op("Range", graph.op("Sub", end, count), end, graph.integers(1))
+            self._taps[earlier] = graph.op("Concat", earlier, graph.reshape(own, 1, -1), axis=0)
+        return self._taps[earlier]
 
     def finish(self, normed: ValueBuilder, embedding: str, tied: bool) -> None:
         """Add the outputs, and write the files that go beside the graph."""
@@ -150,6 +157,7 @@ class DecoderGraph:
         graph.output("hidden", hidden, "read_tokens", self.width)
         if self._next_recurrent:
             stacked = graph.op("Concat", *self._next_recurrent, axis=0)
+            stacked = graph.reshape(stacked, len(self._next_recurrent), -1, self.width)
             graph.output("next_recurrent", stacked, "convolutions", "kept_tokens", self.width)
         table = checkpoint.take_raw(f"{embedding}.weight", self._vocabulary, self.width)
         with (graph.folder / EMBEDDINGS_FILE).open("wb") as file:

@@ -1,5 +1,6 @@
 """Measure how far a quantised part is from fp32, on other built-in inputs than the one that sets its scales."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,18 +24,22 @@ from ..prompt import images
 from ..prompt.builder import Prompt
 from ..sampling import log_softmax
 from . import probe_pictures
+from .layers import INPUT_PREFIX
 from .recording import RecordingSession
 
 # docs/conversion.md explains these measures, and gives SmolVLM's values.
 BOUNDS = {"vision": {"error": 0.12, "worst_token_error": 0.5}, "decoder": {"error": 0.25, "kl": 0.05}}
 INT4_BOUNDS = {"error": 1.0, "kl": 0.6}  # For a decoder with 4-bit layers.
+# Users compare stored `embed_image` vectors with new ones, so the quick scheme is kept only where it hardly moves them.
+QUICK_BOUNDS = {"error": 0.08, "worst_token_error": 0.5, "embedding_error": 0.03}
 FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
 ANSWER_TOKENS = 96
+SAMPLED_TOKENS = 112  # Of each exchange. They are its last, because errors in the text matter more than in a picture.
 
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    question: str
+    question: str  # About a picture. It is empty if the exchange has none.
     text_question: str  # For a model that cannot see the picture.
     answer: str
 
@@ -46,6 +51,21 @@ BALANCING = Exchange(
     "The picture shows a blue triangle and a yellow circle on a blurred, colourful background. Below them is a white "
     'receipt from "Corner Bakery". It lists a rye loaf at 4.20 and a coffee at 2.75, so the total is 6.95. '
     'As JSON: {"shop": "Corner Bakery", "items": ["rye loaf", "coffee"], "total": 6.95}',
+)
+# With that exchange, these give the samples for rounding a decoder's weights. The first is about the same picture.
+SAMPLING = (
+    Exchange("Which shapes can you see?", "Which shapes have no corners?", "A circle."),
+    Exchange("", "Is a tomato a fruit? Give a very brief answer.", "Yes, it is."),
+    Exchange(
+        "",
+        "Name the animal, and answer with one of: bird, cat, horse. It has feathers.",
+        "Bird. A photo of one would show its wings, two thin legs and a beak, perhaps on a branch in a garden.",
+    ),
+    Exchange(
+        "",
+        "When was invoice 2087 paid, and by whom?",
+        "Northfield Supplies received $1,340.00 on 5 June 2019, by bank transfer.",
+    ),
 )
 # These are about the first of the probe pictures, in order.
 JUDGING = (
@@ -68,7 +88,7 @@ JUDGING = (
 class Baseline:
     """What a part gives in fp32."""
 
-    rows: Floats  # The image features or logits of all the judged inputs, with one row per token.
+    rows: list[Floats]  # The image features or logits of each judged input, with one row per token.
     channel_rms: dict[str, Floats]  # Measured on the balancing input alone.
 
 
@@ -101,11 +121,22 @@ class DriftProbe:
         judged = self._run(part, session, slice(1, None))
         if part == "vision":
             self._features = balancing + judged
-        return Baseline(np.concatenate(judged), channel_rms)
+        return Baseline(judged, channel_rms)
 
     def drift(self, part: str, folder: Path, baseline: Baseline) -> dict[str, float]:
-        rows = np.concatenate(self._run(part, JudgedSession(folder / FILES[part]), slice(1, None)))
-        return measure(part, rows, baseline.rows)
+        rows = self._run(part, JudgedSession(folder / FILES[part]), slice(1, None))
+        drift = measure(part, np.concatenate(rows), np.concatenate(baseline.rows))
+        return drift | {"embedding_error": _embedding_error(rows, baseline.rows)} if part == "vision" else drift
+
+    def samples(self, folder: Path) -> dict[str, Floats]:
+        """Return typical rows of each layer's input, from `folder`'s fp32 decoder."""
+        session = RecordingSession(folder / DECODER_FILE, INPUT_PREFIX)
+        found = defaultdict(list)
+        for exchange in (BALANCING, *SAMPLING):
+            self._logits(session, 0, exchange)
+            for layer, rows in session.recorded.items():
+                found[layer].append(rows[-SAMPLED_TOKENS:].copy())
+        return {layer: np.concatenate(found.pop(layer)) for layer in list(found)}
 
     def _run(self, part: str, session: RecordingSession, chosen: slice) -> list[Floats]:
         """Run some of the inputs. The first is the one for balancing."""
@@ -128,13 +159,12 @@ class DriftProbe:
         decoder: Any = (PortableDecoder if config.is_portable else ConvertedDecoder)(
             session, self._family, folder, config
         )
-        prompt = self._prompt(
-            [self._pictures[number], exchange.question] if self._pictures else [exchange.text_question]
-        )
+        has_picture = self._pictures and exchange.question
+        prompt = self._prompt([self._pictures[number], exchange.question] if has_picture else [exchange.text_question])
         answer = tokenizer.encode(self._processor.template.answer_prefix + exchange.answer)[:ANSWER_TOKENS]
         tokens = [*prompt.tokens.tolist(), *answer]
         embeddings = decoder.embed(tokens)
-        if self._pictures:
+        if has_picture:
             embeddings[np.equal(tokens, self._family.image_token_id)] = self._features[number]
         read = range(len(prompt.tokens) - 1, len(tokens))
         [output] = decoder.step([StepInput(decoder.new_state(len(tokens)), embeddings, read)])
@@ -156,6 +186,13 @@ def measure(part: str, actual: Floats, expected: Floats) -> dict[str, float]:
     return {"error": float(errors.mean()), "kl": float(np.maximum(kl, 0))}
 
 
+@np.errstate(all="ignore")
+def _embedding_error(actual: Sequence[Floats], expected: Sequence[Floats]) -> float:
+    """Return the largest distance between a picture's two `embed_image` vectors."""
+    ours, theirs = (np.stack([rows.mean(axis=0) for rows in pictures]) for pictures in (actual, expected))
+    return float(_relative_errors(*(rows / (_norms(rows)[:, None] + 1e-20) for rows in (ours, theirs))).max())
+
+
 def _relative_errors(actual: Floats, expected: Floats) -> Any:
     return _norms(actual - expected) / np.maximum(_norms(expected), 1e-20)
 
@@ -164,9 +201,9 @@ def _norms(rows: Floats) -> Any:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))  # In float32, large rows' squares overflow.
 
 
-def exceeded_bound(part: str, drift: dict[str, float], *, has_int4: bool) -> str | None:
+def exceeded_bound(part: str, drift: dict[str, float], *, has_int4: bool, is_quick: bool = False) -> str | None:
     """Describe the first measure that is past its bound or is NaN. Return None if there is none."""
-    for name, bound in (INT4_BOUNDS if has_int4 else BOUNDS[part]).items():
+    for name, bound in (QUICK_BOUNDS if is_quick else INT4_BOUNDS if has_int4 else BOUNDS[part]).items():
         if not drift[name] <= bound:
             return f"{name.replace('_', ' ')} {drift[name]:.3f}, bound {bound}"
     return None

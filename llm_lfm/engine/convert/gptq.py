@@ -9,7 +9,7 @@ from lfm_tasks.background import forks_postponed
 from ..arrays import Floats
 from .graph import Graph, Value
 from .int4 import ZERO_POINT, Int4Weight, block_scales, block_width
-from .quantize import rotated, rotated_weight
+from .rotation import rotated, rotated_weight
 
 DAMPING = 0.01
 BATCH_COLUMNS = 32

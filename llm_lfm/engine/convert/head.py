@@ -8,7 +8,8 @@ from onnx import TensorProto
 from ..arrays import Floats
 from .graph import Graph, Value
 from .int4 import rounded_to_nearest
-from .quantize import INT8_STEP, Int8Weight, quantize_tokens, rotated, rotated_weight
+from .int8 import INT8_STEP, Int8Weight, quantize_tokens
+from .rotation import rotated, rotated_weight
 
 SHORTLIST = 128
 

@@ -29,8 +29,9 @@ class GraphOptions:
     is_portable: bool = False  # Whether the decoder is for a device other than the CPU.
     channel_rms: Mapping[str, Floats] = field(default_factory=dict)  # Each input channel's typical size, by layer.
     covariances: Mapping[str, Floats] = field(default_factory=dict)  # The input channels' covariance, by layer.
+    samples: Mapping[str, Floats] = field(default_factory=dict)  # Typical rows of the input, by layer.
     record_rms: bool = False  # Add outputs that measure `channel_rms`.
-    record_inputs: bool = False  # Add the layers' inputs as outputs, to measure `covariances`.
+    record_inputs: bool = False  # Add the layers' inputs as outputs, for `covariances` and `samples`.
 
 
 class Layers:
@@ -87,6 +88,8 @@ class Layers:
             if scheme.is_calibrated and not is_head:
                 covariance = self.options.covariances[first] / np.outer(balance, balance)
                 results += scheme.linear(graph, x, weights, covariance)
+            elif scheme.takes_samples and first in self.options.samples:
+                results += scheme.linear(graph, x, weights, self.options.samples[first] / balance)
             else:
                 results += (scheme.head if is_head else scheme.linear)(graph, x, weights)
         if fused and len(results) > 1:
@@ -95,6 +98,17 @@ class Layers:
             return results
         pieces = [biases] if fused else np.split(biases, cuts)
         return [graph.add(y, graph.constant(piece)) for y, piece in zip(results, pieces, strict=True)]
+
+    def joined_linears(
+        self, x: ValueBuilder, width: int, outputs: Mapping[str, int], *, divisors: Floats | None = None
+    ) -> list[Value]:
+        """Like `linears`, but with one product, because each product has a fixed cost in every step of a decoder."""
+        graph, sizes = self.graph, list(outputs.values())
+        [joined] = self.linears(x, width, outputs, fused=True, divisors=divisors)
+        if len(set(sizes)) > 1:
+            return graph.split(joined, *sizes)
+        stacked = graph.reshape(joined, -1, len(sizes), sizes[0])  # Gather copies with every thread, unlike Split.
+        return [graph.op("Gather", stacked, graph.integers(number), axis=1) for number in range(len(sizes))]
 
     def _scheme(self, layer: str) -> Scheme:
         override = self._rules.precision(self._part, layer)  # Called for fp32 too, to learn which rules match.
@@ -110,7 +124,8 @@ class Layers:
         inner = self.output_width(gate)  # The width in some configs is not the final one, so use the tensor's.
 
         def gated(divisors: Floats) -> Value:
-            gates, values = self.linears(x, width, {gate: inner, up: inner}, divisors=divisors)
+            linears = self.joined_linears if self._part == "decoder" else self.linears
+            gates, values = linears(x, width, {gate: inner, up: inner}, divisors=divisors)
             return self.graph.mul(self.graph.silu(gates), values)
 
         return self.linear(gated, inner, down, width)

@@ -45,7 +45,7 @@ def build_decoder(layers: Layers, config: Config) -> None:
         layer = f"{prefix}.layers.{index}"
         normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
         if is_attention:
-            projected = layers.linears(normed, width, decoder.projections(f"{layer}.self_attn"))
+            projected = layers.joined_linears(normed, width, decoder.projections(f"{layer}.self_attn"))
             norms = (f"{layer}.self_attn.q_layernorm", f"{layer}.self_attn.k_layernorm")
             qkv = normed_qkv(layers, decoder, projected, norms, epsilon)
             x = decoder.attend(qkv, f"{layer}.self_attn.out_proj", residual=x)

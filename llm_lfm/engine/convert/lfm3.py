@@ -69,7 +69,7 @@ def _attention(
     # Published checkpoints call it gate_proj, and transformers' modules call it g_proj.
     name = f"{prefix}.g_proj" if f"{prefix}.g_proj.weight" in layers.checkpoint else f"{prefix}.gate_proj"
     gate = {name: heads} if text["use_attention_gate"] else {}
-    query, key, value, *gates = layers.linears(x, decoder.width, decoder.projections(prefix) | gate)
+    query, key, value, *gates = layers.joined_linears(x, decoder.width, decoder.projections(prefix) | gate)
     norms = (f"{prefix}.q_norm", f"{prefix}.k_norm")
     qkv = lfm2.normed_qkv(layers, decoder, (query, key, value), norms, text["norm_eps"])
     y = decoder.attention(qkv, is_sliding=is_sliding)

@@ -20,7 +20,7 @@ from .disk_space import calibration_bytes, needed_bytes, require_disk_space
 from .drift import FILES, DriftProbe, exceeded_bound
 from .graph import Graph
 from .layers import GraphOptions, Layers
-from .schemes import LayerRules, fallback
+from .schemes import QUICK_INT8, LayerRules, fallback
 
 Drifts = dict[str, dict[str, float]]
 
@@ -66,7 +66,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
         if is_all_fp32:
             write(part, GraphOptions(is_portable=is_portable))
         else:  # This graph is only the baseline for measurements. The final one overwrites it below.
-            write(part, GraphOptions(record_rms=True, record_inputs=part == "decoder" and has_int4))
+            write(part, GraphOptions(record_rms=True, record_inputs=part == "decoder"))
     checkpoint.require_all_used()
     rules.require_all_matched()
     schemes: dict[str, str] = dict.fromkeys(parts, precision)
@@ -78,8 +78,9 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
         for part in parts:
             announce(f"  quantising the {part} part and comparing it with fp32")
             baseline = probe.baseline(part, target)
-            scheme = "int8" if (part, precision) == ("vision", "int4") else precision
-            options = GraphOptions(is_portable=is_portable, channel_rms=baseline.channel_rms)
+            scheme = QUICK_INT8 if part == "vision" and precision in ("int8", "int4") else precision
+            samples = probe.samples(target) if part == "decoder" and not is_portable else {}
+            options = GraphOptions(is_portable=is_portable, channel_rms=baseline.channel_rms, samples=samples)
             is_calibrated = part == "decoder" and has_int4
             covariances = {}
             if is_calibrated:
@@ -90,7 +91,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
                 write(part, replace(options, scheme=scheme, covariances=covariances))
                 schemes[part] = scheme
                 drifts[part] = probe.drift(part, target, baseline)
-                problem = exceeded_bound(part, drifts[part], has_int4=is_calibrated)
+                problem = exceeded_bound(part, drifts[part], has_int4=is_calibrated, is_quick=scheme == QUICK_INT8)
                 if not problem or not (following := fallback(part, scheme)):
                     break
                 announce(

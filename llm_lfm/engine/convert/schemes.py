@@ -7,10 +7,11 @@ from fnmatch import fnmatchcase
 
 from lfm_tasks import ModelError
 
-from . import gptq, head, quantize
+from . import gptq, head, int8, quantize
 from .graph import Value
 
 HEAD = "head"
+QUICK_INT8 = "int8-quick"  # The converter tries this first for a vision encoder. Users cannot ask for it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,11 +22,13 @@ class Scheme:
     cheap_tokens: int = 1  # A step with this many tokens costs little more than a step with one.
     is_balanced: bool = True  # Whether it rounds its input to integers, so that the input's channels need balancing.
     is_calibrated: bool = False  # Whether `linear` also takes the input's covariance.
+    takes_samples: bool = False  # Whether `linear` can also take typical rows of the input.
 
 
 SCHEMES = {
     "int4": Scheme(gptq.compensated_int4, head.int4_head, "int8", is_calibrated=True),
-    "int8": Scheme(quantize.rotated_int8, head.int8_and_int4_heads, "int8-blocks", cheap_tokens=4),
+    QUICK_INT8: Scheme(int8.quick_int8, int8.quick_int8, "int8"),
+    "int8": Scheme(int8.rotated_int8, head.int8_and_int4_heads, "int8-blocks", cheap_tokens=4, takes_samples=True),
     "int8-blocks": Scheme(quantize.blockwise_int8, quantize.blockwise_int8, "int8-weights"),
     "int8-weights": Scheme(quantize.weights_only_int8, quantize.weights_only_int8, "fp32", is_balanced=False),
     "fp16": Scheme(quantize.half_precision, quantize.half_precision, "fp32", is_balanced=False),

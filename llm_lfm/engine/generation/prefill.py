@@ -51,7 +51,9 @@ class Prefill:
         logits = self._restore(keys)
         cached = self._state.length
         for stop in stops:
-            if stop > self._state.length:
+            if stop in stops[-2:] and self._fits_one_step(stop):
+                logits = yield from self._feed_rest(stop, keys)
+            elif stop > self._state.length:
                 logits = yield from self._feed_to(stop, wants_logits=stop == length)
                 self._save_snapshot(keys[stop], logits)
         self._renderer.clear()
@@ -104,11 +106,32 @@ class Prefill:
         self._prefix = Prefix(key, self._prefix, span, None if logits is None else logits.copy())
         self._model.cache.put_prefix(self._prefix)
 
+    def _fits_one_step(self, stop: int) -> bool:
+        """Whether to feed a short question together with the picture that ends at `stop`, and so save a step."""
+        start, length = self._state.length, len(self.prompt.tokens)
+        is_short = start < stop < length <= min(stop + SHARED_STEP_TOKENS, start + self._longest_chunk(start))
+        return is_short and self._model.decoder.max_guesses > 0
+
+    def _feed_rest(self, stop: int, keys: dict[int, bytes]) -> Steps[Floats]:
+        """Feed the rest of the prompt in one step, and save snapshots at `stop` and at its end."""
+        state, length = self._state, len(self.prompt.tokens)
+        embeddings = yield from self.embed(state.length, length)
+        output = yield StepInput(state, embeddings, [len(embeddings) - 1], unbatched=True, guesses=length - stop)
+        logits: Floats = output.logits[0]
+        end = state.rewind_point()
+        state.rewind(output.rewind_points[0])
+        self._save_snapshot(keys[stop], None)
+        state.rewind(end)
+        self._save_snapshot(keys[length], logits)
+        return logits
+
+    def _longest_chunk(self, start: int) -> int:
+        return max(16, min(self._model.decoder.chunk_tokens, MAX_ATTENTION_CELLS // max(start, 1)))
+
     def _feed_to(self, stop: int, *, wants_logits: bool) -> Steps[Floats | None]:
         logits = None
         while (start := self._state.length) < stop:
-            longest = max(16, min(self._model.decoder.chunk_tokens, MAX_ATTENTION_CELLS // max(start, 1)))
-            chunks = math.ceil((stop - start) / longest)
+            chunks = math.ceil((stop - start) / self._longest_chunk(start))
             count = math.ceil((stop - start) / chunks)  # Equal chunks avoid a tiny last one, which wastes a step.
             embeddings = yield from self.embed(start, start + count)
             is_last = wants_logits and start + count == stop

@@ -77,7 +77,7 @@ class Session:
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Free the cores for the next graph.
         options.add_session_config_entry("session.disable_prepacking", "0" if prepack else "1")
-        options.add_session_config_entry("session.prepack.enable_parallel", "1" if threads > 2 else "0")
+        options.add_session_config_entry("session.prepack.enable_parallel", "1" if threads > 1 else "0")
         if edited:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         try:

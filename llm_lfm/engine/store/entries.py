@@ -19,7 +19,7 @@ from ...spec import PRECISIONS, ModelSpec
 from . import manifests
 from .manifests import FORMAT, MANIFEST_FILE, Manifest
 
-OLDEST_CURRENT_FORMAT = 2  # Set this to FORMAT when the converter's output changes, so that entries are built again.
+OLDEST_CURRENT_FORMAT = 2  # An older entry is converted again if its source is there.
 IN_USE_ERRORS = (5, 32)  # Windows refuses to move an open file with "access is denied" or "sharing violation".
 IN_USE_PAUSES_SECONDS = (0.05, 0.2, 0.75, 2)
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)\.", re.IGNORECASE)

@@ -18,7 +18,7 @@ EXPORTED_KEYS = (
     "text_only", "strategy", "detail", "tasks", "max_tiles", "max_image_tokens", "context_tokens", "sampling",
     "input_forms",
 )  # fmt: skip
-READABLE_FORMATS = (2, 3)  # Never remove a format: an export has no source from which it could be built again.
+READABLE_FORMATS = (2, 3, 4)  # Never remove a format: an export has no source from which it could be built again.
 
 
 def is_export(folder: Path) -> bool:

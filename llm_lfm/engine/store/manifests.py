@@ -10,7 +10,8 @@ from typing import Any
 
 from lfm_tasks.background import map_in_threads
 
-FORMAT = 3  # Increase this whenever the converter's output or the manifest changes.
+FORMAT = 4  # Increase this whenever the manifest changes.
+CONVERTER_VERSION = 2  # Increase this whenever the converter's output changes.
 MANIFEST_FILE = "manifest.json"
 BLANK_BLOCK = bytes(64 * 2**10)
 HASHING_THREADS = 4
@@ -30,11 +31,17 @@ class Manifest:
     files: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)  # The roster's settings, in an exported model.
     hashed_late: bool = False  # The weights were stored without checksums, and got them later.
+    converter_version: int = 1
     format: int = FORMAT
 
     @property
     def unhashed_files(self) -> list[str]:
         return [name for name, checksum in self.files.items() if ":" not in checksum]
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether today's converter would write faster or more exact graphs."""
+        return bool(self.schemes) and self.converter_version < CONVERTER_VERSION
 
     @property
     def may_hide_damage(self) -> bool:

@@ -56,7 +56,7 @@ class StepInput(Generic[S]):
 
     With `parents` the tokens form a tree: each follows the token at its parent's index, or the state itself for -1.
     A tree does not change the state.
-    The last `guesses` tokens are speculative, and can be rewound. They and the token before them must be in `read`.
+    The state can be rewound to before any of the last `guesses` tokens. At least one other token must precede them.
     """
 
     state: S

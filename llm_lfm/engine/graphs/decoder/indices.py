@@ -47,7 +47,7 @@ def step_indices(rows: Sequence[InputShape], grid_rows: int, history: int, tail_
     """`history` is how many earlier inputs a convolution sees.
 
     After the last attention layer, a token depends only on the `tail_reach` tokens before it. So the tail starts that
-    many tokens before the first one that is read.
+    many tokens before the first one that is read, or that the state may be rewound to.
     """
     columns = padded_queries(max(row.tokens for row in rows))
     grid, depths = np.zeros((2, grid_rows, columns), np.int64)
@@ -63,7 +63,7 @@ def step_indices(rows: Sequence[InputShape], grid_rows: int, history: int, tail_
         depths[row.grid_row, : row.tokens] = _depths(row.parents) if row.parents else range(row.tokens)
         queries[row.grid_row] = padded_queries(row.tokens)
         cells += range(row.grid_row * columns, row.grid_row * columns + row.tokens)
-        skipped = 0 if row.parents else max(0, min(row.read, default=row.tokens - 1) - tail_reach)
+        skipped = 0 if row.parents else max(0, min([*row.read, row.tokens - 1 - row.guesses]) - tail_reach)
         read += [len(tail) + position - skipped for position in row.read]
         tail += range(first + skipped, first + row.tokens)
         tails.append(InputShape(row.grid_row, row.tokens - skipped, (), row.parents, row.guesses))
