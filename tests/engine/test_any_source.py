@@ -124,7 +124,9 @@ def test_int4_keeps_vision_at_eight_bits_and_follows_the_users_data(tmp_path, ti
     picture().to_pil().save(tmp_path / "a.jpg")
     ours, theirs = load(tiny_folder, precision="int4"), load(tiny_folder, precision="int4", calibration=str(tmp_path))
     assert (
-        internals(ours).manifest.schemes == internals(theirs).manifest.schemes == {"vision": "int8-quick", "decoder": "int4"}
+        internals(ours).manifest.schemes
+        == internals(theirs).manifest.schemes
+        == {"vision": "int8-quick", "decoder": "int4"}
     )
     exact, *coarse = (model.next_token_logits(REQUEST) for model in (load(tiny_folder, precision="fp32"), ours, theirs))
     assert all(0.01 < np.linalg.norm(logits - exact) / np.linalg.norm(exact) < 0.4 for logits in coarse)

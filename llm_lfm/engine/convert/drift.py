@@ -1,8 +1,9 @@
-"""Measure how far a quantised part is from fp32, on other built-in inputs than the one that sets its scales."""
+"""Measure how far a quantised part is from fp32, on other built-in inputs than those that it is fitted to."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, cycle, repeat
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from ..prompt.builder import Prompt
 from ..sampling import log_softmax
 from . import probe_pictures
 from .layers import INPUT_PREFIX
+from .probe_texts import BALANCING, JUDGING, SAMPLING, Exchange
 from .recording import RecordingSession
 
 # docs/conversion.md explains these measures, and gives SmolVLM's values.
@@ -34,54 +36,7 @@ INT4_BOUNDS = {"error": 1.0, "kl": 0.6}  # For a decoder with 4-bit layers.
 QUICK_BOUNDS = {"error": 0.08, "worst_token_error": 0.5, "embedding_error": 0.03}
 FILES = {"vision": VISION_FILE, "decoder": DECODER_FILE}
 ANSWER_TOKENS = 96
-SAMPLED_TOKENS = 112  # Of each exchange. They are its last, because errors in the text matter more than in a picture.
-
-
-@dataclass(frozen=True, slots=True)
-class Exchange:
-    question: str  # About a picture. It is empty if the exchange has none.
-    text_question: str  # For a model that cannot see the picture.
-    answer: str
-
-
-# This exchange and its picture set the scales, so a change to either changes every converted model.
-BALANCING = Exchange(
-    "Describe this picture, and read any text in it.",
-    "Describe a picture of two shapes above a bakery receipt.",
-    "The picture shows a blue triangle and a yellow circle on a blurred, colourful background. Below them is a white "
-    'receipt from "Corner Bakery". It lists a rye loaf at 4.20 and a coffee at 2.75, so the total is 6.95. '
-    'As JSON: {"shop": "Corner Bakery", "items": ["rye loaf", "coffee"], "total": 6.95}',
-)
-# With that exchange, these give the samples for rounding a decoder's weights. The first is about the same picture.
-SAMPLING = (
-    Exchange("Which shapes can you see?", "Which shapes have no corners?", "A circle."),
-    Exchange("", "Is a tomato a fruit? Give a very brief answer.", "Yes, it is."),
-    Exchange(
-        "",
-        "Name the animal, and answer with one of: bird, cat, horse. It has feathers.",
-        "Bird. A photo of one would show its wings, two thin legs and a beak, perhaps on a branch in a garden.",
-    ),
-    Exchange(
-        "",
-        "When was invoice 2087 paid, and by whom?",
-        "Northfield Supplies received $1,340.00 on 5 June 2019, by bank transfer.",
-    ),
-)
-# These are about the first of the probe pictures, in order.
-JUDGING = (
-    Exchange(
-        "What kind of place is this?",
-        "What might a meadow look like in summer?",
-        "It is open country in daylight. Dense green bushes cover the ground, and low hills rise in the distance under "
-        "a clear, pale sky. There are no people, roads or buildings, so it may be part of a nature reserve.",
-    ),
-    Exchange(
-        "Extract the company, date and amounts.",
-        "Invent a hardware store's bill, with its company, date and amounts.",
-        '{"company": "HARBOUR HARDWARE LTD", "address": "14 Quay Street", "date": "09/03/2021", "subtotal": 18.55, '
-        '"tax": 1.11, "paid_in_cash": true}',
-    ),
-)
+SAMPLED_IMAGE_TOKENS = 4  # Of each picture. Errors matter far less in these tokens than in the text that follows.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,11 +63,14 @@ class DriftProbe:
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
         self._family = processor.family
-        self._pictures: list[Image] = []
+        self._pictures: list[Image] = []  # The first is for balancing, and the others are for judging.
+        self._quarters: list[Image] = []
         if self._family.has_vision:
-            self._pictures = [Image.open(drawings.busy_scene()), *map(Image.open, probe_pictures.jpeg_files())]
-        self._views = [self._patches(picture) for picture in self._pictures]
-        self._features: list[Floats] = []
+            scene, half = drawings.busy_scene(), drawings.SIDE // 2
+            self._pictures = [Image.open(scene), *map(Image.open, probe_pictures.jpeg_files())]
+            self._quarters = [Image.open(scene.crop((x, y, x + half, y + half))) for y in (0, half) for x in (0, half)]
+        self._patches = {picture: self._patches_of(picture) for picture in (*self._pictures, *self._quarters)}
+        self._features: dict[Image, Floats] = {}
 
     def baseline(self, part: str, folder: Path) -> Baseline:
         session = RecordingSession(folder / FILES[part])
@@ -120,7 +78,8 @@ class DriftProbe:
         channel_rms = session.recorded
         judged = self._run(part, session, slice(1, None))
         if part == "vision":
-            self._features = balancing + judged
+            features = (*balancing, *judged, *self._encode(session, self._quarters))
+            self._features = dict(zip(self._patches, features, strict=True))
         return Baseline(judged, channel_rms)
 
     def drift(self, part: str, folder: Path, baseline: Baseline) -> dict[str, float]:
@@ -131,45 +90,48 @@ class DriftProbe:
     def samples(self, folder: Path) -> dict[str, Floats]:
         """Return typical rows of each layer's input, from `folder`'s fp32 decoder."""
         session = RecordingSession(folder / DECODER_FILE, INPUT_PREFIX)
-        found = defaultdict(list)
-        for exchange in (BALANCING, *SAMPLING):
-            self._logits(session, 0, exchange)
+        pictures, found = chain(self._pictures[:1], cycle(self._quarters or [None])), defaultdict(list)
+        for exchange, picture in zip((BALANCING, *SAMPLING), pictures, strict=False):
+            tokens, _ = self._answer(session, exchange, picture if exchange.question else None)
+            in_picture = np.flatnonzero(np.equal(tokens, self._family.image_token_id))
+            count = len(tokens) - max(in_picture[:-SAMPLED_IMAGE_TOKENS], default=-1) - 1
             for layer, rows in session.recorded.items():
-                found[layer].append(rows[-SAMPLED_TOKENS:].copy())
+                found[layer].append(rows[-count:].copy())
         return {layer: np.concatenate(found.pop(layer)) for layer in list(found)}
 
     def _run(self, part: str, session: RecordingSession, chosen: slice) -> list[Floats]:
         """Run some of the inputs. The first is the one for balancing."""
         if part == "vision":
-            vision = ConvertedVision(session, self._family)
-            return [vision.encode(patches) for patches in self._views[chosen]]
-        exchanges = list(enumerate((BALANCING, *JUDGING)))
-        return [self._logits(session, number, exchange) for number, exchange in exchanges[chosen]]
+            return self._encode(session, self._pictures[chosen])
+        pairs = list(zip((BALANCING, *JUDGING), self._pictures or repeat(None), strict=False))
+        return [self._answer(session, exchange, picture)[1] for exchange, picture in pairs[chosen]]
 
-    def _patches(self, picture: Image) -> Floats:
+    def _encode(self, session: RecordingSession, pictures: Sequence[Image]) -> list[Floats]:
+        return [ConvertedVision(session, self._family).encode(self._patches[picture]) for picture in pictures]
+
+    def _patches_of(self, picture: Image) -> Floats:
         [pixels] = images.render(self._prompt([picture]).pictures[0], self._family.patch_config)
         return images.patches(pixels, self._family.patch_config)
 
     def _prompt(self, parts: Sequence[str | Image]) -> Prompt:
         return self._processor.prompts.build(Request([Message("user", parts)], detail="low"))
 
-    def _logits(self, session: RecordingSession, number: int, exchange: Exchange) -> Floats:
+    def _answer(self, session: RecordingSession, exchange: Exchange, picture: Image | None) -> tuple[list[int], Floats]:
+        """Return the exchange's tokens, and the logits of its answer."""
         folder, tokenizer = session.path.parent, self._processor.tokenizer
         config = DecoderConfig.read(folder)
         decoder: Any = (PortableDecoder if config.is_portable else ConvertedDecoder)(
             session, self._family, folder, config
         )
-        has_picture = self._pictures and exchange.question
-        prompt = self._prompt([self._pictures[number], exchange.question] if has_picture else [exchange.text_question])
+        prompt = self._prompt([picture, exchange.question] if picture else [exchange.text_question])
         answer = tokenizer.encode(self._processor.template.answer_prefix + exchange.answer)[:ANSWER_TOKENS]
         tokens = [*prompt.tokens.tolist(), *answer]
         embeddings = decoder.embed(tokens)
-        if has_picture:
-            embeddings[np.equal(tokens, self._family.image_token_id)] = self._features[number]
+        if picture:
+            embeddings[np.equal(tokens, self._family.image_token_id)] = self._features[picture]
         read = range(len(prompt.tokens) - 1, len(tokens))
         [output] = decoder.step([StepInput(decoder.new_state(len(tokens)), embeddings, read)])
-        logits: Floats = output.logits[:, : tokenizer.size]
-        return logits
+        return tokens, output.logits[:, : tokenizer.size]
 
 
 @np.errstate(all="ignore")

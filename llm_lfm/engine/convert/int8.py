@@ -20,7 +20,7 @@ INT8_STEP = np.float32(1 / 127)
 # Without VNNI, x86 adds two neighbouring products in 16 bits. If each pair of rounded weights adds up to at most 128,
 # activations of up to 255 cannot saturate that sum, so every CPU computes the same result.
 MAX_PAIR_SUM = 128
-QUICK_ROTATION_WIDTH = 16  # The runtime rotates blocks of this width as fast as it can read them.
+QUICK_ROTATION_WIDTH = 32  # Half the usual width takes half the time.
 SLICE_ROWS = 256  # This many rows of a weight fit the CPU's cache.
 BATCH_COLUMNS = 32
 DAMPING = 0.5  # The weight of the rounding errors on inputs that are unlike the samples.

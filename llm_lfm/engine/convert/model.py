@@ -53,6 +53,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
     parts = ["vision", "decoder"] if processor.family.has_vision else ["decoder"]
     is_portable = precision == "fp16" or not spec.on_cpu
     has_int4 = "int4" in (precision, *spec.layers.values())
+    has_int8 = "int8" in (precision, *spec.layers.values())
     prompts = calibration.prompts_for(processor, spec.calibration) if has_int4 else []
 
     def write(part: str, options: GraphOptions) -> None:
@@ -79,7 +80,7 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
             announce(f"  quantising the {part} part and comparing it with fp32")
             baseline = probe.baseline(part, target)
             scheme = QUICK_INT8 if part == "vision" and precision in ("int8", "int4") else precision
-            samples = probe.samples(target) if part == "decoder" and not is_portable else {}
+            samples = probe.samples(target) if part == "decoder" and has_int8 else {}
             options = GraphOptions(is_portable=is_portable, channel_rms=baseline.channel_rms, samples=samples)
             is_calibrated = part == "decoder" and has_int4
             covariances = {}
