@@ -58,6 +58,8 @@ class Model:
     sampling: dict
     rounds: dict[str, int]  # How many rounds to run, for each key of WORKS.
     detail: str = "auto"
+    peers: tuple[str, ...] = ("transformers", "genai")  # The engines that run beside llama.cpp.
+    also: tuple[str, ...] = ()  # Our precisions beside int8.
 
 
 WORKS = {
@@ -67,16 +69,17 @@ WORKS = {
     "json": Work("One photo to JSON", (512, 512), JSON_PROMPT, 64, TASK.schema),
     "folder": Work("64 photos to JSON, per photo", (512, 512), JSON_PROMPT, 64, TASK.schema, 64),
 }
-SHORT = {"first": 1, "text": 3, "json": 1}
+SHORT = {"first": 3, "text": 3, "json": 1}
 MODELS = {
     "450m": Model(
         "LFM2.5-VL-450M's shapes",
         bench.random_450m,
         SAMPLED,
         {"first": 5, "large": 1, "text": 7, "json": 3, "folder": 1},
+        also=("int4",),
     ),
-    "1.6b": Model("LFM2.5-VL-1.6B's shapes", bench.random_1_6b, SAMPLED, SHORT),
-    "lfm3-2b": Model("LFM3-VL-2B's shapes", bench.random_lfm3_2b, SAMPLED, SHORT | {"first": 3}),
+    "1.6b": Model("LFM2.5-VL-1.6B's shapes", bench.random_1_6b, SAMPLED, SHORT, peers=()),
+    "lfm3-2b": Model("LFM3-VL-2B's shapes", bench.random_lfm3_2b, SAMPLED, SHORT, peers=()),
     "smolvlm": Model(
         "SmolVLM-256M, real weights, five views", bench.smolvlm_with_five_views, {"temperature": 0}, SHORT, "high"
     ),
@@ -101,11 +104,11 @@ def one_round(work: Work, model: Model, engines: dict[str, Contender]) -> dict[s
     return found
 
 
-def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack) -> dict[str, Contender]:
-    threads, python = usable_cores(), arguments.python
-    engines: dict[str, Contender] = {
-        f"llm-lfm {p}": contenders.Ours(folder, threads, p) for p in ("int8", *arguments.also)
-    }
+def start_engines(model: Model, arguments: argparse.Namespace, stack: ExitStack) -> dict[str, Contender]:
+    folder, threads, python = model.folder(), usable_cores(), arguments.python
+    wanted = model.peers if arguments.peers is None else arguments.peers
+    precisions = ("int8", *(model.also if arguments.also is None else arguments.also))
+    engines: dict[str, Contender] = {f"llm-lfm {p}": contenders.Ours(folder, threads, p) for p in precisions}
     tokenizer = internals(engines[OURS].engine).processor.tokenizer
     spellings = map(tokenizer.token_bytes, range(tokenizer.size)) if "random" in folder.name else []
     banned = [token for token, spelled in enumerate(spellings) if not spelled.isascii()]
@@ -113,8 +116,8 @@ def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack)
         files = contenders.gguf_files(folder, arguments.source, arguments.binaries, python, kind)
         post = stack.enter_context(llama_cpp.server(arguments.binaries, files, threads, contenders.SLOTS))
         engines[f"llama.cpp {kind}"] = contenders.LlamaServer(post, banned)
-    peers = [("transformers", folder)] if "transformers" in arguments.peers else []
-    if "genai" in arguments.peers:
+    peers = [("transformers", folder)] if "transformers" in wanted else []
+    if "genai" in wanted:
         peers += [("genai", export) for p in ("int8", "int4") if (export := contenders.genai_export(folder, python, p))]
     for kind, files in peers:
         worker = stack.enter_context(contenders.worker(python, kind, files, threads))
@@ -125,7 +128,7 @@ def start_engines(folder: Path, arguments: argparse.Namespace, stack: ExitStack)
 def compare(model: Model, arguments: argparse.Namespace, say: Callable[[str], None]) -> dict[str, dict[str, float]]:
     folder, table, shares = model.folder(), {}, []
     with ExitStack() as stack:
-        engines = start_engines(folder, arguments, stack)
+        engines = start_engines(model, arguments, stack)
         ours = engines[OURS].engine
         one_round(replace(WORKS["first"], size=(256, 256), tokens=4), model, engines)  # Warm the engines up.
         say(f"\n### {model.title}\n")
@@ -175,8 +178,8 @@ def main() -> None:
     parser.add_argument("--python", required=True, help="a Python that has the parity extra")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--works", nargs="+", choices=WORKS, help="default: all for the 450M, else the short ones")
-    parser.add_argument("--peers", nargs="*", choices=("transformers", "genai"), default=("transformers", "genai"))
-    parser.add_argument("--also", nargs="+", default=(), metavar="PRECISION", help="ours to run beside int8")
+    parser.add_argument("--peers", nargs="*", choices=("transformers", "genai"), help="default: depends on the model")
+    parser.add_argument("--also", nargs="*", metavar="PRECISION", help="ours beside int8; default: int4 for the 450M")
     parser.add_argument("--rounds", type=int, help="default: more for the quicker works")
     parser.add_argument("--out", type=Path, default=Path("comparison"), help="gets the endings .md, .json and .svg")
     arguments = parser.parse_args()

@@ -3,12 +3,16 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import itertools
+import shutil
 import signal
+from contextlib import suppress
 
 import pytest
 
 import llm_lfm
+from lfm_tasks import ModelError
 from llm_lfm import roster
+from llm_lfm.engine.preparing import prepare
 from support.random_models import write_lfm
 
 # A shell starts a background job with Ctrl-C ignored, and the commands that the tests start would inherit that.
@@ -19,8 +23,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def model_store(tmp_path_factory):
     """Converted models are shared by the whole run, and kept out of the developer's own cache."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LLM_LFM_CACHE", str(tmp_path_factory.mktemp("store")))
+        store = tmp_path_factory.mktemp("store")
         patch.setenv("LLM_USER_PATH", str(tmp_path_factory.mktemp("user")))
+        if "PYTEST_XDIST_WORKER" in os.environ:  # One worker converts SmolVLM for all, because that takes a minute.
+            patch.setenv("LLM_LFM_CACHE", str(tmp_path_factory.getbasetemp().parent / "common-store"))
+            with suppress(ModelError):  # The tests that need the model will report it.
+                entry, _ = prepare(roster.resolve("smolvlm"))
+                shutil.copytree(entry, store / entry.name)
+        patch.setenv("LLM_LFM_CACHE", str(store))
         yield
 
 
