@@ -67,7 +67,7 @@ class OnnxEngine:
         self._teaching_folder = root(spec) / "teaching"
         self.revision = manifest.revision
         self.precision = manifest.precision
-        # The fingerprint changes whenever the same request could get a different answer.
+        # It changes with the weights and settings. Rounding differs by CPU and by converter, and is left out.
         self.fingerprint = f"{manifest.revision} {manifest.precision}{spec.answer_settings()}{override_revision(spec)}"
         self.context_tokens = family.context_tokens
         self._manifest = manifest

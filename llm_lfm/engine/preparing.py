@@ -39,15 +39,20 @@ def prepare(
         except ModelError as error:
             if damaged := entries.damaged_file(entry):
                 raise ModelError(f"{damaged} is damaged, and could not be made again. {error}") from error
-            raise
+            if not strict or refresh or not entry.is_dir():
+                raise
+            folder, manifest = prepare(spec, verify=verify)  # This raises again unless the stored copy can be used.
+            entries.announce(f"The stored copy of {spec.name} is kept, because it could not be made again. {error}")
     if folder == entry and manifest.unhashed_files and verify:
         entries.add_checksums(entry)
+    fix = "delete that folder and pull the model again" if folder == entry else "export the model again"
     if strict and manifest.may_hide_damage:
-        fix = "delete that folder and pull the model again" if folder == entry else "export the model again"
         entries.announce(
             f"An earlier llm-lfm stored the weights in {folder} without checksums, so they cannot be checked in full. "
             f"To be sure of them, {fix}."
         )
+    elif strict and manifest.is_outdated:
+        entries.announce(f"An earlier llm-lfm converted the model in {folder}. For faster graphs, {fix}.")
     return folder, manifest
 
 

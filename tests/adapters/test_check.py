@@ -81,7 +81,7 @@ def test_a_random_model_gets_no_winner_and_its_report_names_nothing_of_the_user(
         r"device +cpu",
         r"model +a local folder, revision local-\w+, int8",
         r"settings +input_forms lfm2.5-vl, top_k 7, own chat_template",
-        r"drift +vision \(int8\): error 0\.\d+",
+        r"drift +vision \(int8-quick\): error 0\.\d+",
         r"speed +first token in",
         r"documents +whole: 0/18 \(0 0 0 0 0 0\), [\d.]+ s each, default",
         r"questions +plain wording: \d/16",

@@ -156,7 +156,8 @@ def test_layers_get_their_precision_by_range_or_pattern(tiny_folder):
         if node.op_type == "MatMulNBits"
     ]
     whole = {part: sum(node.op_type == "MatMulIntegerToFloat" for node in own) for part, own in nodes.items()}
-    assert (bits.count(4), bits.count(8), whole) == (8, 7, {"decoder": 23, "vision": 8})
+    # A decoder's neighbouring layers with one input and one precision are a single product.
+    assert (bits.count(4), bits.count(8), whole) == (6, 7, {"decoder": 16, "vision": 8})
     with pytest.raises(ModelError, match="'20-30', which fits no layer"):
         load(tiny_folder, layers={"20-30": "fp32"})
 

@@ -1,6 +1,8 @@
 """The 8-bit layers: rounding with error feedback, and the quick scheme for vision."""
 
 import json
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,11 +91,16 @@ def test_the_quick_scheme_is_kept_only_if_image_vectors_stay_comparable(tmp_path
     assert refused.files["vision.data"] == internals(usual).manifest.files["vision.data"]
 
 
-def test_an_earlier_converters_model_loads_as_it_is_until_it_is_pulled(tmp_path):
+def test_an_earlier_converters_model_loads_as_it_is_until_it_is_pulled(tmp_path, monkeypatch, capsys):
     spec = ModelSpec("mine", str(write_lfm(tmp_path, SMALL)))
     path = prepare(spec)[0] / manifests.MANIFEST_FILE
     content = json.loads(path.read_bytes()) | {"format": 3}
     del content["converter_version"], content["checksum"]
     path.write_text(json.dumps(content | {"checksum": manifests._own_checksum(content)}))
     assert prepare(spec)[1].is_outdated
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=1, free=0))
+        assert prepare(spec, strict=True)[1].is_outdated
+    assert "is kept, because it could not be made again" in capsys.readouterr().err
     assert not prepare(spec, strict=True)[1].is_outdated
+    assert "An earlier llm-lfm converted mine, so it is being made again" in capsys.readouterr().err

@@ -239,11 +239,13 @@ def test_layer_rules_can_single_out_the_gate(folder, engines):
 
 
 @pytest.mark.slow
-def test_int4_is_kept_and_batches_without_changing_an_answer(tmp_path):
-    folder = write(tmp_path, layers="sAc", logit_spread=LFM3_2B.logit_spread)
-    small, exact = load(folder, precision="int4"), load(folder, precision="fp32")
+def test_int4_is_kept_and_batches_without_changing_an_answer(tmp_path, monkeypatch):
+    folder = write(tmp_path / "model", layers="sAc", logit_spread=LFM3_2B.logit_spread)
+    small = load(folder, precision="int4")
     assert internals(small).manifest.schemes == {"decoder": "int4"}
-    assert 0.01 < relative_error(small, exact) < 0.5
+    monkeypatch.setattr("llm_lfm.engine.convert.gptq._error_feedback", np.zeros_like)
+    _, uncalibrated = prepare(ModelSpec("plain", str(folder), precision="int4", cache=str(tmp_path / "other")))
+    assert 0.01 < internals(small).manifest.drift["decoder"]["error"] < uncalibrated.drift["decoder"]["error"]
     requests = [ask(QUESTION[:length], **GREEDY) for length in (1, 20, 60)]
     assert [result.text for result in small.generate_many(requests)] == [small.generate(r).text for r in requests]
 

@@ -111,11 +111,12 @@ def test_missing_settings_get_the_defaults_of_transformers(tmp_path):
 def test_scores_and_embeddings(folder):
     model, exact = reference(folder), llm_lfm.load(folder, precision="fp32")
     prompt = internals(exact).prompt(ask(QUESTION)).tokens.tolist()
+    unreasoned = [*prompt, internals(exact).processor.tokenizer.think.closing]  # Scoring skips the reasoning.
     labels = ["cat", "cat and dog", "a label that is far longer than the window of the model", "dog", "7" * 150]
     expected = []
     for label in labels:
         answer = [*exact.tokenize(label), 7]
-        rows = torch.tensor(their_logits(model, prompt + answer[:-1])[len(prompt) - 1 :])
+        rows = torch.tensor(their_logits(model, unreasoned + answer[:-1])[len(prompt) :])
         rows = rows[:, : internals(exact).processor.tokenizer.size].log_softmax(-1)
         expected.append(rows[range(len(answer)), answer].sum().item())
     hidden = model.model(input_ids=torch.tensor([prompt])).last_hidden_state[0].mean(0)

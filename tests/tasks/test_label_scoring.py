@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 import types
@@ -8,13 +9,27 @@ import pytest
 
 from lfm_tasks import JsonTask, classify, run
 from lfm_tasks.answer.choices import spell
-from support import noise, record
+from lfm_tasks.answer.label_scoring import Wording, label_probabilities
+from support import ask, noise, picture, record
 
 LABELS = ["sea bird", "dog", "red car", "snake", "cooked meal"]
 
 
 def solid(colour):
     return PIL.Image.new("RGB", (512, 512), colour)
+
+
+def test_a_slightly_different_score_never_gives_a_very_different_probability():
+    def first_label(share):
+        def score(request, candidates):
+            return [math.log(share if text.startswith("A") else 1 - share) for text in candidates]
+
+        request, wording = ask(picture(), "Sort."), Wording("Which?", ["A", "B"], lists_labels=True)
+        return label_probabilities(score, request, [wording], request)[0][0]
+
+    curve = [first_label(share / 100) for share in range(50, 100)]
+    assert curve[20] < 0.55 and curve[45] == pytest.approx(0.95)
+    assert max(abs(after - before) for before, after in itertools.pairwise(curve)) < 0.06
 
 
 def watching(engine, requests):

@@ -122,6 +122,8 @@ class DecoderGraph:
     def convolve(self, x: Value, kernel: Floats) -> Value:
         """Add a causal convolution of each channel. `kernel` is [kernel size, width], oldest position first."""
         graph = self._graph
+        if len(kernel) < 2:
+            raise ModelError(f"config.json gives conv_L_cache as {len(kernel)}, but it must be at least 2.")
         if not self._next_recurrent:
             self._convolution_memory = len(kernel) - 1
             graph.input("recurrent", np.float32, "convolutions", "remembered", self.width)

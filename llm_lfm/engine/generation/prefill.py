@@ -110,6 +110,7 @@ class Prefill:
         """Whether to feed a short question together with the picture that ends at `stop`, and so save a step."""
         start, length = self._state.length, len(self.prompt.tokens)
         is_short = start < stop < length <= min(stop + SHARED_STEP_TOKENS, start + self._longest_chunk(start))
+        # Only a decoder that takes guesses can be rewound. It takes none in a large batch, whose questions share steps.
         return is_short and self._model.decoder.max_guesses > 0
 
     def _feed_rest(self, stop: int, keys: dict[int, bytes]) -> Steps[Floats]:

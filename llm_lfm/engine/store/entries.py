@@ -80,6 +80,8 @@ def ensure(
         if again is None and entry.exists():
             cause = f"has a damaged {damaged.name}" if (damaged := damaged_file(entry)) else "is out of date"
             announce(f"The stored copy of {spec.name} {cause}, so it is being made again.")
+        elif again and again.is_outdated:
+            announce(f"An earlier llm-lfm converted {spec.name}, so it is being made again, with faster graphs.")
         staging = _staging(entry)
         _delete(staging)  # A process that was killed may have left it behind.
         try:

@@ -24,6 +24,7 @@ YES_NO_PRIOR_WEIGHT = 0.95
 # An answer that is this probable both with and without the picture was decided by the prompt, and is not corrected.
 LABEL_DECIDED_BY_TEXT = 0.9
 YES_NO_DECIDED_BY_TEXT = 0.99
+LABEL_FADE = 0.1  # The correction fades over this range, because a sudden end would let a rounding error flip a label.
 MAX_YES_NO_CORRECTION = 3.0  # In log-odds. The correction may tip a doubtful answer, but not a clear one.
 
 _priors: weakref.WeakKeyDictionary[Any, OrderedDict[Any, list[float]]] = weakref.WeakKeyDictionary()
@@ -53,8 +54,9 @@ def label_probabilities(
         if wording.subtract_prior:
             priors = _prior(score, add_to_prompt(baseline, wording.question), wording.answers, None)
             # Unless the labels are listed, one may be far likelier than the rest only because it is a commoner word.
-            if not (wording.lists_labels and _agree(logprobs, priors, LABEL_DECIDED_BY_TEXT)):
-                logprobs = [value - LABEL_PRIOR_WEIGHT * prior for value, prior in zip(logprobs, priors, strict=True)]
+            margin = LABEL_DECIDED_BY_TEXT - _agreement(logprobs, priors) if wording.lists_labels else 1
+            weight = LABEL_PRIOR_WEIGHT * max(0, min(margin / LABEL_FADE, 1))
+            logprobs = [value - weight * prior for value, prior in zip(logprobs, priors, strict=True)]
         means = [mean + logprob / len(wordings) for mean, logprob in zip(means, logprobs, strict=True)]
         total_usage += usage
     return list(map(math.exp, log_softmax(means))), total_usage
@@ -66,7 +68,7 @@ def probability_of_yes(score: Score, request: Request, *, subtract_prior: bool) 
     (yes, no), usage = _shares(score, request, answers)
     if subtract_prior and request.images:
         priors = _prior(score, request, answers, blank_picture())
-        if not _agree((yes, no), priors, YES_NO_DECIDED_BY_TEXT):
+        if _agreement((yes, no), priors) < YES_NO_DECIDED_BY_TEXT:
             lean = YES_NO_PRIOR_WEIGHT * (priors[0] - priors[1])
             yes -= max(-MAX_YES_NO_CORRECTION, min(lean, MAX_YES_NO_CORRECTION))
     return math.exp(log_softmax((yes, no))[0]), usage
@@ -97,8 +99,9 @@ def _shares(score: Score, request: Request, answers: Sequence[str]) -> tuple[lis
     return log_softmax(scores), usage
 
 
-def _agree(logprobs: Sequence[float], priors: Sequence[float], probability: float) -> bool:
-    return max(map(min, logprobs, priors)) >= math.log(probability)
+def _agreement(logprobs: Sequence[float], priors: Sequence[float]) -> float:
+    """Return the highest probability that one answer has both with and without the picture."""
+    return math.exp(max(map(min, logprobs, priors)))
 
 
 def _prior(score: Score, request: Request, answers: Sequence[str], stand_in: Image | None) -> list[float]:
