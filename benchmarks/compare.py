@@ -94,6 +94,8 @@ def one_round(work: Work, model: Model, engines: dict[str, Contender]) -> dict[s
     ]
     found = {}
     for name, engine in engines.items():
+        if work.count > 1 and name.endswith(("int4", "Q4_0")):  # Each would add minutes to the run.
+            continue
         time.sleep(0.5)  # Wait for the previous engine's threads to stop spinning.
         started = time.perf_counter()
         if replies := engine.ask(questions):

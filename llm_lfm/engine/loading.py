@@ -33,8 +33,9 @@ def load_engine(
     spec = with_settings(spec, manifest)
     family = family_of(folder, has_vision="vision" in (manifest.graphs or manifest.schemes) and not spec.text_only)
     graphs = GraphLoader(folder, manifest.graphs, family, threads or usable_cores(), device)
-    # ONNX Runtime releases the GIL while it loads a graph, so the graphs load in threads during the imports below.
-    with ThreadPoolExecutor(2) as pool:
+    # ONNX Runtime releases the GIL while it loads a graph, so the graphs load in a thread during the imports below.
+    # They load in turn, because each uses every core, and holds its weights twice until it has repacked them all.
+    with ThreadPoolExecutor(1) as pool:
         decoder, encoder = pool.submit(graphs.decoder), LazyVision(graphs)
         encoder_loading = pool.submit(encoder.open) if vision and family.has_vision else None
 
