@@ -11,7 +11,7 @@ import bench
 
 from llm_lfm import roster
 
-ROUNDS = 7
+ROUNDS = 5
 SCRIPT = """
 import sys, time, llm.cli
 model, kind, *photos = llm.get_model("measured"), *sys.argv[1:]
