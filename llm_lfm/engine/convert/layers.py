@@ -103,12 +103,8 @@ class Layers:
         self, x: ValueBuilder, width: int, outputs: Mapping[str, int], *, divisors: Floats | None = None
     ) -> list[Value]:
         """Like `linears`, but with one product, because each product has a fixed cost in every step of a decoder."""
-        graph, sizes = self.graph, list(outputs.values())
         [joined] = self.linears(x, width, outputs, fused=True, divisors=divisors)
-        if len(set(sizes)) > 1:
-            return graph.split(joined, *sizes)
-        stacked = graph.reshape(joined, -1, len(sizes), sizes[0])  # Gather copies with every thread, unlike Split.
-        return [graph.op("Gather", stacked, graph.integers(number), axis=1) for number in range(len(sizes))]
+        return self.graph.split(joined, *outputs.values())
 
     def _scheme(self, layer: str) -> Scheme:
         override = self._rules.precision(self._part, layer)  # Called for fp32 too, to learn which rules match.
