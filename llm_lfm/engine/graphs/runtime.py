@@ -74,6 +74,8 @@ class Session:
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
         options.enable_mem_pattern = False  # It would keep a memory plan for every input size ever seen.
+        if device.provider == CPU.provider:
+            options.enable_mem_reuse = False  # It would keep each buffer until a later tensor of its shape needs it.
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Free the cores for the next graph.
         options.add_session_config_entry("session.disable_prepacking", "0" if prepack else "1")
