@@ -19,17 +19,22 @@ class Sampler:
         self._sampling = sampling
         self._penalty = sampling.repetition_penalty or 1.0
         self._in_prompt = np.unique(np.asarray(prompt_tokens if self._penalty != 1 else [], np.int64))
-        self.top_logits_only = _ignores_unlikely_tokens(sampling) and 1 <= self._penalty <= MILD_PENALTY
+        self._presence, self._frequency = sampling.presence_penalty or 0.0, sampling.frequency_penalty or 0.0
+        is_mild = 1 <= self._penalty <= MILD_PENALTY and not (self._presence or self._frequency)
+        self.top_logits_only = _ignores_unlikely_tokens(sampling) and is_mild
         is_greedy = (sampling.temperature or 0) < MIN_TEMPERATURE
         self._random = None if is_greedy else np.random.default_rng(sampling.seed)
 
     def penalised(self, logits: Floats, answer: Sequence[int]) -> Floats:
         """Make the tokens of the prompt and the answer less likely. With no penalty, this returns `logits` itself."""
-        if self._penalty == 1:
+        if self._penalty == 1 and not (self._presence or self._frequency):
             return logits
         seen = np.concatenate([self._in_prompt, answer]) if answer else self._in_prompt
         scores, before = logits.copy(), logits[seen]
         scores[seen] = np.where(before > 0, before / self._penalty, before * self._penalty)
+        if answer and (self._presence or self._frequency):
+            tokens, counts = np.unique(answer, return_counts=True)
+            scores[tokens] -= self._presence + self._frequency * counts
         return scores
 
     def pick(self, scores: Floats) -> int:

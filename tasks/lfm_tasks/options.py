@@ -29,6 +29,8 @@ SAMPLING_OPTIONS = {
     "top_k": Option(int, "Sample from this many likeliest tokens; 0 for all", low=0),
     "min_p": Option(float, "Drop tokens less likely than this share of the likeliest", low=0, high=1),
     "repetition_penalty": Option(float, "Above 1, discourage tokens already seen", low=0.01, high=100),
+    "presence_penalty": Option(float, "Subtracted from the logit of each token that the answer has", low=-2, high=2),
+    "frequency_penalty": Option(float, "Like presence_penalty, but once for each time that it has it", low=-2, high=2),
     "seed": Option(int, "Makes sampling repeatable", low=0, high=2**64 - 1),
     "stop": Option(list, "End free text before this string, or any in a JSON list of strings"),
 }

@@ -45,6 +45,11 @@ def test_the_penalty_covers_the_prompt_and_the_answer():
     assert sampler.penalised(np.array([4, -4, 4, 4], np.float32), [2]).tolist() == [2, -8, 2, 4]
 
 
+def test_presence_and_frequency_penalties_count_only_the_answer():
+    sampler = Sampler(Sampling(presence_penalty=1, frequency_penalty=0.5), [0])
+    assert sampler.penalised(np.full(4, 4, np.float32), [1, 2, 2]).tolist() == [4, 2.5, 2, 4]
+
+
 def write(processor, tokens, stop=(), budget=1000):
     writer, pieces = TextWriter(processor, Sampler(Sampling(), []), budget, stop, ""), []
     for token in [*tokens, 7]:

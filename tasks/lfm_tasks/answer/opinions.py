@@ -38,7 +38,8 @@ class Opinions:
         self._request = replace(request, messages=turns, grammar=None, locale=None)
         if can.takes_any_option:
             sampling = replace(request.sampling, max_tokens=MAX_QUOTE_TOKENS, temperature=0, repetition_penalty=1)
-            self._request = replace(self._request, sampling=replace(sampling, max_reasoning_tokens=0))
+            sampling = replace(sampling, presence_penalty=None, frequency_penalty=None, max_reasoning_tokens=0)
+            self._request = replace(self._request, sampling=sampling)
             if request.detail == "auto":  # The text has the small print, so one view is enough.
                 self._request = replace(self._request, detail="low")
 
