@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import bench
 
@@ -18,6 +19,7 @@ def measure(kind: str, count: int) -> None:
         Request([Message("user", [Image.open(bench.photo(512, 512, 99))])], sampling=Sampling(max_tokens=1))
     )
     parts = [" cat" * count] if kind == "words" else [Image.open(bench.photo(512, 512, n)) for n in range(count)]
+    Path("/proc/self/clear_refs").write_text("5")  # This resets the peak, which would otherwise be that of loading.
     started = time.perf_counter()
     usage = engine.generate(Request([Message("user", parts)], sampling=Sampling(max_tokens=1))).usage
     seconds = time.perf_counter() - started
