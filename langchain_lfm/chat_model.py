@@ -119,7 +119,7 @@ class ChatLFM(FullBatches, _WithOptions):
         return super()._get_ls_params(stop, **kwargs) | LangSmithParams(ls_provider="lfm")
 
     def _resolve_model_profile(self) -> ModelProfile:
-        context_tokens, has_vision = model_info(self.model)
+        context_tokens, has_vision, _ = model_info(self.model)
         profile = ModelProfile(
             text_inputs=True,
             image_inputs=has_vision,

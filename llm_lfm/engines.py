@@ -1,4 +1,4 @@
-"""Get the engine for a model's name. The llm plugin and the LangChain adapter get engines only from here."""
+"""Get the engine for a model's name. The plugin, the LangChain adapter and the server get engines only from here."""
 
 import os
 from typing import TYPE_CHECKING
@@ -39,6 +39,11 @@ def load_for(request: Request, spec: ModelSpec, threads: int | None = None, disk
     check_grammar(request.grammar)
     engine = _pool.get(spec, threads, DEFAULT_CACHE_MIB, vision=bool(request.images), grammars=bool(request.grammar))
     return engine._with_disk_cache() if disk_cache else engine
+
+
+def unload(engine: "OnnxEngine") -> None:
+    """Let the engine be freed. The next `load` of its model makes a new one."""
+    _pool.forget(engine)
 
 
 def check_grammar(grammar: Grammar | None) -> None:

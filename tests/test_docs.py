@@ -65,3 +65,11 @@ def test_links_lead_to_files():
 def test_every_option_is_explained():
     manual = (ROOT / "docs/options.md").read_text(encoding="utf-8")
     assert [name for name in OPTIONS if f"`{name}`" not in manual] == []
+
+
+def test_every_option_that_the_server_skips_is_listed():
+    from llm_lfm.server import ollama_chat, ollama_options, openai_chat, openai_responses
+
+    manual = (ROOT / "docs/server.md").read_text(encoding="utf-8")
+    protocols = (ollama_chat, ollama_options, openai_chat, openai_responses)
+    assert [name for protocol in protocols for name in protocol.RULES.accepted if f"`{name}`" not in manual] == []

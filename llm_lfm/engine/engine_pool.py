@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class EnginePool:
-    """Loads one engine for each model and set of settings, and shares it between threads. It never unloads one."""
+    """Loads one engine for each model and set of settings, and shares it between threads."""
 
     def __init__(self) -> None:
         self._engines: dict[object, OnnxEngine] = {}
@@ -32,3 +32,8 @@ class EnginePool:
                 with forks.loading():
                     self._engines[key] = load_engine(spec, threads, cache_mib * 2**20, vision, grammars, reload)
             return self._engines[key]
+
+    def forget(self, engine: "OnnxEngine") -> None:
+        """Stop sharing this engine. Its memory is freed once nothing else refers to it."""
+        for key in [key for key, loaded in list(self._engines.items()) if loaded is engine]:
+            del self._engines[key]

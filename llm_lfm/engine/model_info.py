@@ -2,19 +2,33 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from lfm_tasks.errors import TaskError
 
 from .. import roster
+from ..spec import ModelSpec
 from .families import family_of
 from .store import entries, exports
 
-# The context lengths of models that are not downloaded yet, by the start of their hub id.
-_CONTEXT_TOKENS = {"LiquidAI/LFM": 32_768, "HuggingFaceTB/SmolVLM-": 8192, "HuggingFaceTB/SmolLM2": 8192}
+# The context length and architecture of models that are not downloaded yet, by the start of their hub id.
+_KNOWN = (
+    ("LiquidAI/LFM3", (32_768, "lfm3")),
+    ("LiquidAI/LFM", (32_768, "lfm2")),
+    ("HuggingFaceTB/SmolVLM-", (8192, "llama")),
+    ("HuggingFaceTB/SmolLM2", (8192, "llama")),
+)
 
 
-def model_info(model: str) -> tuple[int | None, bool]:
-    """The model's context length, or None if that is unknown, and whether it takes pictures."""
+class ModelInfo(NamedTuple):
+    """A fact is None if only the model's own files have it, and they are not here yet."""
+
+    context_tokens: int | None = None
+    has_vision: bool = True
+    architecture: str | None = None
+
+
+def model_info(model: str | ModelSpec) -> ModelInfo:
     with suppress(TaskError, OSError):
         spec = roster.resolve(model)
         if spec.is_local and exports.is_export(Path(spec.source)):
@@ -22,7 +36,8 @@ def model_info(model: str) -> tuple[int | None, bool]:
         for folder in (entries.entry_of(spec), *([Path(spec.source)] if spec.is_local else [])):
             with suppress(TaskError):
                 family = family_of(folder)
-                return spec.context_tokens or family.context_tokens, family.has_vision and not spec.text_only
-        known = next((tokens for start, tokens in _CONTEXT_TOKENS.items() if spec.source.startswith(start)), None)
-        return spec.context_tokens or known, not spec.text_only
-    return None, True
+                has_vision = family.has_vision and not spec.text_only
+                return ModelInfo(spec.context_tokens or family.context_tokens, has_vision, family.architecture)
+        tokens, architecture = next((facts for start, facts in _KNOWN if spec.source.startswith(start)), (None, None))
+        return ModelInfo(spec.context_tokens or tokens, not spec.text_only, architecture)
+    return ModelInfo()

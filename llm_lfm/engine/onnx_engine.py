@@ -60,6 +60,7 @@ class OnnxEngine:
             retries_by_sampling=True,
             batches=True,
             sees_pictures=family.has_vision,
+            may_reason=model.processor.tokenizer.think is not None,
             threads=threads,
         )
         self.name = spec.name

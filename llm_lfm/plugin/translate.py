@@ -10,6 +10,7 @@ from llm import parts
 from lfm_tasks import Image, ImageError, Message, Request, RequestError, Result, Tool, ToolCall, open_pages
 from lfm_tasks.limits import MAX_IMAGES, check_count
 from lfm_tasks.media.download import fetch
+from lfm_tasks.messages import pictures_first
 from lfm_tasks.request import build_request
 
 
@@ -89,11 +90,8 @@ def _turns(message: parts.Message) -> Iterator[Message]:
             reasoning += part.text if message.role == "assistant" else ""
         else:
             raise RequestError(f"This model cannot read a {type(part).__name__}. Start a new conversation.")
-    # llm puts the text first, but these models were trained with the pictures first. Any other order is left as it is.
-    if content and isinstance(content[0], str) and all(isinstance(part, Image) for part in content[1:]):
-        content = [*content[1:], content[0]]
     if content or calls or not has_results:
-        yield Message(message.role, content, calls, reasoning=reasoning)
+        yield Message(message.role, pictures_first(content), calls, reasoning=reasoning)
 
 
 def _pictures(attachment: llm.Attachment) -> list[Image]:

@@ -23,6 +23,7 @@ from .text_files import read_text
 from .text_inputs.lists import read_list
 
 ENTRY_POINT_GROUP = "llm_lfm.tasks"
+LIST_TYPES = (list, tuple, set, frozenset, Sequence, Collection, Iterable)  # Text for one of these may name a file.
 
 
 def names() -> list[str]:
@@ -80,13 +81,22 @@ def _is_pydantic_model(factory: Any) -> bool:
     return isinstance(factory, type) and issubclass(factory, pydantic.BaseModel) and "parse" not in vars(factory)
 
 
-def _convert_argument(parameter: inspect.Parameter, text: Any) -> Any:
-    kind = parameter.annotation
-    if kind is parameter.empty or isinstance(kind, str):
-        kind = str if parameter.default in (parameter.empty, None) else type(parameter.default)
+def takes(parameter: inspect.Parameter, *kinds: type) -> bool:
+    """Whether the parameter's type is one of these, or a union with one."""
+    kind = _type_of(parameter)
     members = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
-    collections = (list, tuple, set, frozenset, Sequence, Collection, Iterable)
-    if isinstance(text, str) and any((typing.get_origin(member) or member) in collections for member in members):
+    return any((typing.get_origin(member) or member) in kinds for member in members)
+
+
+def _type_of(parameter: inspect.Parameter) -> Any:
+    if parameter.annotation is parameter.empty or isinstance(parameter.annotation, str):
+        return str if parameter.default in (parameter.empty, None) else type(parameter.default)
+    return parameter.annotation
+
+
+def _convert_argument(parameter: inspect.Parameter, text: Any) -> Any:
+    kind = _type_of(parameter)
+    if isinstance(text, str) and takes(parameter, *LIST_TYPES):
         text = read_list(text, parameter.name)
     try:
         return pydantic.TypeAdapter(kind).validate_python(text)

@@ -39,6 +39,7 @@ class Traits:
     retries_by_sampling: bool = False  # A rejected answer is sampled again, rather than sent back for correction.
     batches: bool = False  # Concurrent requests share their work, so all tasks for one picture start together.
     sees_pictures: bool = True  # A model that does not can still be given the words of a document.
+    may_reason: bool = False  # It has the tokens that mark reasoning, which does not mean that it uses them.
     threads: int | None = None  # How many CPU threads it computes with. OCR uses no more than these.
 
 

@@ -38,6 +38,7 @@ class Truncated(TaskError):
         super().__init__(message)
         self.partial = partial
         self.finish = finish
+        self.usage: Any = None  # The `Usage` of the attempt, if the engine reports it.
 
 
 class ContextOverflow(TaskError, ValueError):

@@ -48,3 +48,13 @@ class Message:
     @property
     def images(self) -> list[Image]:
         return [part for part in self.parts if isinstance(part, Image)]
+
+
+def pictures_first(parts: Sequence[str | Image]) -> Sequence[str | Image]:
+    """Many programs put their text before their pictures, but these models were trained on the other order.
+
+    Text between pictures may refer to them, so any other order is left as it is.
+    """
+    if parts and isinstance(parts[0], str) and all(isinstance(part, Image) for part in parts[1:]):
+        return [*parts[1:], parts[0]]
+    return parts

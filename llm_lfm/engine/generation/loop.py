@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from lfm_tasks import Reasoning, Request, Result, Sampling, Usage
-from lfm_tasks.errors import ContextOverflow, warn
+from lfm_tasks.errors import ContextOverflow, Truncated, warn
 from lfm_tasks.result import TokenLogprob
 
 from ..processor import Processor
@@ -37,7 +37,12 @@ def generate(model: LoadedModel, prefill: Prefill, writer: Writer, request: Requ
             if backtracks != writer.backtracks:
                 speculation.restart()
                 backtracks = writer.backtracks
-            text = writer.advance((yield from speculation.logits_after(writer.tokens)))
+            try:
+                text = writer.advance((yield from speculation.logits_after(writer.tokens)))
+            except Truncated as error:
+                seconds = time.perf_counter() - started
+                error.usage = prefill.usage + Usage(completion_tokens=len(writer.tokens), decode_seconds=seconds)
+                raise
             if answer_start != writer.answer_start:
                 speculation.start_answer()
                 answer_start = writer.answer_start

@@ -7,7 +7,7 @@ import click
 
 from lfm_tasks.errors import TaskError, TaskWarning
 
-from . import check, evaluate, models, report, review, run, search, tasks, xmp
+from . import check, evaluate, models, report, review, run, search, serve, tasks, xmp
 
 
 class _Group(click.Group):
@@ -32,7 +32,7 @@ def lfm() -> None:
     """Local vision models: LFM2.5-VL and SmolVLM"""
 
 
-for module in (check, evaluate, models, report, review, run, search, tasks, xmp):
+for module in (check, evaluate, models, report, review, run, search, serve, tasks, xmp):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             lfm.add_command(command)

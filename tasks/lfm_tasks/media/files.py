@@ -1,6 +1,5 @@
 """Get a file's bytes from a path, a binary file or a data URL, within the size limit."""
 
-import base64
 import os
 import re
 from pathlib import Path
@@ -32,10 +31,12 @@ def read_source(source: object, max_bytes: int = MAX_FILE_BYTES) -> tuple[bytes,
 
 
 def decode_base64(text: str, name: str) -> bytes:
+    import pybase64  # The standard library takes 3 ms for each MiB, which every request to the server would pay.
+
     check_file_size(len(text) * 3 // 4, name)
-    compact = re.sub(r"\s+", "", text).rstrip("=").replace("-", "+").replace("_", "/")
+    compact = "".join(text.split()).rstrip("=").replace("-", "+").replace("_", "/")
     try:
-        return base64.b64decode(compact + "=" * (-len(compact) % 4), validate=True)
+        return pybase64.b64decode(compact + "=" * (-len(compact) % 4), validate=True)
     except ValueError:
         raise ImageError(f"{name} is not valid base64. Encode the file's bytes again.") from None
 
