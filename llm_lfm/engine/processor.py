@@ -13,7 +13,7 @@ from .families import family_of
 from .families.base import Family
 from .prompt.builder import PromptBuilder
 from .prompt.template import ChatTemplate
-from .prompt.tokenizer import Tokenizer
+from .prompt.tokenizer import Place, Tokenizer
 
 if TYPE_CHECKING:
     from .constraint.matcher import Compiler
@@ -38,6 +38,8 @@ class Processor:
             )
         self.template = ChatTemplate(folder, Path(spec.chat_template) if spec.chat_template else None)
         self.prompts = PromptBuilder(self.tokenizer, self.template, self.family)
+        if self.tokenizer.is_sentencepiece:
+            self._fit_template_to_sentencepiece()
         self.opening_tokens = self.prompts.encode(self.template.opening)
         generation = read_json(folder / "generation_config.json", optional=True)
         with config_errors(folder / "generation_config.json"):
@@ -53,6 +55,15 @@ class Processor:
         from .constraint.matcher import Compiler
 
         return Compiler(self.tokenizer, self.end_tokens, self.template.answer_prefix)
+
+    def _fit_template_to_sentencepiece(self) -> None:
+        template, tokenizer = self.template, self.tokenizer
+        # Llama 2's [/INST] belongs to the question, but it is what shows the cache where an earlier answer began.
+        template.opening = template.opening or template.after_question
+        if template.after_question.endswith(tuple(tokenizer.control)):
+            # If the tokenizer adds a space after that control token, the model has learnt to write one.
+            tokens = tokenizer.encode(template.answer_prefix + "a", Place.AFTER_CONTROL)
+            template.answer_prefix = b"".join(map(tokenizer.token_bytes, tokens)).decode().removesuffix("a")
 
     def _end_tokens(self, declared: Any) -> tuple[int, ...]:
         # config.json is ignored, because its eos_token_id is often a class default that is wrong for chat.

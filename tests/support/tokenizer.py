@@ -71,3 +71,50 @@ def description(size=0):
         "decoder": byte_level,
         "model": {"type": "BPE", "vocab": vocabulary, "merges": merges, "ignore_merges": True},
     }
+
+
+# Our own templates, which lay out a conversation as those of Llama 2 and Zephyr do, and one with control tokens only.
+SENTENCEPIECE_TEMPLATES = {
+    "llama": """{% for turn in messages %}{% if turn.role == 'assistant' %} {{ turn.content | trim }} {{ eos_token }}\
+{% elif turn.role == 'user' %}{{ bos_token }}[INST] {% if loop.index == 2 %}{{ '<<SYS>>\\n' + messages[0].content \
++ '\\n<</SYS>>\\n\\n' }}{% endif %}{{ turn.content | trim }} [/INST]{% endif %}{% endfor %}""",
+    "zephyr": """{% for turn in messages %}<|{{ turn.role }}|>
+{{ turn.content + eos_token }}
+{% endfor %}{% if add_generation_prompt %}<|assistant|>
+{% endif %}""",
+    "marked": """{% for turn in messages %}{{ bos_token + turn.content + eos_token }}{% endfor %}\
+{% if add_generation_prompt %}{{ bos_token }}{% endif %}""",
+}
+PREFIX_STYLES = ("normalizer", "always", "first", "never")
+
+
+def space_stages(style):
+    """The entries of tokenizer.json that write a space as ▁ and add the dummy prefix."""
+    if style == "normalizer":
+        steps = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+        return {"normalizer": {"type": "Sequence", "normalizers": steps}, "pre_tokenizer": None}
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": style, "split": False}
+    return {"normalizer": None, "pre_tokenizer": metaspace}
+
+
+def sentencepiece_description(style):
+    """The contents of a tokenizer.json with the structure of Llama 2's, but a made-up vocabulary."""
+    controls = ["<unk>", "<s>", "</s>"]
+    letters = ["▁", "é", *string.ascii_letters, *string.digits, *string.punctuation]
+    names = [*controls, *(f"<0x{byte:02X}>" for byte in range(256)), *letters]
+    merges = []
+    for text in [*(f" {word}" for word in WORDS.split()), *WORDS.split(), " <", ' {"', ' "', '":', '",', '"}', "  "]:
+        spelled = text.replace(" ", "▁")
+        for end in range(2, len(spelled) + 1):
+            if spelled[:end] not in names:
+                names.append(spelled[:end])
+                merges.append([spelled[: end - 1], spelled[end - 1]])
+    vocabulary = {name: token for token, name in enumerate(names)}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    spaces = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
+    return space_stages(style) | {
+        "version": "1.0",
+        "added_tokens": [{"id": vocabulary[name], "content": name, "special": True} | flags for name in controls],
+        "decoder": {"type": "Sequence", "decoders": [spaces, {"type": "ByteFallback"}, {"type": "Fuse"}]},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges, "byte_fallback": True, "unk_token": "<unk>"},
+    }

@@ -98,7 +98,9 @@ def _answer_writer(
 ) -> Writer:
     if request.grammar is None:
         answer_prefix = "" if request.raw else processor.template.answer_prefix
-        return TextWriter(processor, sampler, budget, request.sampling.stop, answer_prefix)
+        # A SentencePiece word brings its own space, so an answer may start with more spaces than the template has.
+        strips_spaces = processor.tokenizer.is_sentencepiece and not request.raw
+        return TextWriter(processor, sampler, budget, request.sampling.stop, answer_prefix, strips_spaces=strips_spaces)
 
     from ..constraint.structured_writer import StructuredWriter
 

@@ -83,6 +83,8 @@ class Prefill:
         """Where earlier turns of this conversation may have left snapshots: before and after each answer."""
         tokens, opening = self.prompt.tokens, self._model.processor.opening_tokens
         ends: list[int] = np.flatnonzero(tokens == self._model.processor.end_tokens[0]).tolist()
+        if self._model.processor.template.closing.startswith(" "):  # Llama 2's template adds a space to an answer.
+            ends += [end - 1 for end in ends if end]
         starts = (np.flatnonzero(tokens == opening[-1]) + 1).tolist() if opening else []
         return ends + [start for start in starts if tokens[:start][-len(opening) :].tolist() == opening]
 

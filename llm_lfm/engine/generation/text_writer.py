@@ -43,6 +43,7 @@ class TextWriter:
         stop: Sequence[str],
         answer_prefix: str,
         *other_end_tokens: int,
+        strips_spaces: bool = False,
     ) -> None:
         self._tokenizer = processor.tokenizer
         self._end_tokens = (*processor.end_tokens, *other_end_tokens)
@@ -51,6 +52,7 @@ class TextWriter:
         self.budget = budget
         self.stop = stop
         self._answer_prefix = answer_prefix
+        self._strips_spaces = strips_spaces
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = self.stopped_at = ""
         self.tokens: list[int] = []
@@ -69,6 +71,9 @@ class TextWriter:
             elif len(self.tokens) >= self.budget:
                 self.finish = "length"
         if text := self._utf8.decode(tokenizer.token_bytes(token), final=self.finish is not None):
+            if self._strips_spaces:
+                text = text.lstrip(" ")
+                self._strips_spaces = not text
             self._held += text.removeprefix(self._answer_prefix)
             self._answer_prefix = ""
         ready = self._release()

@@ -14,7 +14,7 @@ from ..arrays import Integers
 from ..families.base import Family, Layout, Size, View
 from . import tool_formats
 from .template import ChatTemplate, Turn
-from .tokenizer import Tokenizer, splitter, without_surrogates
+from .tokenizer import Place, Tokenizer, splitter, without_surrogates
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class PromptBuilder:
         if len(texts) != len(images) + 1:
             fix = f"Write {self._placeholder} once for each" if request.raw else "Put pictures in user messages"
             raise RequestError(f"The prompt has places for {len(texts) - 1} of {len(images)} pictures. {fix}.")
-        tokens = self.encode(texts[0])
+        tokens = self.encode(texts[0], Place.START)
         pictures = []
         for image, following in zip(images, texts[1:], strict=True):
             views, starts = [], []
@@ -91,19 +91,20 @@ class PromptBuilder:
                 else:
                     tokens += self.encode(item)
             pictures.append(Picture(image, tuple(views), tuple(starts), len(tokens), request.detail == "high"))
-            tokens += self.encode(following)
+            tokens += self.encode(following, Place.AFTER_CONTROL)
         if not tokens:
             raise RequestError("The prompt is empty. Give some text or a picture.")
         return Prompt(np.array(tokens, np.int64), tuple(pictures))
 
-    def encode(self, marked_up: str) -> list[int]:
+    def encode(self, marked_up: str, place: Place = Place.INSIDE) -> list[int]:
         """Encode text, turning the name of each control token into that token."""
         tokens: list[int] = []
         for index, piece in enumerate(self._control.split(marked_up)):
             if index % 2:
                 tokens.append(self._tokenizer.control[piece])
             elif piece:
-                tokens += self._tokenizer.encode(piece.translate(self._unescape))
+                tokens += self._tokenizer.encode(piece.translate(self._unescape), place)
+            place = Place.AFTER_CONTROL
         return tokens
 
     def _chat_text(self, request: Request) -> str:

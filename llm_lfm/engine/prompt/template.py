@@ -26,7 +26,8 @@ class Turn(NamedTuple):
 class ChatTemplate:
     """`opening` and `closing` surround an answer. `answer_prefix` is the space that some models start it with.
 
-    `sample_call` is a conversation with one tool call, as the template writes it.
+    `after_question` is all that a prompt has after the user's text. `sample_call` is a conversation with one tool
+    call, as the template writes it.
     """
 
     def __init__(self, folder: Path, override: Path | None = None) -> None:
@@ -90,6 +91,7 @@ class ChatTemplate:
         except RequestError:
             self.sample_call = ""
         prompt = self.render([question])
+        self.after_question = prompt.partition("first probe")[2]
         self.opening = prompt.removeprefix(self.render([question], open_answer=False))
         before, _, self.closing = self.render([question, reply], open_answer=False).partition("second probe")
         self.answer_prefix = " " if before.removeprefix(prompt) == " " else ""

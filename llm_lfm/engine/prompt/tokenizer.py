@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from lfm_tasks.background import cached_property
 from lfm_tasks.errors import ModelError, first_line
 
 from ..config_files import config_errors, parse_json, read_file
+from . import sentencepiece_bpe
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL_NAME = re.compile(r"<.+>")
@@ -40,8 +42,16 @@ class ThinkTokens(NamedTuple):
     closing: int
 
 
+class Place(Enum):
+    """Where a text begins. That decides whether a SentencePiece tokenizer puts a space before it."""
+
+    START = auto()
+    AFTER_CONTROL = auto()
+    INSIDE = auto()  # The text continues another, as an answer does. Its tokens spell it exactly.
+
+
 class Tokenizer:
-    """A byte-level BPE tokenizer. `control` maps the names of control tokens to their ids.
+    """A byte-level or SentencePiece BPE tokenizer. `control` maps the names of control tokens to their ids.
 
     `think` is None if there are no tokens for reasoning. Having them does not mean that the model uses them.
     """
@@ -50,8 +60,9 @@ class Tokenizer:
         path = tokenizer_file(source)
         description = parse_json(text := read_file(path), path)
         with config_errors(path):
-            if "ByteLevel" not in json.dumps(description["decoder"]):
-                raise ModelError(f"{path} is not a byte-level tokenizer, which is the only kind supported.")
+            self.is_sentencepiece = "ByteLevel" not in json.dumps(description["decoder"])
+            if self.is_sentencepiece:
+                sentencepiece_bpe.require_supported(description, path)
             self._vocabulary: dict[str, int] = description["model"]["vocab"]
             added = description.get("added_tokens") or []
             # Some added tokens are ordinary words, and some control tokens are not flagged as special.
@@ -67,22 +78,36 @@ class Tokenizer:
         self.think = None if opening is None or closing is None else ThinkTokens(opening, closing)
         self._word_splitter = splitter(self._words)
         try:
-            whole = tokenizers.Tokenizer.from_str(text)
-            plain: Any = tokenizers.Tokenizer(whole.model)  # It has no added tokens, padding or start token.
-            for stage in ("normalizer", "pre_tokenizer"):
-                if getattr(whole, stage) is not None:
-                    setattr(plain, stage, getattr(whole, stage))
-            self._plain = plain.compile() if hasattr(plain, "compile") else plain  # tokenizers 1.0 needs this.
+            if self.is_sentencepiece:
+                self._at_start = _sentencepiece_encoder(description)
+                self._plain = _sentencepiece_encoder(sentencepiece_bpe.without_dummy_prefix(description))
+                only_at_start = sentencepiece_bpe.prefixes_only_the_start(description)
+                self._after_control = self._plain if only_at_start else self._at_start
+            else:
+                self._at_start = self._after_control = self._plain = _byte_level_encoder(text)
         except Exception as error:  # The library raises bare exceptions.
             raise ModelError(f"Cannot load {path}: {first_line(error)}. Fetch the model again.") from error
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, place: Place = Place.INSIDE) -> list[int]:
         tokens: list[int] = []
         for index, piece in enumerate(self._word_splitter.split(without_surrogates(text))):
             if index % 2:
                 tokens.append(self._words[piece])
+            elif piece and self.is_sentencepiece and place is Place.INSIDE:
+                tokens += self._encode_exactly(piece)
             elif piece:
-                tokens += self._plain.encode(piece, add_special_tokens=False).ids
+                encoder = self._at_start if place is Place.START and not index else self._after_control
+                tokens += encoder.encode(piece, add_special_tokens=False).ids
+        return tokens
+
+    def _encode_exactly(self, text: str) -> list[int]:
+        """Add no dummy prefix, and write a real ▁ as bytes, because its own token stands for a space."""
+        mark = sentencepiece_bpe.SPACE
+        tokens: list[int] = []
+        for index, piece in enumerate(text.split(mark)):
+            if index:
+                tokens += [self.byte_tokens[byte] for byte in mark.encode() if byte in self.byte_tokens]
+            tokens += self._plain.encode(piece, add_special_tokens=False).ids
         return tokens
 
     def encode_bytes(self, data: bytes) -> list[int]:
@@ -97,8 +122,8 @@ class Tokenizer:
 
     def token_bytes(self, token: int) -> bytes:
         """A token's bytes. Control tokens have none."""
-        if token in self._added_bytes:
-            return self._added_bytes[token]
+        if token in self._listed_bytes:
+            return self._listed_bytes[token]
         return self._names[token].translate(_BYTES).encode("latin-1", "replace")
 
     def display(self, token: int) -> bytes:
@@ -108,6 +133,8 @@ class Tokenizer:
     @cached_property
     def byte_tokens(self) -> dict[int, int]:
         """The token of each single byte. Some vocabularies lack a few."""
+        if self.is_sentencepiece:
+            return sentencepiece_bpe.byte_tokens(self._vocabulary)
         return {byte: self._vocabulary[chr(code)] for code, byte in _BYTES.items() if chr(code) in self._vocabulary}
 
     @cached_property
@@ -118,8 +145,30 @@ class Tokenizer:
         return names
 
     @cached_property
-    def _added_bytes(self) -> dict[int, bytes]:
-        return dict.fromkeys(self.control.values(), b"") | {token: word.encode() for word, token in self._words.items()}
+    def _listed_bytes(self) -> dict[int, bytes]:
+        """The bytes of each token whose name is not written in the byte-level alphabet."""
+        listed = sentencepiece_bpe.token_bytes(self._vocabulary) if self.is_sentencepiece else {}
+        listed |= dict.fromkeys(self.control.values(), b"")
+        return listed | {token: word.encode() for word, token in self._words.items()}
+
+
+def _byte_level_encoder(tokenizer_json: str) -> Any:
+    whole = tokenizers.Tokenizer.from_str(tokenizer_json)
+    plain: Any = tokenizers.Tokenizer(whole.model)  # It has no added tokens, padding or start token.
+    for stage in ("normalizer", "pre_tokenizer"):
+        if getattr(whole, stage) is not None:
+            setattr(plain, stage, getattr(whole, stage))
+    return _compiled(plain)
+
+
+def _sentencepiece_encoder(description: dict[str, Any]) -> Any:
+    # The stages cannot be copied as above, because tokenizers 1.0 keeps Metaspace in neither of them.
+    removed: dict[str, Any] = {"added_tokens": [], "padding": None, "truncation": None, "post_processor": None}
+    return _compiled(tokenizers.Tokenizer.from_str(json.dumps(description | removed)))
+
+
+def _compiled(encoder: Any) -> Any:
+    return encoder.compile() if hasattr(encoder, "compile") else encoder  # tokenizers 1.0 needs this.
 
 
 def _byte_alphabet() -> dict[int, int]:
