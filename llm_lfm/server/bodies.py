@@ -36,10 +36,12 @@ class Body(Record):
     @classmethod
     def of(cls, exchange: Exchange) -> Self:
         try:
-            return cls.model_validate(_parse(exchange.body))
+            return cls.model_validate(exchange.without_ignored(_parse(exchange.body)))
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
             name = ".".join(map(str, problem["loc"]))[:200]
+            if problem["type"] == "model_type":  # pydantic's own words would name one of our classes.
+                problem["msg"] = "Input should be an object"
             raise invalid(name, problem_in_words(problem, name)) from None
 
     @property
@@ -53,16 +55,15 @@ class OptionRules:
 
     renamed: Mapping[str, str] = field(default_factory=dict)
     accepted: tuple[str, ...] = ()  # They change no answer.
-    neutral: Mapping[str, tuple[Any, ...]] = field(
-        default_factory=dict
-    )  # We lack these, but for the values that are off.
+    # We lack these options. Each is accepted only with the values that ask for what we do anyway.
+    neutral: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     takes_ours: bool = True
 
     def apply(self, given: Mapping[str, Any], exchange: Exchange) -> dict[str, Any]:
         """Return the options for `build_request`."""
         options = {}
-        for name, value in given.items():
-            if value is None or name in self.accepted or name in exchange.settings.ignored_options:
+        for name, value in exchange.without_ignored(given).items():
+            if value is None or name in self.accepted:
                 continue
             if self.takes_ours and (ours := self.renamed.get(name, name)) in OPTIONS:
                 options[ours] = _checked(name, ours, value)
@@ -74,6 +75,8 @@ class OptionRules:
 
 
 def _checked(name: str, ours: str, value: Any) -> Any:
+    if OPTIONS[ours].kind is int and isinstance(value, float) and value.is_integer():
+        value = int(value)  # JSON has one kind of number, and some clients write 40 as 40.0.
     try:
         return checked(ours, value)
     except RequestError as error:

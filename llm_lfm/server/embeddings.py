@@ -1,6 +1,7 @@
 """OpenAI's /v1/embeddings and Ollama's /api/embed."""
 
 import base64
+import re
 import time
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -20,6 +21,7 @@ from .settings import MAX_EMBEDDING_INPUTS
 from .turns import inline_bytes
 
 PICTURE_SUFFIX = "-image"  # llm's embedding models have it too.
+_DATA_URL = re.compile(r"data:[^\s,]*;base64,", re.IGNORECASE)  # A text may also begin with "Data:".
 
 
 class Inputs(Body):
@@ -86,7 +88,7 @@ def _inputs(given: Sequence[Any], wants_pictures: bool) -> Sequence[str | Image]
     if not all(isinstance(text, str) for text in given):
         advice = "With LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False."
         raise invalid("input", f"input takes texts or data URLs, and no token ids. {advice}")
-    are_pictures = {wants_pictures or text[:5].lower() == "data:" for text in given}
+    are_pictures = {wants_pictures or bool(_DATA_URL.match(text)) for text in given}
     if len(are_pictures) > 1:
         raise invalid("input", "The vectors of texts and of pictures cannot be compared. Send only one kind.")
     if True not in are_pictures:

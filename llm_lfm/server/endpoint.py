@@ -49,7 +49,9 @@ class Endpoint:
                 await self._answer(Request(scope, receive), reply, group)
                 stop.cancel()
         except* ClientDisconnect:
-            entry.status = HUNG_UP
+            # A client may leave as soon as it has read a stream's last event. The usage shows that the answer ended.
+            if not (reply.has_started and entry.usage):
+                entry.status = HUNG_UP
         except* Exception as errors:
             if not isinstance(error := errors.exceptions[0], TaskError):
                 log_bug(error)

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from lfm_tasks import TaskWarning
 
@@ -15,6 +15,8 @@ from .encoding import Json
 from .errors import HttpError
 from .models import ServedModels
 from .settings import Settings
+
+T = TypeVar("T")
 
 current_warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
 
@@ -42,6 +44,10 @@ class Exchange:
         spec = self.models.find(name)
         self.log.model = spec.name
         return spec
+
+    def without_ignored(self, given: Mapping[str, T]) -> dict[str, T]:
+        """Drop the members that `--ignore-option` names."""
+        return {name: value for name, value in given.items() if name not in self.settings.ignored_options}
 
 
 @dataclass(frozen=True, slots=True)

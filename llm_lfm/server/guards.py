@@ -50,6 +50,7 @@ class Guards:
     def _is_own(self, host: str) -> bool:
         try:
             name = urlsplit(f"//{host}").hostname or ""
+            # On a network, any IP address is fine too, because a web site can only get here by a name.
             return name in self._names or ip_address(name).is_loopback or not self._settings.is_loopback
         except ValueError:
             return False

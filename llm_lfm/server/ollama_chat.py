@@ -87,6 +87,7 @@ def _reply(
 
     spec = exchange.find_model(body.model)
     if not turns:
+        translate_options(body.others, exchange, RULES)  # A prompt that was sent to the wrong route is refused here.
         return line() | {"done": True, "done_reason": _load_or_unload(spec, body.keep_alive_seconds, exchange)}
     stream = ask(_question(body, spec, turns, tools, exchange), exchange)
     if body.stream:
@@ -98,11 +99,11 @@ def _reply(
 def _question(
     body: AnswerBody, spec: ModelSpec, turns: Sequence[Turn], tools: Sequence[ToolEntry], exchange: Exchange
 ) -> Question:
-    given = dict(body.options)
+    given = exchange.without_ignored(body.options)
     inner_think = given.pop("think", None)  # langchaingo puts it among the options.
     think = inner_think if body.think is None else body.think
     effort = None if think is None or think is True else "none" if think is False else str(think)
-    options = reasoning_options("think", effort) | RULES.apply(body.others, exchange)
+    options = reasoning_options("think", effort) | translate_options(body.others, exchange, RULES)
     options |= translate_options(given, exchange)
     system = [Turn.model_validate({"role": "system", "content": body.system})] if body.system else []
     messages = TurnReader().messages([*system, *turns])

@@ -43,7 +43,7 @@ class OllamaBody(Body):
         raise invalid("keep_alive", f'keep_alive must be seconds, or a duration such as "5m"; got {text[:100]!r}.')
 
 
-def translate_options(given: Json, exchange: Exchange) -> Json:
+def translate_options(given: Json, exchange: Exchange, rules: OptionRules = RULES) -> Json:
     """To Ollama, a negative seed or limit means that there is none."""
-    unset = [name for name in ("seed", "num_predict") if isinstance(given.get(name), int) and given[name] < 0]
-    return RULES.apply(given | dict.fromkeys(unset), exchange)
+    unset = [name for name in ("seed", "num_predict") if isinstance(given.get(name), int | float) and given[name] < 0]
+    return rules.apply(given | dict.fromkeys(unset), exchange)

@@ -26,7 +26,7 @@ class StreamOptions(Record):
 
 class ChatBody(OpenAiBody):
     messages: list[Turn]
-    response_format: Format = Format()
+    response_format: Format = Format(type="text")
     reasoning_effort: str | None = None
     stream_options: StreamOptions = StreamOptions()
     seed: int | None = None

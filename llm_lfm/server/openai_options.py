@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from lfm_tasks import Request
+from lfm_tasks import Request, RequestError
 from lfm_tasks.request import build_request
 
 from .bodies import ANY_OBJECT, Body, Record
@@ -28,7 +28,7 @@ class NamedSchema(Record):
 class Format(NamedSchema):
     """The Responses API puts the schema in the format itself, and Chat Completions put it under `json_schema`."""
 
-    type: Literal["text", "json_object", "json_schema"] = "text"
+    type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
     def answer_schema(self, field: str) -> Json | None:
@@ -45,6 +45,8 @@ class OpenAiBody(Body):
     tool_choice: Any = "auto"
 
     def request(self, turns: Sequence[Turn], schema: Json | None, options: Json) -> Request:
+        if not turns:
+            raise RequestError('There is nothing to answer. Send a message such as {"role": "user", "content": "Hi"}.')
         reader = TurnReader()
         messages = reader.messages(turns)
         tools = {"tools": tools_of(self.tools), "tool_choice": self._tool_choice()}

@@ -38,11 +38,13 @@ class Item(Record):
 
 
 class TextSettings(Record):
-    format: Format = Format()
+    format: Format = Format(type="text")
     verbosity: Literal["medium"] = "medium"
 
 
 class ReasoningSettings(Record):
+    mode: Literal["standard"] = "standard"
+    context: Literal["auto"] = "auto"
     effort: str | None = None
 
 
@@ -80,6 +82,8 @@ def _turns(items: Sequence[Item]) -> Iterator[Turn]:
     """The reasoning, text and calls of one answer are separate items, which become one turn."""
     answer: Turn | None = None
     for item in items:
+        if item.type == "message" and "content" not in item.model_fields_set:
+            raise invalid("input", "A message has no content. This server stores nothing, so an id cannot replace it.")
         if item.type == "function_call_output" or (item.type == "message" and item.role != "assistant"):
             yield from [answer] if answer else []
             role = item.role if item.type == "message" else "tool"

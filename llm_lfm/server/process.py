@@ -1,11 +1,15 @@
 """Run the server in this process, until Ctrl-C or SIGTERM."""
 
 import asyncio
+import logging
 import os
+import signal
 import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
 
 import uvicorn
 
@@ -30,6 +34,13 @@ class _Server(uvicorn.Server):
         super().__init__(quiet_config(build_app(service), http=TimedConnection, **limits))
         self._service = service
 
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A second Ctrl-C ends the running requests now. uvicorn would cancel them, with a traceback for each."""
+        if self.should_exit and sig == signal.SIGINT:
+            with suppress(RuntimeError):  # The loop has already ended.
+                asyncio.get_running_loop().call_soon_threadsafe(self._service.out_of_time.set)
+        self.should_exit = True
+
     async def main_loop(self) -> None:
         sweeping = asyncio.create_task(self._sweep())
         await super().main_loop()
@@ -37,7 +48,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if running := len(self._service.queue):
-            log(f"Stopping. Running requests have {STOP_SECONDS} s to finish: {running}.")
+            log(f"Stopping. The running requests ({running}) have {STOP_SECONDS} s to finish. Ctrl-C ends them now.")
         asyncio.get_running_loop().call_later(STOP_SECONDS, self._service.out_of_time.set)
         await super().shutdown(sockets)
 
@@ -51,6 +62,7 @@ def serve(settings: Settings, on_ready: Callable[[str], object]) -> None:
     """`on_ready` gets the server's address. Call this from the main thread."""
     service = Service(settings, ServedModels(settings), RequestQueue(settings.max_requests))
     send_warnings_to_clients()
+    logging.getLogger("python_multipart").addHandler(logging.NullHandler())  # It would log bytes of a bad form.
     server = _Server(service)
     with listen(settings.host, settings.port) as listener, stopping_on_signals(server):
         host = f"[{settings.host}]" if ":" in settings.host else settings.host

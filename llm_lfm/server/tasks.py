@@ -3,12 +3,13 @@
 import inspect
 import json
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lfm_tasks import Task, Usage, catalog, run_folder
+from lfm_tasks import RequestError, Task, Usage, catalog, run_folder
 from lfm_tasks.media.readers import read_pages
 from lfm_tasks.options import OPTIONS, list_from_text, refuse_unknown
 from lfm_tasks.outputs.rows import Row, confidence
@@ -34,7 +35,7 @@ def list_tasks(exchange: Exchange) -> Json:
 
 def run_task(exchange: Exchange) -> Json:
     assert exchange.form
-    fields, files = exchange.form
+    fields, files = exchange.without_ignored(exchange.form.fields), exchange.form.files
     title, task = _task(exchange.path_parameters["name"], fields, exchange)
     default = next(iter(exchange.settings.models), roster.DEFAULT_MODEL)
     spec = exchange.find_model(_one("model", fields.pop("model", [default])))
@@ -70,7 +71,10 @@ def _task(name: str, fields: dict[str, list[str]], exchange: Exchange) -> tuple[
             raise unsupported(key, "It names files on the server. Put it in a task file, and serve that with --task.")
         # A list is split here, because the catalog would try its text as a path.
         given[key] = _list(key, values) if catalog.takes(parameter, *catalog.LIST_TYPES) else _one(key, values)
-    return name, catalog.build(name, PRESETS[name], given)
+    try:
+        return name, catalog.build(name, PRESETS[name], given)
+    except RequestError as error:  # Its advice is for the command line.
+        raise RequestError(re.sub(r"-p (\w+) VALUE", r"curl -F \1=VALUE", str(error))) from None
 
 
 def _parameters(name: str) -> dict[str, inspect.Parameter]:
@@ -87,7 +91,7 @@ def _option(name: str, values: list[str]) -> Any:
         return list_from_text(name, values[0]) if len(values) == 1 else values
     if kind is not str:
         with suppress(ValueError, RecursionError):  # The option's own check then says what is wrong with the text.
-            return json.loads(_one(name, values))
+            return json.loads(_one(name, values).lower())  # Python's clients write True with a capital.
     return _one(name, values)
 
 

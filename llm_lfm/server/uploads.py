@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message
 
-from .errors import HttpError
+from .errors import HttpError, unsupported
 from .exchange import Exchange, Form
 from .settings import MAX_BODY_BYTES
 
@@ -19,6 +19,8 @@ async def read_upload(request: Request, exchange: Exchange, hold: Callable[[int]
     """Fill in the exchange's `form` or its `body`. `hold` counts the bytes against the queue's limit."""
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HttpError(415, "compressed_body", "The body is compressed. Send it without Content-Encoding.")
+    if is_form and request.scope["query_string"]:
+        raise unsupported("A query in the URL", "Send each option as a field of the form, as curl -F model=NAME does.")
     _check_size(int(request.headers.get("content-length", 0)))
     received = 0
 

@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import re
+from pathlib import Path
 
 import ollama
 import pytest
+import yaml
 
 from support import record
 from support.serving import data_url, in_base64
 
+MANUAL = Path(__file__).parents[2] / "docs/server-clients.md"
 QUESTION = "What colour is the circle?"
 COLOUR = record(colour={"type": "string", "enum": ["red", "green", "blue"]})
 
@@ -58,6 +62,18 @@ def test_frigate_as_an_openai_client(server, circle):
         response_format={"type": "json_schema", "json_schema": schema},
     )
     assert json.loads(completion.choices[0].message.content) == {"colour": "red"}
+
+
+def test_frigate_with_the_manuals_settings_gets_an_answer_that_is_cut_short(server):
+    """Frigate passes its `runtime_options` to every call, with a schema or without one."""
+    [block] = re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    call = {"model": "tiny", "messages": [{"role": "user", "content": QUESTION}], "max_tokens": 40, "temperature": 0}
+    call |= yaml.safe_load(block)["genai"]["lfm"]["runtime_options"]
+    schema = {"name": "review", "schema": record(scene={"type": "string", "minLength": 5})}
+    create = server.openai().chat.completions.create
+    review = create(**call, response_format={"type": "json_schema", "json_schema": schema})
+    assert review.lfm["closed"] and json.loads(review.choices[0].message.content)["scene"]
+    assert create(**call).usage.completion_tokens > 0
 
 
 def test_paperless_gpt(server, circle):

@@ -39,6 +39,7 @@ def test_web_pages_are_kept_out(server, headers, status):
 def test_a_key_and_the_settings_that_let_others_in(serve):
     site = "http://localhost:3000"
     settings = ("--allow-origin", site, "--allow-host", "AI.example", "--ignore-option", "n", "-m", "tiny")
+    settings += ("--ignore-option", "think", "--ignore-option", "previous_response_id")
     with serve(*settings, LLM_LFM_API_KEY="sesame") as server:
         assert [model.id for model in server.openai("sesame").models.list()] == ["tiny"]
         assert server.ollama(headers={"Authorization": "bearer sesame"}).list().models
@@ -59,6 +60,9 @@ def test_a_key_and_the_settings_that_let_others_in(serve):
         server.http.headers.update({"authorization": "Bearer sesame", "origin": site, "host": "ai.example"})
         assert server.post("/v1/chat/completions", **HELLO, n=2).headers["access-control-allow-origin"] == site
         assert server.post("/v1/chat/completions", **HELLO, n=2).status_code == 200
+        assert server.post("/api/generate", model="tiny", prompt="Hi", think=True, num_predict=1).status_code == 200
+        stored = {"input": "Hi", "previous_response_id": "resp_1", "max_output_tokens": 1}
+        assert server.post("/v1/responses", model="tiny", **stored).status_code == 200
         assert server.post("/v1/chat/completions", **HELLO | {"model": "other"}).status_code == 404
         assert "sesam" not in server.log()
 

@@ -90,6 +90,23 @@ def test_an_empty_request_loads_or_unloads_a_model(client, server):
     assert "other" not in server.loaded()
 
 
+def test_a_prompt_at_the_wrong_route_is_not_taken_for_an_empty_request(server):
+    for path, name, value in (("/api/chat", "prompt", "Hello"), ("/api/generate", "messages", HELLO)):
+        reply = server.post(path, model="tiny", **{name: value})
+        assert reply.status_code == 400 and reply.json()["error"].startswith(name)
+
+
+def test_numbers_are_read_as_ollama_reads_them(server):
+    options = {"num_predict": 3.0, "top_k": 40.0, "seed": -1.0, "temperature": 0}
+    reply = server.post("/api/chat", model="tiny", messages=HELLO, options=options, num_predict=-1, stream=False)
+    assert reply.json()["eval_count"] == 3
+
+
+def test_a_text_that_begins_like_a_data_url_is_embedded_as_text(client, engine):
+    [vector] = client.embed("tiny", "Data: rows, columns").embeddings
+    np.testing.assert_array_equal(np.float32(vector), engine.embed("Data: rows, columns"))
+
+
 def test_embeddings_are_the_engines_own(client, server, engine, circle):
     [vector] = client.embed("tiny", data_url(circle)).embeddings
     np.testing.assert_array_equal(np.float32(vector), engine.embed_image(circle))

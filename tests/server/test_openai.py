@@ -199,6 +199,7 @@ def test_chat_openai_works_unchanged(server, circle, use_responses_api):
         ({"max_completion_tokens": 0}, "max_completion_tokens"),
         ({"reasoning_effort": "high"}, "reasoning_effort"),
         ({"response_format": {"type": "json_schema"}}, "response_format"),
+        ({"response_format": {"json_schema": {"name": "a", "schema": {}}}}, "response_format.type"),
         ({"messages": [{"role": "robot", "content": "Hello"}]}, "messages.0.role"),
     ],
 )
@@ -213,6 +214,20 @@ def test_stored_responses_are_refused(client):
     with pytest.raises(openai.BadRequestError, match="stores nothing") as raised:
         client.responses.create(model="tiny", input="And then?", previous_response_id="resp_1")
     assert raised.value.param == "previous_response_id"
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"input": [{"id": "msg_1"}]}, "stores nothing"),
+        ({"input": []}, "nothing to answer"),
+        ({"input": ["Hello"]}, "input.0 must be an object"),
+        ({"input": "Hello", "reasoning": {"mode": "pro"}}, "reasoning.mode"),
+    ],
+)
+def test_a_response_that_cannot_be_given_says_why(client, given, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        client.responses.create(model="tiny", **given)
 
 
 def test_too_many_tokens_have_openais_code(client):

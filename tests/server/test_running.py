@@ -14,7 +14,7 @@ from llm_lfm import roster
 from llm_lfm.server import models
 from llm_lfm.server.errors import HttpError
 from llm_lfm.server.request_queue import RequestQueue
-from llm_lfm.server.settings import MAX_HELD_BYTES, Settings
+from llm_lfm.server.settings import MAX_HELD_BYTES, STOP_SECONDS, Settings
 from support import ask, picture
 from support.serving import eventually, head
 
@@ -63,6 +63,15 @@ def test_a_full_queue_says_when_to_retry_and_a_hang_up_frees_it(small, stream):
     assert small.post("/api/generate", **SHORT).status_code == 200
 
 
+def test_leaving_after_the_last_event_is_no_hang_up(server):
+    before, body = server.log(), {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "stream": True}
+    for _ in range(60):
+        with server.send("/v1/chat/completions", model="other", **body) as connection, connection.makefile() as lines:
+            assert "data: [DONE]\n" in lines
+    eventually(lambda: server.log().removeprefix(before).count("model=other") == 60)
+    assert " 499 " not in server.log().removeprefix(before)
+
+
 def test_waiting_bodies_are_limited_in_size():
     queue = RequestQueue(4)
     with queue.place() as first, queue.place() as second:
@@ -95,6 +104,18 @@ def test_sigterm_lets_short_requests_finish_and_ends_long_ones(serve):
         assert b'"done":true' in read_all(short)
         assert read_all(endless).startswith(b"HTTP/1.1 503")
         assert server.process.wait(60) == 0 and server.log().endswith("Stopped.\n")
+
+
+def test_a_second_ctrl_c_ends_the_running_requests_with_a_reply(serve):
+    with serve() as server:
+        endless = server.send("/api/generate", **ENDLESS)
+        eventually(server.loaded)
+        server.process.send_signal(signal.SIGINT)
+        eventually(lambda: "Stopping" in server.log())
+        server.process.send_signal(signal.SIGINT)
+        endless.settimeout(STOP_SECONDS / 2)
+        assert read_all(endless).startswith(b"HTTP/1.1 503")
+        assert server.process.wait(60) == 0
 
 
 @pytest.fixture

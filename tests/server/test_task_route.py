@@ -5,6 +5,7 @@ import pytest
 from lfm_tasks import run_folder
 from lfm_tasks.presets import Classify
 from support.documents import pdf_of_rows
+from support.serving import eventually
 
 
 def upload(server, task, content, name="circle.jpg", **fields):
@@ -66,3 +67,17 @@ def test_a_bad_upload_is_refused(server, circle, content, fields, cause):
 def test_a_body_that_is_no_form_gets_advice(server, circle):
     reply = server.http.post("/v1/tasks/caption", content=circle)
     assert reply.status_code == 400 and "curl -F" in reply.text
+
+
+def test_options_are_given_as_fields(server, circle):
+    assert upload(server, "caption", circle, model="tiny", logprobs="False", max_tokens="2").status_code == 200
+    assert "curl -F labels=VALUE" in upload(server, "classify", circle).text
+    reply = upload(server, "colours?temperature=1", circle)
+    assert reply.status_code == 400 and "field of the form" in reply.text
+
+
+def test_a_broken_form_gets_only_its_one_line_in_the_log(server):
+    before, headers = server.log(), {"content-type": "multipart/form-data; boundary=x"}
+    assert server.http.post("/v1/tasks/caption", content=b"Private\r\n", headers=headers).status_code == 400
+    eventually(lambda: "invalid_form" in server.log().removeprefix(before))
+    assert all(line[:4].isdigit() for line in server.log().removeprefix(before).splitlines())
