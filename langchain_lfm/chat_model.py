@@ -111,8 +111,9 @@ class ChatLFM(FullBatches, _WithOptions):
             engines.check_grammar(form.grammar if form else None)
             revision = prepare(spec, verify=False)[1].revision
         settings = asdict(spec)
-        if spec.input_forms is None:  # Without it, the keys in users' existing caches still match.
-            del settings["input_forms"]
+        for newer in ("input_forms", "ordering", "anymoe"):
+            if settings[newer] is None:  # Without it, the keys in users' existing caches still match.
+                del settings[newer]
         return f"{super()._get_llm_string(stop, **kwargs)}{settings}{revision}{override_revision(spec)}"
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:

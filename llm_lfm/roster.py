@@ -12,10 +12,21 @@ from lfm_tasks.errors import ModelError, RequestError, first_line
 from lfm_tasks.options import refuse_unknown
 from lfm_tasks.user_folder import user_folder
 
-from .spec import HUB_ID, KEYS, PATH_KEYS, UNSUPPORTED_KEYS, Adapter, ModelSpec as ModelSpec, is_gguf
+from .spec import (
+    HUB_ID,
+    KEYS,
+    PATH_KEYS,
+    UNSUPPORTED_KEYS,
+    Adapter,
+    AnyMoe,
+    ModelSpec as ModelSpec,
+    is_gguf,
+    is_model_file,
+)
 
 DEFAULT_MODEL = "lfm-vl"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,99}")
+_GATE_TRAINING_KEYS = {"training", "train", "dataset_json", "dataset", "epochs", "lr", "batch_size", "loss_csv_path"}
 # A model's family gives it its sampling and input forms. Only the Extract model cannot be told by its config.
 _BUILT_IN_SPECS = (
     ModelSpec("lfm-vl", "LiquidAI/LFM2.5-VL-450M"),
@@ -107,16 +118,20 @@ def locate(source: str) -> str:
     if HUB_ID.fullmatch(source) and not path.exists() and not is_gguf(source):
         return source
     raise ModelError(
-        f"{source!r} is neither a folder nor a hub id such as {BUILT_IN['smolvlm'].source}, nor a GGUF file."
+        f"{source!r} is neither a folder nor a hub id such as {BUILT_IN['smolvlm'].source}, nor a GGUF or GGML file."
     )
 
 
 def _is_model_path(path: Path) -> bool:
-    return path.is_dir() or (is_gguf(path.name) and path.is_file())
+    return path.is_dir() or (is_model_file(str(path)) and path.is_file())
 
 
 def entry_from(spec: ModelSpec) -> dict[str, Any]:
     entry = {key: value for key in KEYS if (value := getattr(spec, key))}
+    if mix := spec.anymoe:
+        entry["anymoe"] = {"experts": list(mix.experts), "gate": mix.gate} | (
+            {"layers": list(mix.layers)} if mix.layers else {}
+        )
     return entry | ({"lora": [asdict(adapter) for adapter in spec.lora]} if spec.lora else {})
 
 
@@ -212,13 +227,24 @@ def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
         return str(folder / os.path.expanduser(given)) if isinstance(given, str) else given  # noqa: PTH111 (never raises)
 
     def id_or_path(given: Any) -> Any:
-        is_id = isinstance(given, str) and HUB_ID.fullmatch(given) and not is_gguf(given)
+        is_id = isinstance(given, str) and HUB_ID.fullmatch(given) and not is_model_file(path(given))
         return given if is_id else path(given)
 
     def adapter(given: Any) -> Adapter:
         table = given if isinstance(given, dict) else {"source": given}
         refuse_unknown(table, ("source", "weight"), "key of an adapter:")
         return Adapter(id_or_path(table.get("source")), table.get("weight", 1.0))
+
+    def anymoe(table: Any) -> AnyMoe:
+        if not isinstance(table, dict):
+            raise ModelError("anymoe must be a table, with experts and a gate.")
+        for key in table.keys() & _GATE_TRAINING_KEYS:
+            raise ModelError(
+                f"anymoe.{key} is for training a gate, which llm-lfm does not do. Train it with mistral.rs."
+            )
+        refuse_unknown(table, ("experts", "gate", "layers"), "key of anymoe:")
+        experts = list(map(path, given)) if isinstance(given := table.get("experts", []), list) else given
+        return AnyMoe(experts, path(table.get("gate")), table.get("layers", ()))
 
     if not isinstance(entry, dict):
         raise ModelError(f"write it as a [models.{name}] table.")
@@ -238,6 +264,8 @@ def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
         settings["mmproj"] = str(beside) if beside.is_file() and not Path(path(mmproj)).exists() else path(mmproj)
     adapters = settings.get("lora", [])
     settings["lora"] = list(map(adapter, adapters if isinstance(adapters, list) else [adapters]))
+    if "anymoe" in settings:
+        settings["anymoe"] = anymoe(settings["anymoe"])
     return ModelSpec(name, **settings)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,12 @@ from lfm_tasks.options import SAMPLING_OPTIONS, checked, refuse_unknown
 
 PRECISIONS = ("int8", "int4", "fp32", "fp16")
 LAYER_PRECISIONS = ("int8", "int8-blocks", "int8-weights", "int4", "fp32", "fp16")
-PATH_KEYS = ("calibration", "tokenizer", "chat_template", "cache")
+PATH_KEYS = ("calibration", "tokenizer", "chat_template", "cache", "ordering")
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
-_MERGE = "List the adapters under lora, with fixed weights, and they are merged."
-_NO_MIXTURES = f"Mixtures of adapters are not supported. {_MERGE}"
 # Keys that other inference programs use in their config files, and the error message for each.
 UNSUPPORTED_KEYS = {
-    **dict.fromkeys(("xlora", "x_lora", "x-lora"), f"X-LoRA is not supported. {_MERGE}"),
-    **dict.fromkeys(("anymoe", "adapter_mixture", "mixture", "moe"), _NO_MIXTURES),
+    **dict.fromkeys(("xlora", "x_lora", "x-lora"), "Give an X-LoRA's folder under lora."),
+    **dict.fromkeys(("adapter_mixture", "mixture", "moe"), "Give an X-LoRA under lora, or experts under anymoe."),
     **dict.fromkeys(("isq", "quantization"), "Quantising is chosen with precision."),
     "topology": "Per-layer precision is chosen with layers.",
     "trust_remote_code": "Code from a model is never run. Remove it.",
@@ -37,6 +35,24 @@ class Adapter:
             raise ModelError(
                 'An adapter is a folder or hub id, or a table such as { source = "./mine", weight = 0.5 }.'
             )
+
+
+@dataclass(frozen=True, slots=True)
+class AnyMoe:
+    """`experts` and `gate` are absolute paths. With no `layers`, every layer that has a gate is mixed."""
+
+    experts: Sequence[str]
+    gate: str
+    layers: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        for key, kind, example in (("experts", str, '["./law", "./medicine"]'), ("layers", int, "[0, 1, 2]")):
+            items = getattr(self, key)
+            if not isinstance(items, list | tuple) or any(type(item) is not kind for item in items):
+                raise ModelError(f"anymoe.{key} must be a list such as {example}.")
+            object.__setattr__(self, key, tuple(items))
+        if not self.experts or not self.gate or not isinstance(self.gate, str):
+            raise ModelError("anymoe needs experts, and a gate that mistral.rs has trained for them. Name both.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +83,8 @@ class ModelSpec:
     device: str | None = None
     cache: str | None = None
     input_forms: str | None = None
+    ordering: str | None = None
+    anymoe: AnyMoe | None = None
     # The order of the rules in `layers` matters. Dicts compare equal in any order, so this field records it.
     _rule_order: tuple[str, ...] = field(default=(), init=False, repr=False)
 
@@ -125,9 +143,10 @@ class ModelSpec:
 
     def build_settings(self) -> dict[str, Any]:
         """The settings that change the stored files. Unset ones are left out."""
-        keys = ("file", "mmproj", "variant", "vision_variant", "calibration")
+        keys = ("file", "mmproj", "variant", "vision_variant", "calibration", "ordering")
         found = {key: getattr(self, key) for key in keys} | {"layers": list(self.layers.items())}
         found["lora"] = [(adapter.source, float(adapter.weight)) for adapter in self.lora]
+        found["anymoe"] = self.anymoe and astuple(self.anymoe)
         found["off_cpu"] = not self.on_cpu and self.wanted_precision != "fp16"
         return {key: value for key, value in found.items() if value}
 
@@ -141,6 +160,16 @@ class ModelSpec:
 
 def is_gguf(name: str) -> bool:
     return name.lower().endswith(".gguf")
+
+
+def is_ggml(name: str) -> bool:
+    """Whether a file in llama.cpp's format before GGUF might have this name."""
+    return name.lower().endswith((".bin", ".ggml", ".ggjt"))
+
+
+def is_model_file(path: str) -> bool:
+    """Whether the path names one of llama.cpp's files. A folder or a hub id can end as a GGML file does."""
+    return is_gguf(path) or (is_ggml(path) and Path(path).is_file())
 
 
 KEYS = [key.name for key in fields(ModelSpec)[1:] if key.init]

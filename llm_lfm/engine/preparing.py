@@ -33,9 +33,9 @@ def prepare(
         folder, manifest = Path(spec.source), exports.read(spec, verify=verify)
     else:
         try:
-            is_doubtful = partial(_is_doubtful, entry, strict)
+            needs_converting = partial(_needs_converting, entry, strict)
             prepare_source = _prepare_local if spec.is_local else partial(_prepare_from_hub, refresh=refresh)
-            folder, manifest = prepare_source(spec, is_doubtful, verify)
+            folder, manifest = prepare_source(spec, needs_converting, verify)
         except ModelError as error:
             if damaged := entries.damaged_file(entry):
                 raise ModelError(f"{damaged} is damaged, and could not be made again. {error}") from error
@@ -58,11 +58,9 @@ def prepare(
 
 def check(spec: ModelSpec) -> bool:
     """Raise any error that can be found without a download. Returns whether the model is known to be text-only."""
-    from .convert.lora import check_adapter
+    from .convert.source import check_additions
 
-    for adapter in spec.lora:
-        if Path(adapter.source).is_absolute():
-            check_adapter(Path(adapter.source))
+    check_additions(spec)
     if not spec.is_local:
         return spec.text_only
     if exports.is_export(folder := sources.folder_of(spec)):
@@ -74,12 +72,12 @@ def check(spec: ModelSpec) -> bool:
     if chosen.kind == "gguf":
         from .convert.gguf_checkpoint import check_gguf
 
-        check_gguf(*(folder / name for name in chosen.graphs.values()))
+        check_gguf(spec, *(folder / name for name in chosen.graphs.values()))
         return "vision" not in chosen.graphs
     return not family_of(folder).has_vision or (chosen.kind == "onnx" and "vision" not in chosen.graphs)
 
 
-def _is_doubtful(entry: Path, strict: bool, manifest: Manifest) -> bool:
+def _needs_converting(entry: Path, strict: bool, manifest: Manifest) -> bool:
     """Whether a stored model that would load should still be converted again, if its source is at hand."""
     if not (manifest.may_hide_damage or manifest.is_outdated) or not os.access(entry, os.W_OK):
         return False
@@ -89,7 +87,7 @@ def _is_doubtful(entry: Path, strict: bool, manifest: Manifest) -> bool:
 
 
 def _prepare_from_hub(
-    spec: ModelSpec, is_doubtful: Callable[[Manifest], bool], verify: bool, refresh: bool
+    spec: ModelSpec, needs_converting: Callable[[Manifest], bool], verify: bool, refresh: bool
 ) -> tuple[Path, Manifest]:
     entry, downloaded = entries.entry_of(spec), hub.download(spec, refresh=True) if refresh else None
     suffix = revisions.build_suffix(spec)  # It follows the commit in the revision. None if a local input is missing.
@@ -101,7 +99,7 @@ def _prepare_from_hub(
 
     def is_current(manifest: Manifest) -> bool:
         commit, plus, rest = manifest.revision.partition("+")
-        if suffix is not None and is_doubtful(manifest) and hub.is_downloaded(at_stored_commit()):
+        if suffix is not None and needs_converting(manifest) and hub.is_downloaded(at_stored_commit()):
             return False
         return suffix in (None, plus + rest) and (downloaded is None or commit == downloaded[0].name)
 
@@ -112,7 +110,9 @@ def _prepare_from_hub(
     return entry, entries.ensure(spec, build, is_current, verify=verify)
 
 
-def _prepare_local(spec: ModelSpec, is_doubtful: Callable[[Manifest], bool], verify: bool) -> tuple[Path, Manifest]:
+def _prepare_local(
+    spec: ModelSpec, needs_converting: Callable[[Manifest], bool], verify: bool
+) -> tuple[Path, Manifest]:
     folder, entry, suffix = sources.folder_of(spec), entries.entry_of(spec), revisions.build_suffix(spec)
     lacks_source = suffix is None or not Path(spec.source).exists()
     if lacks_source and (manifest := entries.read_entry(entry, oldest_format=1, verify=verify)):
@@ -124,7 +124,7 @@ def _prepare_local(spec: ModelSpec, is_doubtful: Callable[[Manifest], bool], ver
     build = partial(_build, spec, folder, chosen, revision)
 
     def is_current(stored: Manifest) -> bool:
-        return stored.revision == revision and not is_doubtful(stored)
+        return stored.revision == revision and not needs_converting(stored)
 
     return entry, entries.ensure(spec, build, is_current, verify=verify)
 
@@ -144,15 +144,16 @@ def _build(spec: ModelSpec, folder: Path, chosen: ModelFiles, revision: str, tar
     if chosen.kind == "onnx":
         return _manifest(spec, folder, chosen, revision)
 
-    from .convert.model import convert, open_source
+    from .convert.model import convert
+    from .convert.source import open_source
 
     _refuse_unconvertible(spec)
-    checkpoint, settings = open_source(spec, folder, chosen, target)
+    source = open_source(spec, folder, chosen, target)
     manifest = _manifest(spec, target, chosen, revision)
     mib = sum((folder / name).stat().st_size for name in chosen.files) / 2**20
     licence = sources.describe_licence(manifest.licence)
     entries.announce(f"Converting {spec.source} ({mib:,.0f} MiB) to {chosen.precision}, once. Licence: {licence}.")
-    schemes, drift = convert(spec, checkpoint, settings, target)
+    schemes, drift = convert(spec, source, target)
     entries.announce(f"{spec.name} is ready: {entries.size_of(target) / 2**20:,.0f} MiB in {target.parent}.")
     return replace(manifest, schemes=schemes, drift=drift, converter_version=CONVERTER_VERSION)
 

@@ -86,7 +86,7 @@ def test_adapters_are_merged_with_their_weights_and_a_changed_one_is_noticed(tmp
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"peft_type": "XLORA"}, "X-LoRA.*fixed weights"),
+        ({"peft_type": "IA3"}, "IA3.*only LoRA"),
         ({"use_dora": True}, "use_dora.*merge_and_unload"),
         ({"layer": "model.layers.9.q_proj"}, "has no such layer"),
         ({"layer": "model.language_model.layers.0.conv.out_proj"}, "does not fit"),
@@ -191,8 +191,8 @@ def test_the_rosters_limits_sampling_overrides_and_cache_all_act(tmp_path, tiny_
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("xlora = 'a/b'", "X-LoRA is not supported.*lora"),
-        ("anymoe = {}", "Mixtures of adapters"),
+        ("xlora = 'a/b'", "X-LoRA's folder under lora"),
+        ("anymoe = {}", "anymoe needs experts"),
         ("contxt_tokens = 1", "Did you mean context_tokens"),
         ("sampling = { detail = 'low' }", "Unknown sampling option"),
         ("lora = [{ source = 'a/b', weight = 'x' }]", "An adapter is"),

@@ -21,6 +21,7 @@ from support import ask, tokenizer
 BILINEAR, BICUBIC = PIL.Image.Resampling.BILINEAR, PIL.Image.Resampling.BICUBIC
 SMALL_SAMPLING = Sampling(temperature=0.1, min_p=0.15, repetition_penalty=1.05)
 LARGE_VOCABULARY = 128_000
+SPEC = ModelSpec("gguf", "unused")
 # The pattern in the tokenizer.json of LFM2.5-VL-3B (Liquid4All/onnx-export, src/liquidonnx/lfm2_vl/export.py).
 LARGE_SPLIT = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s"
@@ -63,7 +64,7 @@ def write_headers(folder, *, vocabulary=65_536, has_norm=False, text=None, visio
 
 
 def processor_of(folder, **headers):
-    open_gguf(folder, *write_headers(folder, **headers))
+    open_gguf(SPEC, folder, *write_headers(folder, **headers))
     return Processor(folder, ModelSpec("gguf", str(folder)))
 
 
@@ -106,7 +107,7 @@ def test_a_files_own_settings_come_first(tmp_path, stated, top_k):
 
 
 def test_the_larger_tokenizers_text_is_split_in_the_same_places(tmp_path):
-    open_gguf(tmp_path, *write_headers(tmp_path, vocabulary=LARGE_VOCABULARY))
+    open_gguf(SPEC, tmp_path, *write_headers(tmp_path, vocabulary=LARGE_VOCABULARY))
     [split, _] = read_json(tmp_path / "tokenizer.json")["pre_tokenizer"]["pretokenizers"]
     pieces = [*" \t\r\n\n\u00a0\u2003'.!aé日7", "  ", "'s", "'LL", "'Ve", "'d", "word", "12345"]
     chance = random.Random(0)
@@ -125,7 +126,7 @@ def test_the_larger_tokenizers_text_is_split_in_the_same_places(tmp_path):
 )
 def test_files_of_other_kinds_of_model_are_refused_by_name(tmp_path, headers, message):
     with pytest.raises(ModelError, match=message):
-        check_gguf(*write_headers(tmp_path, **headers))
+        check_gguf(SPEC, *write_headers(tmp_path, **headers))
 
 
 @pytest.mark.parametrize("name", ["F32", "F16", "BF16", "Q8_0", "Q4_0"])

@@ -1,5 +1,6 @@
 """The decoder graph's inputs, state and outputs. graphs/decoder/indices.py explains the index inputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,7 +43,7 @@ class DecoderGraph:
         self._sliding_frequencies = (
             _rotary_frequencies(config, window.rope_parameters, self.head_size, default_theta) if window else []
         )
-        self._attention_layers = attention_layers
+        self._attention_layers = attention_layers * layers.passes
         self._attention_count = 0
         self._sliding_layers: list[int] = []
         self._convolution_memory = 0
@@ -147,10 +148,13 @@ class DecoderGraph:
             self._taps[earlier] = graph.op("Concat", earlier, graph.reshape(own, 1, -1), axis=0)
         return self._taps[earlier]
 
-    def finish(self, normed: ValueBuilder, embedding: str, tied: bool) -> None:
-        """Add the outputs, and write the files that go beside the graph."""
+    def finish(self, stack: Callable[[], ValueBuilder], embedding: str, tied: bool) -> None:
+        """Add the layers and the outputs, and write the files that go beside the graph.
+
+        `stack` adds the layers, from `embeddings` to the last norm.
+        """
         graph, checkpoint = self._graph, self._layers.checkpoint
-        hidden = graph.rows(unscaled(normed), "read")
+        hidden = graph.rows(unscaled(self._layers.run_passes(stack, self.attended_rows)), "read")
         head = embedding if tied else "lm_head"
         heads = self._layers.linears(self._layers.scalable(hidden), self.width, {head: self._vocabulary}, is_head=True)
         # Only int8 has the second result, "skimmed_logits", which comes from its 4-bit output layer.

@@ -1,20 +1,27 @@
-"""Read llama.cpp's GGUF files as a checkpoint, with the tensor names and config files that transformers uses."""
+"""Read llama.cpp's GGUF and GGML files as a checkpoint, with transformers' tensor names and config files."""
 
 import json
 from pathlib import Path
 
 from lfm_tasks.errors import ModelError
 
+from ...spec import ModelSpec, is_gguf
 from ..config_files import config_errors
 from . import gguf_config
 from .checkpoint import Checkpoint
+from .ggml_file import GgmlFile
 from .gguf_file import GgufFile
 from .gguf_tensors import ARCHITECTURES, text_tensors, vision_tensors
 
 
-def check_gguf(text_path: Path, vision_path: Path | None = None) -> tuple[GgufFile, GgufFile | None]:
+def check_gguf(spec: ModelSpec, text_path: Path, vision_path: Path | None = None) -> tuple[GgufFile, GgufFile | None]:
     """Open a model's main file and its mmproj file, and check that they are supported and belong together."""
-    text = GgufFile(text_path)
+    text = GgufFile(text_path) if is_gguf(text_path.name) else GgmlFile(text_path)
+    if isinstance(text, GgmlFile) and not (spec.tokenizer and spec.chat_template):
+        raise ModelError(
+            f"{text_path} is a GGML file, which has no chat template and only part of a tokenizer. "
+            "Give the original model's, with --tokenizer and --chat-template."
+        )
     vision = GgufFile(vision_path) if vision_path else None
     if (architecture := text["general.architecture"]) == "clip":
         raise ModelError(f"{text_path} holds only a vision tower. Give the model's main file, and this as --mmproj.")
@@ -36,9 +43,9 @@ def check_gguf(text_path: Path, vision_path: Path | None = None) -> tuple[GgufFi
     return text, vision
 
 
-def open_gguf(settings: Path, text_path: Path, vision_path: Path | None = None) -> Checkpoint:
+def open_gguf(spec: ModelSpec, settings: Path, text_path: Path, vision_path: Path | None = None) -> Checkpoint:
     """Return the weights, and write the config files, tokenizer and chat template into the folder `settings`."""
-    text, vision = check_gguf(text_path, vision_path)
+    text, vision = check_gguf(spec, text_path, vision_path)
     with config_errors(text_path):
         tensors = text_tensors(text, has_vision=vision is not None)
         tensors |= vision_tensors(vision, text["general.architecture"]) if vision else {}

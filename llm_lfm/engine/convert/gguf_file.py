@@ -12,13 +12,12 @@ from lfm_tasks.errors import ModelError, first_line
 
 from .checkpoint import Tensor
 
+_FLOAT_TYPES: dict[str, Any] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+
 
 class GgufFile:
     def __init__(self, path: Path) -> None:
-        try:
-            import gguf
-        except ImportError:
-            raise ModelError(f"{path} is a GGUF file, which needs an extra: pip install 'llm-lfm[gguf]'") from None
+        gguf = import_gguf(path)
         self.path = path
         try:
             self._reader = gguf.GGUFReader(path)
@@ -43,16 +42,26 @@ class GgufFile:
         return value
 
     def _read(self, tensor: Any) -> NDArray[Any]:
-        import gguf
-
         # `tensor.data` is mapped from the file. If it were read, the pages of every tensor would pile up in memory.
         data = np.fromfile(self.path, tensor.data.dtype, tensor.data.size, offset=tensor.data_offset)
-        data = data.reshape(tensor.data.shape)
-        if (kind := tensor.tensor_type.name) in ("F32", "F16"):
-            return data
-        if kind == "BF16":
-            return np.asarray(data.view(ml_dtypes.bfloat16))
-        try:
-            return np.asarray(gguf.dequantize(data, tensor.tensor_type), np.float32)
-        except NotImplementedError:
-            raise ModelError(f"{tensor.name} in {self.path} is {kind}. Use a Q8_0 or F16 file.") from None
+        return decoded(data.reshape(tensor.data.shape), tensor.tensor_type, f"{tensor.name} in {self.path}")
+
+
+def import_gguf(path: Path) -> Any:
+    try:
+        import gguf
+    except ImportError:
+        raise ModelError(f"{path} is a llama.cpp file, which needs an extra: pip install 'llm-lfm[gguf]'") from None
+    return gguf
+
+
+def decoded(data: NDArray[Any], kind: Any, what: str) -> NDArray[Any]:
+    """Turn a tensor's stored rows into numbers. `kind` is its `GGMLQuantizationType`."""
+    import gguf
+
+    if kind.name in _FLOAT_TYPES:
+        return np.asarray(data.view(_FLOAT_TYPES[kind.name]))
+    try:
+        return np.asarray(gguf.dequantize(data, kind), np.float32)
+    except NotImplementedError:
+        raise ModelError(f"{what} is {kind.name}. Use a Q8_0 or F16 file.") from None

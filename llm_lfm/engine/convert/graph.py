@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
@@ -22,6 +23,7 @@ PAGE_BYTES = 4096  # The runtime can map page-aligned weights instead of reading
 class Graph:
     def __init__(self, path: Path, data_suffix: str = ".data") -> None:
         self.folder = path.parent
+        self.shares_weights = False  # Whether to look for equal large constants too, which means hashing each one.
         self._path = path
         self._data_path = path.with_suffix(data_suffix)
         self._data = self._data_path.open("wb")
@@ -55,8 +57,8 @@ class Graph:
     def constant(self, values: NDArray[Any]) -> Value:
         """Add a constant. Equal small ones are stored once, and large ones go to the data file."""
         name = f"w{next(self._numbers)}"
-        if values.nbytes <= 16 * INLINE_BYTES:
-            key = (values.dtype.str, values.shape, values.tobytes())
+        if values.nbytes <= 16 * INLINE_BYTES or self.shares_weights:
+            key = (values.dtype.str, values.shape, xxhash.xxh3_128_digest(values.tobytes()))
             if self._shared.setdefault(key, name) != name:
                 return self._shared[key]
         if values.nbytes <= INLINE_BYTES:

@@ -35,7 +35,12 @@ class GraphOptions:
 
 
 class Layers:
-    """Adds one part's layers to its graph, each in the scheme that the options and layer rules give it."""
+    """Adds one part's layers to its graph, each in the scheme that the options and layer rules give it.
+
+    A mixture is a subclass, which changes `run_passes`, `_adapt` or `gated_mlp`.
+    """
+
+    passes = 1  # How many times the graph holds the decoder's layers.
 
     def __init__(
         self, graph: Graph, checkpoint: Checkpoint, part: str, rules: LayerRules, options: GraphOptions
@@ -94,6 +99,7 @@ class Layers:
                 results += (scheme.head if is_head else scheme.linear)(graph, x, weights)
         if fused and len(results) > 1:
             results = [graph.op("Concat", *results, axis=1)]
+        results = self._adapt(results, x, outputs, balance, divisors)
         if biases is None:
             return results
         pieces = [biases] if fused else np.split(biases, cuts)
@@ -105,6 +111,16 @@ class Layers:
         """Like `linears`, but with one product, because each product has a fixed cost in every step of a decoder."""
         [joined] = self.linears(x, width, outputs, fused=True, divisors=divisors)
         return self.graph.split(joined, *outputs.values())
+
+    def run_passes(self, stack: Callable[[], ValueBuilder], current_rows: Callable[[Value], Value]) -> ValueBuilder:
+        """`stack` adds all of a decoder's layers. `current_rows` keeps a value's tokens that are still computed."""
+        return stack()
+
+    def _adapt(
+        self, results: list[Value], x: Value, outputs: Mapping[str, int], balance: Floats, divisors: Floats | None
+    ) -> list[Value]:
+        """Add to the results of `linears`. `x` has been divided by `balance`, and their last channels by `divisors`."""
+        return results
 
     def _scheme(self, layer: str) -> Scheme:
         override = self._rules.precision(self._part, layer)  # Called for fp32 too, to learn which rules match.

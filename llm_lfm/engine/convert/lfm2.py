@@ -1,6 +1,6 @@
 """LFM2 and LFM2.5: a decoder of short convolutions and attention. VL models add SigLIP and a two-layer projector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lfm_tasks import ModelError
 
@@ -40,19 +40,23 @@ def build_decoder(layers: Layers, config: Config) -> None:
     attends = _attention_flags(text)
     decoder = decoder_graph(layers, text, sum(attends), default_theta=1e6)
     width, epsilon = decoder.width, text.get("norm_eps", 1e-5)
-    x = decoder.embeddings
-    for index, is_attention in enumerate(attends):
-        layer = f"{prefix}.layers.{index}"
-        normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
-        if is_attention:
-            projected = layers.joined_linears(normed, width, decoder.projections(f"{layer}.self_attn"))
-            norms = (f"{layer}.self_attn.q_layernorm", f"{layer}.self_attn.k_layernorm")
-            qkv = normed_qkv(layers, decoder, projected, norms, epsilon)
-            x = decoder.attend(qkv, f"{layer}.self_attn.out_proj", residual=x)
-        else:
-            x = graph.add(x, short_convolution(layers, decoder, normed, f"{layer}.conv", text))
-        x = graph.add(x, feed_forward(layers, x, width, layer, epsilon))
-    finish(layers, decoder, x, prefix, config, epsilon)
+
+    def stack() -> ValueBuilder:
+        x = decoder.embeddings
+        for index, is_attention in enumerate(attends):
+            layer = f"{prefix}.layers.{index}"
+            normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
+            if is_attention:
+                projected = layers.joined_linears(normed, width, decoder.projections(f"{layer}.self_attn"))
+                norms = (f"{layer}.self_attn.q_layernorm", f"{layer}.self_attn.k_layernorm")
+                qkv = normed_qkv(layers, decoder, projected, norms, epsilon)
+                x = decoder.attend(qkv, f"{layer}.self_attn.out_proj", residual=x)
+            else:
+                x = graph.add(x, short_convolution(layers, decoder, normed, f"{layer}.conv", text))
+            x = graph.add(x, feed_forward(layers, x, width, layer, epsilon))
+        return layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon)
+
+    finish(layers, decoder, stack, prefix, config)
 
 
 def feed_forward(layers: Layers, x: Value, width: int, layer: str, epsilon: float) -> Value:
@@ -60,12 +64,13 @@ def feed_forward(layers: Layers, x: Value, width: int, layer: str, epsilon: floa
     return layers.gated_mlp(normed, width, *(f"{layer}.feed_forward.w{n}" for n in (1, 3, 2)))
 
 
-def finish(layers: Layers, decoder: DecoderGraph, x: Value, prefix: str, config: Config, epsilon: float) -> None:
-    """Add the last norm and the output layer."""
-    scopes, width = (config, config.get("text_config", config)), decoder.width
+def finish(
+    layers: Layers, decoder: DecoderGraph, stack: Callable[[], ValueBuilder], prefix: str, config: Config
+) -> None:
+    scopes = (config, config.get("text_config", config))
     flags = [scope[key] for scope in scopes for key in ("tie_word_embeddings", "tie_embedding") if key in scope]
     tied = all(flags) and "lm_head.weight" not in layers.checkpoint
-    decoder.finish(layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon), f"{prefix}.embed_tokens", tied)
+    decoder.finish(stack, f"{prefix}.embed_tokens", tied)
 
 
 def _attention_flags(text: Config) -> list[bool]:

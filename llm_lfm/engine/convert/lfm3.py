@@ -48,18 +48,21 @@ def build_decoder(layers: Layers, config: Config) -> None:
             y = unscaled(layers.rms_norm(y, width, norm, epsilon))
         return graph.add(residual, y)
 
-    x = decoder.embeddings
-    for index, kind in enumerate(kinds):
-        layer = f"{prefix}.layers.{index}"
-        normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
-        if kind == CONV:
-            y = lfm2.short_convolution(layers, decoder, normed, f"{layer}.conv", text)
-        else:
-            y = _attention(layers, decoder, normed, f"{layer}.self_attn", text, is_sliding=kind == SLIDING)
-            x = decoder.attended_rows(x)
-        x = add(x, y, f"{layer}.post_operator_norm")
-        x = add(x, lfm2.feed_forward(layers, x, width, layer, epsilon), f"{layer}.post_ffn_norm")
-    lfm2.finish(layers, decoder, x, prefix, config, epsilon)
+    def stack() -> ValueBuilder:
+        x = decoder.embeddings
+        for index, kind in enumerate(kinds):
+            layer = f"{prefix}.layers.{index}"
+            normed = layers.rms_norm(x, width, f"{layer}.operator_norm", epsilon)
+            if kind == CONV:
+                y = lfm2.short_convolution(layers, decoder, normed, f"{layer}.conv", text)
+            else:
+                y = _attention(layers, decoder, normed, f"{layer}.self_attn", text, is_sliding=kind == SLIDING)
+                x = decoder.attended_rows(x)
+            x = add(x, y, f"{layer}.post_operator_norm")
+            x = add(x, lfm2.feed_forward(layers, x, width, layer, epsilon), f"{layer}.post_ffn_norm")
+        return layers.rms_norm(x, width, f"{prefix}.embedding_norm", epsilon)
+
+    lfm2.finish(layers, decoder, stack, prefix, config)
 
 
 def _attention(

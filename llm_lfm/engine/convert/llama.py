@@ -4,7 +4,7 @@ from lfm_tasks import ModelError
 
 from ..families.base import Config
 from . import siglip
-from .layers import Layers
+from .layers import Layers, ValueBuilder
 from .portable_graph import decoder_graph
 
 TEXT = "model.text_model"
@@ -30,13 +30,19 @@ def build_decoder(layers: Layers, config: Config) -> None:
             raise ModelError(f"config.json gives the decoder's {key} as {text[key]!r}; only {supported} is supported.")
     decoder = decoder_graph(layers, text, text["num_hidden_layers"], default_theta=1e4)
     width, epsilon = decoder.width, text.get("rms_norm_eps", 1e-6)
-    x = decoder.embeddings
-    for index in range(text["num_hidden_layers"]):
-        layer = f"{prefix}.layers.{index}"
-        normed = layers.rms_norm(x, width, f"{layer}.input_layernorm", epsilon)
-        [qkv] = layers.linears(normed, width, decoder.projections(f"{layer}.self_attn"), fused=True)
-        x = decoder.attend(qkv, f"{layer}.self_attn.o_proj", residual=x)
-        normed = layers.rms_norm(x, width, f"{layer}.post_attention_layernorm", epsilon)
-        x = graph.add(x, layers.gated_mlp(normed, width, *(f"{layer}.mlp.{n}_proj" for n in ("gate", "up", "down"))))
+
+    def stack() -> ValueBuilder:
+        x = decoder.embeddings
+        for index in range(text["num_hidden_layers"]):
+            layer = f"{prefix}.layers.{index}"
+            normed = layers.rms_norm(x, width, f"{layer}.input_layernorm", epsilon)
+            [qkv] = layers.linears(normed, width, decoder.projections(f"{layer}.self_attn"), fused=True)
+            x = decoder.attend(qkv, f"{layer}.self_attn.o_proj", residual=x)
+            normed = layers.rms_norm(x, width, f"{layer}.post_attention_layernorm", epsilon)
+            x = graph.add(
+                x, layers.gated_mlp(normed, width, *(f"{layer}.mlp.{n}_proj" for n in ("gate", "up", "down")))
+            )
+        return layers.rms_norm(x, width, f"{prefix}.norm", epsilon)
+
     tied = config.get("tie_word_embeddings", False) and "lm_head.weight" not in layers.checkpoint
-    decoder.finish(layers.rms_norm(x, width, f"{prefix}.norm", epsilon), f"{prefix}.embed_tokens", tied)
+    decoder.finish(stack, f"{prefix}.embed_tokens", tied)

@@ -1,7 +1,9 @@
-"""Merge PEFT's LoRA adapters into a checkpoint, as each tensor is read."""
+"""Read PEFT's LoRA adapters, and merge them into a checkpoint as each tensor is read."""
 
 import math
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,26 @@ _STORED_SPELLINGS = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class LowRank:
+    """An adapter's update of one weight, which is `scale * up @ down`."""
+
+    down: Tensor
+    up: Tensor
+    scale: float
+    path: Path
+
+    def matrices(self, weight: float = 1) -> tuple[Floats, Floats]:
+        """Return `down`, and `up` times the scale and `weight`."""
+        down, up = (
+            self.down.read().astype(np.float32),
+            self.up.read().astype(np.float32) * np.float32(weight * self.scale),
+        )
+        if not (np.isfinite(down).all() and np.isfinite(up).all()):
+            raise ModelError(f"{self.path} holds NaN or infinity. The adapter is damaged.")
+        return down, up
+
+
 def check_adapter(folder: Path) -> dict[str, Any]:
     """Check that the adapter in `folder` can be merged, and return its configuration."""
     if not (folder / CONFIG_FILE).is_file():
@@ -36,7 +58,7 @@ def check_adapter(folder: Path) -> dict[str, Any]:
     config = read_json(folder / CONFIG_FILE)
     if (kind := str(config.get("peft_type", "LORA")).upper()) == "XLORA":
         raise ModelError(
-            f"{folder} is an X-LoRA, which is not supported. Give its adapters singly, with fixed weights."
+            f"{folder} is an X-LoRA, which can be used only under lora, and from a local folder with its adapters."
         )
     if kind != "LORA":
         raise ModelError(f"{folder} is an adapter of type {kind}, and only LoRA is supported. {_MERGE_FIRST}")
@@ -52,37 +74,57 @@ def check_adapter(folder: Path) -> dict[str, Any]:
 
 def merge(checkpoint: Checkpoint, folder: Path, weight: float) -> None:
     """Merge every tensor of the adapter. `target_modules` is ignored, because it often names nonexistent layers."""
-    config, path = check_adapter(folder), folder / WEIGHTS_FILE
-    tensors = {name.removeprefix("base_model.model."): tensor for name, tensor in tensors_in(path).items()}
-    if not tensors:
-        raise ModelError(f"{path} holds no tensors. Check the adapter's target_modules, and train it again.")
+    tensors, path = adapter_tensors(folder), folder / WEIGHTS_FILE
+    matrices = {name: tensor for name, tensor in tensors.items() if ".lora_" in name}
+    for target, update in low_ranks(checkpoint, folder, matrices).items():
+        base = checkpoint.tensors[target]
+        checkpoint.tensors[target] = Tensor(base.shape, partial(_add_low_rank, base, update, weight))
     for name, tensor in tensors.items():
-        module, is_update, part = name.rpartition(".lora_")
-        if "embed_tokens" in name or name.startswith("lm_head") or (is_update and part not in ("A.weight", "B.weight")):
-            raise ModelError(f"{path} changes {name}, and only layers' matrices can be merged. {_MERGE_FIRST}")
-        target = _stored_name(checkpoint, f"{module}.weight" if is_update else name.replace(".base_layer.", "."))
-        if (base := checkpoint.tensors.get(target)) is None:
-            raise ModelError(f"{path} has {name}, but {checkpoint.origin} has no such layer. Check its base model.")
-        if not is_update:  # This is a fully trained module or a bias.
+        if name not in matrices:  # This is a fully trained module or a bias.
+            target = _target(checkpoint, name.replace(".base_layer.", "."), name, path)
+            base, original = checkpoint.tensors[target], checkpoint.originals[target]
             _require_fit(tensor.shape == base.shape, path, name, base)
-            original = checkpoint.originals[target]
             checkpoint.tensors[target] = Tensor(base.shape, partial(_add_difference, base, tensor, original, weight))
-            continue
-        down, up = (tensors.get(f"{module}.lora_{letter}.weight") for letter in "AB")
+
+
+def adapter_tensors(folder: Path) -> dict[str, Tensor]:
+    check_adapter(folder)
+    if not (tensors := tensors_in(path := folder / WEIGHTS_FILE)):
+        raise ModelError(f"{path} holds no tensors. Check the adapter's target_modules, and train it again.")
+    return {re.sub(r"^base_model\.(lora_model\.)?model\.", "", name): tensor for name, tensor in tensors.items()}
+
+
+def low_ranks(checkpoint: Checkpoint, folder: Path, matrices: Mapping[str, Tensor]) -> dict[str, LowRank]:
+    """Pair an adapter's `matrices`, and check them. The result has the checkpoint's name for each weight."""
+    config, path, updates = check_adapter(folder), folder / WEIGHTS_FILE, {}
+    for name in matrices:
+        module, _, part = name.rpartition(".lora_")
+        if part not in ("A.weight", "B.weight"):
+            raise _not_a_matrix(path, name)
+        base = checkpoint.tensors[target := _target(checkpoint, f"{module}.weight", name, path)]
+        down, up = (matrices.get(f"{module}.lora_{letter}.weight") for letter in "AB")
         if not down or not up:
             raise ModelError(f"{path} has {name} without its other half. Fetch the adapter again.")
         is_matrix = len(base.shape) == len(down.shape) == len(up.shape) == 2
         fits = is_matrix and (up.shape[0], down.shape[1]) == base.shape and up.shape[1] == down.shape[0]
         _require_fit(fits, path, name, base)
-        if part == "A.weight":
-            with config_errors(folder / CONFIG_FILE):
-                scale = weight * _scale(config, module, down.shape[0])
-            checkpoint.tensors[target] = Tensor(base.shape, partial(_add_low_rank, base, up, down, scale, path))
+        with config_errors(folder / CONFIG_FILE):
+            updates[target] = LowRank(down, up, _scale(config, module, down.shape[0]), path)
+    return updates
 
 
-def _stored_name(checkpoint: Checkpoint, name: str) -> str:
-    spellings = (name, *(name.replace(*pair) for pair in _STORED_SPELLINGS.items()))
-    return next((spelling for spelling in spellings if spelling in checkpoint), name)
+def _target(checkpoint: Checkpoint, weight: str, name: str, path: Path) -> str:
+    """Return the checkpoint's name for `weight`, which the adapter's tensor `name` changes."""
+    if "embed_tokens" in name or name.startswith("lm_head"):
+        raise _not_a_matrix(path, name)
+    for spelling in (weight, *(weight.replace(*pair) for pair in _STORED_SPELLINGS.items())):
+        if spelling in checkpoint:
+            return spelling
+    raise ModelError(f"{path} has {name}, but {checkpoint.origin} has no such layer. Check its base model.")
+
+
+def _not_a_matrix(path: Path, name: str) -> ModelError:
+    return ModelError(f"{path} changes {name}, and only layers' matrices can be merged. {_MERGE_FIRST}")
 
 
 def _scale(config: dict[str, Any], module: str, rank: int) -> float:
@@ -104,11 +146,9 @@ def _require_fit(fits: bool, path: Path, name: str, base: Tensor) -> None:
 
 
 @forks_postponed()
-def _add_low_rank(base: Tensor, up: Tensor, down: Tensor, scale: float, path: Path) -> Floats:
-    update = (up.read().astype(np.float32) * np.float32(scale)) @ down.read().astype(np.float32)
-    if not np.isfinite(update).all():
-        raise ModelError(f"{path} holds NaN or infinity. The adapter is damaged.")
-    return np.asarray(base.read().astype(np.float32) + update, np.float32)
+def _add_low_rank(base: Tensor, update: LowRank, weight: float) -> Floats:
+    down, up = update.matrices(weight)
+    return np.asarray(base.read().astype(np.float32) + up @ down, np.float32)
 
 
 def _add_difference(base: Tensor, trained: Tensor, original: Tensor, weight: float) -> Floats:

@@ -11,42 +11,21 @@ from ...spec import ModelSpec
 from ..config_files import config_errors, read_json
 from ..processor import Processor
 from ..store.entries import announce
-from ..store.hub import adapter_folder
-from ..store.sources import ModelFiles
-from . import calibration, lora
+from . import calibration
 from .builders import BUILDERS
-from .checkpoint import Checkpoint, open_safetensors
 from .disk_space import calibration_bytes, needed_bytes, require_disk_space
 from .drift import FILES, DriftProbe, exceeded_bound
 from .graph import Graph
 from .layers import GraphOptions, Layers
 from .schemes import QUICK_INT8, LayerRules, fallback
+from .source import Source
 
 Drifts = dict[str, dict[str, float]]
 
 
-def open_source(spec: ModelSpec, folder: Path, chosen: ModelFiles, target: Path) -> tuple[Checkpoint, Path]:
-    """Return the weights with their adapters merged, and the folder that holds their config files."""
-    if chosen.kind == "gguf":
-        from .gguf_checkpoint import open_gguf
-
-        checkpoint = open_gguf(target, *(folder / name for name in chosen.graphs.values()))
-        folder = target
-        if not spec.tokenizer and not (target / "tokenizer.json").exists():
-            raise ModelError(
-                f"{checkpoint.origin} has a kind of tokenizer that is not known. Give its own, with --tokenizer."
-            )
-    else:
-        checkpoint = open_safetensors(folder)
-    for adapter in spec.lora:
-        path = Path(adapter.source)
-        weights = path if path.is_absolute() else adapter_folder(adapter.source, verify=True)
-        lora.merge(checkpoint, weights, adapter.weight)
-    return checkpoint, folder
-
-
-def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Path) -> tuple[dict[str, str], Drifts]:
+def convert(spec: ModelSpec, source: Source, target: Path) -> tuple[dict[str, str], Drifts]:
     """Write the graphs into `target`. Return each part's scheme, and its drift from fp32."""
+    checkpoint, settings = source.checkpoint, source.settings
     processor = Processor(settings, spec)
     config = read_json(settings / "config.json")
     precision, rules = spec.wanted_precision, LayerRules(spec.layers)
@@ -58,7 +37,8 @@ def convert(spec: ModelSpec, checkpoint: Checkpoint, settings: Path, target: Pat
 
     def write(part: str, options: GraphOptions) -> None:
         with Graph(target / FILES[part]) as graph, config_errors(settings / "config.json"):
-            BUILDERS[processor.family.architecture][part](Layers(graph, checkpoint, part, rules, options), config)
+            layers = (source.decoder_layers if part == "decoder" else Layers)(graph, checkpoint, part, rules, options)
+            BUILDERS[processor.family.architecture][part](layers, config)
 
     require_disk_space("Converting", needed_bytes(checkpoint), target)
     announce("  writing fp32 graphs")

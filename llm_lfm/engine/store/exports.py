@@ -104,7 +104,10 @@ def _add_notices(spec: ModelSpec, manifest: Manifest, folder: Path) -> None:
         else:
             announce(f"{manifest.source} came with no licence text. Add it to the folder before you pass that on.")
     if not (folder / NOTICE_FILE).exists():
-        merged = "".join(f", merged with the adapter {Path(adapter.source).name}" for adapter in spec.lora)
+        merged = "".join(f", with the adapter {Path(adapter.source).name}" for adapter in spec.lora)
+        merged += "".join(
+            f", with the expert {Path(name).name}" for name in (spec.anymoe.experts if spec.anymoe else ())
+        )
         converted = f"llm-lfm converted it to ONNX at {manifest.precision}."
         change = "Its graphs are as published." if manifest.graphs else converted
         (folder / NOTICE_FILE).write_text(

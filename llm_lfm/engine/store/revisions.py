@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...spec import ModelSpec
 from .hub import adapter_commit
+from .mixtures import xlora_files
 
 
 def local_revision(folder: Path, names: Collection[str]) -> str:
@@ -15,15 +16,22 @@ def local_revision(folder: Path, names: Collection[str]) -> str:
 
 
 def build_suffix(spec: ModelSpec) -> str | None:
-    """Return a revision suffix for the build settings and the files that they name, or None if a file is missing."""
-    paths = [Path(name) for name in (spec.mmproj, spec.calibration, *(a.source for a in spec.lora)) if name]
-    paths = [path for path in paths if path.is_absolute()]
+    """Return a revision suffix for the build settings and the files that they name, or None if a file is missing.
+
+    It starts with the kind of mixture, if there is one, so that results show it.
+    """
+    names = [spec.mmproj, spec.calibration, *(a.source for a in spec.lora), spec.ordering]
+    names += [spec.anymoe.gate, *spec.anymoe.experts] if spec.anymoe else []
+    paths = [Path(name) for name in names if name and Path(name).is_absolute()]
     if not all(path.exists() for path in paths):
         return None
+    xlora = xlora_files(spec)
+    paths += xlora.adapters if xlora else []  # They may lie outside its folder.
+    mixture = "xlora-" if xlora else "anymoe-" if spec.anymoe else ""
     commits = [adapter_commit(a.source) for a in spec.lora if not Path(a.source).is_absolute()]
     revisions = [*map(_path_revision, paths), *commits]
     settings = {key: value for key, value in spec.build_settings().items() if key != "off_cpu"}
-    return f"+{hashlib.sha256(repr((settings, revisions)).encode()).hexdigest()[:8]}" if settings else ""
+    return f"+{mixture}{hashlib.sha256(repr((settings, revisions)).encode()).hexdigest()[:8]}" if settings else ""
 
 
 def override_revision(spec: ModelSpec) -> str:

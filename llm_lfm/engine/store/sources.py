@@ -9,7 +9,7 @@ from typing import Literal
 
 from lfm_tasks import ModelError
 
-from ...spec import ModelSpec, is_gguf
+from ...spec import ModelSpec, is_ggml, is_gguf, is_model_file
 from ..config_files import SETTINGS_FILES
 
 _CHECKPOINT = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
@@ -27,7 +27,10 @@ _GGUF_TYPES = ("bf16", "f16", "f32", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0")
 
 @dataclass(frozen=True, slots=True)
 class ModelFiles:
-    """`files` lists every file needed. `graphs` names the published ONNX graphs or the GGUF files, by role."""
+    """`files` lists every file needed. `graphs` names the published ONNX graphs or the GGUF files, by role.
+
+    The kind "gguf" includes its forerunner, GGML.
+    """
 
     kind: Literal["safetensors", "gguf", "onnx"]
     files: list[str]
@@ -37,7 +40,7 @@ class ModelFiles:
 
 def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
     settings = [name for name in names if name in SETTINGS_FILES]
-    wants_gguf = spec.file or spec.mmproj or is_gguf(spec.source)
+    wants_gguf = spec.file or spec.mmproj or is_model_file(spec.source)
     wants_onnx = spec.variant or spec.vision_variant
     weights = sorted(filter(_CHECKPOINT.fullmatch, names))
     if weights and not wants_gguf and not wants_onnx:
@@ -45,7 +48,7 @@ def choose(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
         return ModelFiles("safetensors", settings + weights, spec.wanted_precision)
     if not wants_gguf and _variants(names, "decoder"):
         return _published(spec, names, settings)
-    if not wants_onnx and (wants_gguf or any(map(is_gguf, names))):
+    if not wants_onnx and (wants_gguf or _llama_cpp_files(names)):
         return _gguf(spec, names)
     if wants_onnx:
         raise ModelError(f"variant picks among published ONNX graphs, and {spec.source} has none. Remove it.")
@@ -76,7 +79,7 @@ def _variants(names: Iterable[str], role: str) -> dict[str, str]:
 
 
 def _published(spec: ModelSpec, names: Collection[str], settings: list[str]) -> ModelFiles:
-    for key in ("lora", "layers", "calibration"):
+    for key in ("lora", "anymoe", "layers", "calibration"):
         if getattr(spec, key):
             raise ModelError(f"{spec.source} runs as it was published, so {key} cannot apply. Use its safetensors.")
     decoders = _variants(names, "decoder")
@@ -117,10 +120,11 @@ def _first_available(found: Collection[str], wanted: Sequence[str], spec: ModelS
 
 
 def _gguf(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
-    ggufs = sorted(filter(is_gguf, names))
+    named = (spec.file, Path(spec.source).name)
+    ggufs = sorted({*_llama_cpp_files(names), *(name for name in names if is_ggml(name) and name in named)})
     projectors = [name for name in ggufs if "mmproj" in name.lower()]
     models = [name for name in ggufs if name not in projectors]
-    is_file = spec.is_local and is_gguf(spec.source)
+    is_file = spec.is_local and is_model_file(spec.source)
     if is_file and spec.file:
         raise ModelError(f"file picks among a folder's GGUF files, and {spec.source} is one already. Remove it.")
     if is_file:  # Its folder may hold the mmproj files of other models, so none is guessed.
@@ -136,13 +140,18 @@ def _gguf(spec: ModelSpec, names: Collection[str]) -> ModelFiles:
     return ModelFiles("gguf", notices + weights, spec.wanted_precision, graphs)
 
 
+def _llama_cpp_files(names: Collection[str]) -> list[str]:
+    """The GGUF files, or else the GGML files. Those end in .bin as pickles do, but have "ggml" in their names."""
+    return list(filter(is_gguf, names)) or [name for name in names if is_ggml(name) and "ggml" in name.lower()]
+
+
 def _most_exact(ggufs: Sequence[str]) -> str:
     """Return the file with the most exact type. Unknown types come last. With no files, return an empty string."""
     return next((name for kind in (*_GGUF_TYPES, "") for name in ggufs if kind in name.lower()), "")
 
 
 def folder_of(spec: ModelSpec) -> Path:
-    return Path(spec.source).parent if is_gguf(spec.source) else Path(spec.source)
+    return Path(spec.source).parent if is_model_file(spec.source) else Path(spec.source)
 
 
 def list_folder(folder: Path) -> list[str]:

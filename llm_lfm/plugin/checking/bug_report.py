@@ -14,7 +14,7 @@ import numpy as np
 
 from ...engine.onnx_engine import OnnxEngine
 from ...engine.self_check import CheckResult
-from ...spec import HUB_ID, ModelSpec, is_gguf
+from ...spec import HUB_ID, ModelSpec, is_gguf, is_model_file
 from .trials import Trial
 
 PACKAGES = re.compile(r"llm|llm-lfm|llguidance|numpy|onnxruntime.*|pillow|rapidocr|tokenizers")
@@ -79,7 +79,11 @@ def _versions() -> str:
 
 def _source(spec: ModelSpec) -> str:
     if spec.is_local or not HUB_ID.fullmatch(spec.source):
-        return "a local GGUF file" if is_gguf(spec.source) else "a local folder"
+        return (
+            f"a local {'GGUF' if is_gguf(spec.source) else 'GGML'} file"
+            if is_model_file(spec.source)
+            else "a local folder"
+        )
     return f"{spec.source} ({Path(spec.file).name})" if spec.file else spec.source
 
 

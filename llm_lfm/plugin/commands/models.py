@@ -46,9 +46,14 @@ def models() -> None:
 @click.argument("source")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="Default: int8, or fp16 on a GPU")
 @click.option("--revision", help="A branch, tag or commit on the hub")
-@click.option("--lora", multiple=True, metavar="ADAPTER[:WEIGHT]", help="A PEFT adapter to merge; repeatable")
+@click.option(
+    "--lora", multiple=True, metavar="ADAPTER[:WEIGHT]", help="A PEFT adapter to merge, or an X-LoRA; repeatable"
+)
+@click.option("--ordering", type=_PATH, help="The ordering file of an X-LoRA for mistral.rs")
+@click.option("--expert", "experts", multiple=True, type=_PATH, help="For AnyMoE: a checkpoint or adapter; repeatable")
+@click.option("--gate", type=_PATH, help="For AnyMoE: the gate.safetensors that mistral.rs trained")
 @click.option("--mmproj", help="A GGUF model's vision file")
-@click.option("--file", help="Which GGUF file of a hub id or folder")
+@click.option("--file", help="Which GGUF or GGML file of a hub id or folder")
 @click.option("--variant", help="Which graphs of a published ONNX export, such as q4f16")
 @click.option("--layers", nargs=2, multiple=True, metavar="RULE PRECISION", help="Such as: 0-3 int8; repeatable")
 @click.option("--calibration", type=_PATH, help="For int4: a folder of pictures, or a file of prompts")
@@ -57,10 +62,19 @@ def models() -> None:
 @click.option("--device", help="cpu, cuda, cuda:1, openvino, coreml, or another installed provider or plugin")
 @click.option("--input-forms", type=click.Choice(list(INPUT_FORMS)), help="The wordings that it was trained on")
 @click.option("--set", "others", nargs=2, multiple=True, metavar="KEY VALUE", help="Any key, such as sampling.top_k")
-def add(name: str, source: str, lora: Sequence[str], layers: Pairs, others: Pairs, **given: str | None) -> None:
+def add(
+    name: str,
+    source: str,
+    lora: Sequence[str],
+    experts: Sequence[str],
+    gate: str | None,
+    layers: Pairs,
+    others: Pairs,
+    **given: str | None,
+) -> None:
     """Give a NAME to a model
 
-    SOURCE is a folder, a GGUF file, a hub id or another model's name. Adding a name again replaces its entry.
+    SOURCE is a folder, a GGUF or GGML file, a hub id or another model's name. Adding a name again replaces its entry.
     """
     import llm
 
@@ -78,6 +92,8 @@ def add(name: str, source: str, lora: Sequence[str], layers: Pairs, others: Pair
             entry["mmproj"] = str(path.absolute())
     entry["lora"] = [*entry.get("lora", ()), *map(_adapter, lora)]
     entry["layers"] = {**entry.get("layers", {}), **dict(layers)}
+    if mixture := {key: value for key, value in (("experts", list(experts)), ("gate", gate)) if value}:
+        entry["anymoe"] = entry.get("anymoe", {}) | mixture
     for key, text in others:
         entry = _with_key(entry, key.split(".", 1 if key.startswith("layers.") else -1), _json_or_text(text))
     spec = roster.spec_from(name, entry, Path.cwd())

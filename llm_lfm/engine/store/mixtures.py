@@ -1,0 +1,96 @@
+"""Find the files of an X-LoRA or an AnyMoE. No weights are read here."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lfm_tasks import ModelError
+
+from ...spec import AnyMoe, ModelSpec
+from ..config_files import config_errors, read_json
+from .hub import ADAPTER_FILES
+
+MISTRAL_RS_FILES = ("xlora_config.json", "xlora_classifier.safetensors")
+GATE_FILE = "gate.safetensors"
+_PICKLE_ENDINGS = (".bin", ".pt", ".pth", ".pkl")
+
+
+@dataclass(frozen=True, slots=True)
+class XLoraFiles:
+    """`adapters` are in the order of the classifier's outputs. Only mistral.rs's layout has an `ordering` file."""
+
+    config_path: Path
+    config: dict[str, Any]
+    classifier: Path
+    adapters: list[Path]
+    ordering: Path | None
+
+
+def xlora_files(spec: ModelSpec) -> XLoraFiles | None:
+    if (folder := _xlora_folder(spec)) is None:
+        if spec.ordering:
+            raise ModelError("ordering is for an X-LoRA, and lora names none. Remove it.")
+        return None
+    is_peft = not any((folder / name).exists() for name in MISTRAL_RS_FILES)
+    config_path, classifier = (folder / name for name in (ADAPTER_FILES if is_peft else MISTRAL_RS_FILES))
+    config = read_json(config_path)
+    _require_safetensors(classifier, "It holds the X-LoRA's classifier, so fetch the whole folder again.")
+    if is_peft and spec.ordering:
+        raise ModelError(f"{folder} was saved by PEFT, which has its own order. Remove ordering.")
+    ordering = None if is_peft else _ordering_file(spec, folder)
+    with config_errors(ordering or config_path):
+        places = config["adapters"] if isinstance(config.get("adapters"), dict) else {}
+        names = list(read_json(ordering)["order"] if ordering else places)
+        if is_peft and all(name.isdecimal() for name in names):
+            names.sort(key=int)  # PEFT numbers its adapters, and then saves them in the order 0, 1, 10, 2.
+        if not names:
+            raise ValueError("it names no adapters")
+        adapters = [_adapter_folder(folder, name, places.get(name)) for name in names]
+    return XLoraFiles(config_path, config, classifier, adapters, ordering)
+
+
+def gate_file(anymoe: AnyMoe) -> Path:
+    """mistral.rs names the folder that holds the gate, so that works too."""
+    path = Path(anymoe.gate, GATE_FILE) if Path(anymoe.gate).is_dir() else Path(anymoe.gate)
+    _require_safetensors(path, "Train the gate with mistral.rs, because llm-lfm cannot.")
+    return path
+
+
+def _is_xlora(folder: Path) -> bool:
+    if any((folder / name).exists() for name in MISTRAL_RS_FILES):
+        return True
+    return str(read_json(folder / ADAPTER_FILES[0], optional=True).get("peft_type")).upper() == "XLORA"
+
+
+def _xlora_folder(spec: ModelSpec) -> Path | None:
+    """Return the folder of the spec's X-LoRA, if one of its adapters is that."""
+    found = [path for adapter in spec.lora if (path := Path(adapter.source)).is_absolute() and _is_xlora(path)]
+    if len(found) + bool(spec.anymoe) > 1:
+        raise ModelError(f"A model can have one X-LoRA or one AnyMoE, and {spec.name} has more. Keep one.")
+    return found[0] if found else None
+
+
+def _ordering_file(spec: ModelSpec, folder: Path) -> Path:
+    found = [Path(spec.ordering)] if spec.ordering else sorted(folder.glob("*order*.json"))
+    if len(found) != 1:
+        raise ModelError(
+            f"{folder / MISTRAL_RS_FILES[0]} needs one ordering file, and its folder has {len(found)}. "
+            "Name it with --ordering."
+        )
+    return found[0]
+
+
+def _adapter_folder(folder: Path, name: str, place: str | None) -> Path:
+    """`place` is where the adapter was during training. A copy in `folder` comes first, as it may be newer."""
+    candidates = [folder / name, *([folder / place, folder.parent / Path(place).name] if place else [])]
+    if found := next((path for path in candidates if (path / ADAPTER_FILES[0]).is_file()), None):
+        return found
+    raise ModelError(f"{folder / name / ADAPTER_FILES[0]} is missing. Put the X-LoRA's adapter {name} in that folder.")
+
+
+def _require_safetensors(path: Path, advice: str) -> None:
+    pickles = (path.with_suffix(ending) for ending in _PICKLE_ENDINGS)
+    if path.suffix in _PICKLE_ENDINGS or not path.is_file():
+        if pickle := next(filter(Path.is_file, pickles), None):
+            raise ModelError(f"{pickle} is a pickle, which can run code. Save it as safetensors.")
+        raise ModelError(f"{path} is missing. {advice}")
