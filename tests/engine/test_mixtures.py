@@ -14,6 +14,8 @@ from llm_lfm import roster
 from llm_lfm.engine.graphs.decoder.base import StepInput
 from llm_lfm.engine.preparing import prepare
 from llm_lfm.engine.store import entries
+from llm_lfm.engine.store.mixtures import xlora_files
+from llm_lfm.engine.store.revisions import build_suffix
 from llm_lfm.plugin.commands import lfm
 from llm_lfm.spec import Adapter, AnyMoe, ModelSpec
 from support import ask, internals, noise, picture, record
@@ -128,6 +130,54 @@ def in_mistral_rs_layout(folder, **ordering):
         (folder / "ordering.json").write_text(json.dumps({"order": ["0", "1", "2"]} | ordering))
 
 
+def adapters_of(folder):
+    return [path.resolve() for path in xlora_files(ModelSpec("mine", "a/b", lora=[Adapter(str(folder))])).adapters]
+
+
+def small_xlora(tmp_path, names, **config):
+    """Its adapters were called `names`, and their originals lie beside it, in experts/NAME."""
+    shapes = {"model.layers.0.self_attn.q_proj": (8, 8)}
+    for name in names:
+        write_adapter(tmp_path / "experts" / name, shapes, 0)
+    xlora = write_xlora(tmp_path / "xlora", shapes, 8, **config)
+    paths = {name: f"/elsewhere/experts/{name}/" for name in sorted(names)}
+    edit_json(xlora / "adapter_config.json", lambda saved: saved.update(adapters=paths))
+    return xlora
+
+
+@pytest.mark.parametrize("names", [["math", "law", "bio"], ["1", "2", "3"]])
+def test_the_order_of_pefts_adapters_comes_from_its_subfolders_and_not_from_their_names(tmp_path, names):
+    xlora = small_xlora(tmp_path, names)
+    assert adapters_of(xlora) == [xlora / "0", xlora / "1", xlora / "2"]
+    shutil.rmtree(xlora / "1")
+    with pytest.raises(ModelError, match=r"1.adapter_config\.json is missing.*subfolders 0 to 2"):
+        adapters_of(xlora)
+
+
+def test_an_original_adapter_stands_in_only_if_the_training_left_it_alone(tmp_path):
+    shutil.rmtree((xlora := small_xlora(tmp_path, "012")) / "1")
+    assert adapters_of(xlora) == [xlora / "0", tmp_path / "experts" / "1", xlora / "2"]
+    edit_json(xlora / "adapter_config.json", lambda config: config.update(use_trainable_adapters=True))
+    with pytest.raises(ModelError, match=r"1.adapter_config\.json is missing"):
+        adapters_of(xlora)
+
+
+def test_the_adapters_that_the_xlora_package_trained_come_before_their_originals(tmp_path):
+    in_mistral_rs_layout(xlora := small_xlora(tmp_path, "012"), layers={})
+    (xlora / "adapters").mkdir()
+    trained = [(xlora / name).rename(xlora / "adapters" / name) for name in "012"]
+    assert adapters_of(xlora) == trained
+
+
+def test_other_files_in_the_gates_folder_do_not_change_the_revision(tmp_path, tiny_folder):
+    spec = ModelSpec(
+        "mine", str(tiny_folder), anymoe=AnyMoe(write_anymoe(tmp_path, tiny_folder).experts, str(tmp_path))
+    )
+    before = build_suffix(spec)
+    (tmp_path / "results.csv").touch()
+    assert build_suffix(spec) == before
+
+
 VISION_LAYER = {"model.vision_tower.encoder.layers.0.mlp.fc1": (80, 48)}
 XLORA_FAULTS = {
     r"xlora.adapter_model\.safetensors is missing.*classifier": lambda x: (x / "adapter_model.safetensors").unlink(),
@@ -168,7 +218,7 @@ def as_pickled_checkpoint(folder):
 ANYMOE_FAULTS = {
     r"gate\.safetensors is missing. Train": lambda x: (x / "gate.safetensors").unlink(),
     r"gate\.bin is a pickle": lambda x: pickled(x / "gate.safetensors"),
-    r"gate\.safetensors is for 3 experts": lambda x: write_gate(x / "gate.safetensors", [0], 3, 64),
+    r"gate\.safetensors is for 3 experts .* not 2": lambda x: write_gate(x / "gate.safetensors", [0], 3, 64),
     r"gate\.safetensors is for 2 experts beside a base model of width 32": lambda x: write_gate(
         x / "gate.safetensors", [0], 2, 32
     ),

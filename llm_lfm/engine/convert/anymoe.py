@@ -33,14 +33,17 @@ class Gate(NamedTuple):
 
 def check_anymoe(anymoe: AnyMoe) -> None:
     """Raise any error that can be found without the base model."""
-    _read_gates(anymoe, None)
     for folder in map(Path, anymoe.experts):
         if _is_adapter(folder):
             lora.check_adapter(folder)
         elif not folder.is_dir():
-            raise ModelError(f"The expert {folder} is not a folder. If it is a hub id, download it with hf download.")
+            raise ModelError(
+                f"The expert {folder} is not a folder. Give a checkpoint's or an adapter's folder. "
+                "If it is a hub id, fetch it with hf download."
+            )
         elif sources.choose(ModelSpec(folder.name, str(folder)), sources.list_folder(folder)).kind != "safetensors":
             raise ModelError(f"The expert {folder} has no model.safetensors. Give a checkpoint or a LoRA adapter.")
+    _read_gates(anymoe, None)
 
 
 def add_experts(anymoe: AnyMoe, checkpoint: Checkpoint, width: int) -> dict[int, Gate]:
@@ -84,6 +87,7 @@ class AnyMoeLayers(Layers):
             else:
                 rows = graph.reshape(graph.op("NonZero", graph.reshape(is_chosen, -1)), -1)
                 result = mlp(self._only(x, rows), width, *names)
+                # Every token has one expert, so all the rows of `x`, which only gives the shape, get overwritten.
                 y = graph.op("ScatterND", y or unscaled(x), graph.reshape(rows, -1, 1), result)
         assert y
         return y
@@ -94,18 +98,24 @@ class AnyMoeLayers(Layers):
 
 
 def _read_gates(anymoe: AnyMoe, width: int | None) -> dict[int, Gate]:
+    """Return each mixed layer's gate. `width` is the base model's, or None if that is not known yet."""
     path, count = gate_file(anymoe), len(anymoe.experts) + 1
     file = Checkpoint(path, tensors_in(path))
     stored = [int(found[1]) for name in file.tensors if (found := re.fullmatch(r"moe_gate\.(\d+)\.weight", name))]
     gates = {}
-    for layer in anymoe.layers or stored or [0]:
+    for layer in anymoe.layers or stored or [0]:  # A file with no gates is reported as lacking that of layer 0.
         if (name := f"moe_gate.{layer}.weight") not in file:
             raise ModelError(f"{path} has no {name}. Give the gate that mistral.rs saved for these layers.")
         weight = file.take(name, None, None)
-        if weight.shape != (count, width or weight.shape[1]):
+        if len(weight) != count:
             raise ModelError(
-                f"{name} in {path} is for {len(weight) - 1} experts beside a base model of width {weight.shape[1]}. "
-                "Give the base model and the experts that it was trained with."
+                f"{name} in {path} is for {len(weight) - 1} experts beside the base model, not {count - 1}. "
+                "Give the experts that it was trained with."
+            )
+        if width not in (None, weight.shape[1]):
+            raise ModelError(
+                f"{name} in {path} is for {count - 1} experts beside a base model of width {weight.shape[1]}, "
+                f"not {width}. Give the base model that it was trained with."
             )
         has_bias = (bias := f"moe_gate.{layer}.bias") in file
         gates[layer] = Gate(weight, file.take(bias, count) if has_bias else np.zeros(count, np.float32))

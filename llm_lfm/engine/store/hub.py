@@ -56,7 +56,10 @@ def adapter_folder(repository: str, *, refresh: bool = False, verify: bool = Fal
     cached = folder if folder and _has_files(folder, ADAPTER_FILES) else None
     if cached and not (verify and _first_damaged(cached, ADAPTER_FILES, {})):
         return cached
-    advice = "An adapter needs adapter_config.json and adapter_model.safetensors. Start a folder's path with ./"
+    advice = (
+        "An adapter needs adapter_config.json and adapter_model.safetensors, and an X-LoRA must be a local folder. "
+        "Start a folder's path with ./"
+    )
     revision = folder.name if folder else _DEFAULT_BRANCH
     try:
         with _explained(repository, advice):

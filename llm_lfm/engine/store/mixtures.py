@@ -39,20 +39,20 @@ def xlora_files(spec: ModelSpec) -> XLoraFiles | None:
         raise ModelError(f"{folder} was saved by PEFT, which has its own order. Remove ordering.")
     ordering = None if is_peft else _ordering_file(spec, folder)
     with config_errors(ordering or config_path):
-        places = config["adapters"] if isinstance(config.get("adapters"), dict) else {}
-        names = list(read_json(ordering)["order"] if ordering else places)
-        if is_peft and all(name.isdecimal() for name in names):
-            names.sort(key=int)  # PEFT numbers its adapters, and then saves them in the order 0, 1, 10, 2.
-        if not names:
+        adapters = _mistral_rs_adapters(folder, config, ordering) if ordering else _peft_adapters(folder, config)
+        if not adapters:
             raise ValueError("it names no adapters")
-        adapters = [_adapter_folder(folder, name, places.get(name)) for name in names]
     return XLoraFiles(config_path, config, classifier, adapters, ordering)
 
 
-def gate_file(anymoe: AnyMoe) -> Path:
+def gate_path(anymoe: AnyMoe) -> Path:
     """mistral.rs names the folder that holds the gate, so that works too."""
-    path = Path(anymoe.gate, GATE_FILE) if Path(anymoe.gate).is_dir() else Path(anymoe.gate)
-    _require_safetensors(path, "Train the gate with mistral.rs, because llm-lfm cannot.")
+    return Path(anymoe.gate, GATE_FILE) if Path(anymoe.gate).is_dir() else Path(anymoe.gate)
+
+
+def gate_file(anymoe: AnyMoe) -> Path:
+    """Like `gate_path`, but the file must be there."""
+    _require_safetensors(path := gate_path(anymoe), "Train the gate with mistral.rs, because llm-lfm cannot.")
     return path
 
 
@@ -80,12 +80,47 @@ def _ordering_file(spec: ModelSpec, folder: Path) -> Path:
     return found[0]
 
 
-def _adapter_folder(folder: Path, name: str, place: str | None) -> Path:
-    """`place` is where the adapter was during training. A copy in `folder` comes first, as it may be newer."""
-    candidates = [folder / name, *([folder / place, folder.parent / Path(place).name] if place else [])]
+def _peft_adapters(folder: Path, config: dict[str, Any]) -> list[Path]:
+    """PEFT saves the adapters in the subfolders 0, 1, 2 and so on, whatever they were called.
+
+    Its config lists their names alphabetically, so a name shows a position only if the names are those numbers.
+    """
+    numbers = [str(number) for number in range(len(config["adapters"]))]
+    is_numbered = set(config["adapters"]) == set(numbers)
+    return [
+        _first_adapter(
+            [folder / number, *(_originals(folder, config, number) if is_numbered else ())],
+            f"Put the X-LoRA's adapters in the subfolders 0 to {numbers[-1]}, in the order of its training.",
+        )
+        for number in numbers
+    ]
+
+
+def _mistral_rs_adapters(folder: Path, config: dict[str, Any], ordering: Path) -> list[Path]:
+    """The xlora package, which writes these files, saves the adapters that it has trained under "adapters"."""
+    return [
+        _first_adapter(
+            [folder / name, folder / "adapters" / name, *_originals(folder, config, name)],
+            f"Put the X-LoRA's adapter {name} in that folder, or correct the order in {ordering}.",
+        )
+        for name in read_json(ordering)["order"]
+    ]
+
+
+def _originals(folder: Path, config: dict[str, Any], name: str) -> list[Path]:
+    """Return where the adapter that the training started from may be, unless the training has changed it."""
+    paths = config.get("adapters")
+    if config.get("use_trainable_adapters") or not isinstance(paths, dict) or not paths.get(name):
+        return []
+    # The path is often one on another machine, so ever shorter endings of it are tried beside the folder.
+    parts = Path(paths[name]).parts
+    return [folder / paths[name], *(folder.parent.joinpath(*parts[start:]) for start in range(len(parts)))]
+
+
+def _first_adapter(candidates: list[Path], advice: str) -> Path:
     if found := next((path for path in candidates if (path / ADAPTER_FILES[0]).is_file()), None):
         return found
-    raise ModelError(f"{folder / name / ADAPTER_FILES[0]} is missing. Put the X-LoRA's adapter {name} in that folder.")
+    raise ModelError(f"{candidates[0] / ADAPTER_FILES[0]} is missing. {advice}")
 
 
 def _require_safetensors(path: Path, advice: str) -> None:

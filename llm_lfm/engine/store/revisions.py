@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...spec import ModelSpec
 from .hub import adapter_commit
-from .mixtures import xlora_files
+from .mixtures import gate_path, xlora_files
 
 
 def local_revision(folder: Path, names: Collection[str]) -> str:
@@ -21,7 +21,7 @@ def build_suffix(spec: ModelSpec) -> str | None:
     It starts with the kind of mixture, if there is one, so that results show it.
     """
     names = [spec.mmproj, spec.calibration, *(a.source for a in spec.lora), spec.ordering]
-    names += [spec.anymoe.gate, *spec.anymoe.experts] if spec.anymoe else []
+    names += [str(gate_path(spec.anymoe)), *spec.anymoe.experts] if spec.anymoe else []
     paths = [Path(name) for name in names if name and Path(name).is_absolute()]
     if not all(path.exists() for path in paths):
         return None
