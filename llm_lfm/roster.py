@@ -20,6 +20,7 @@ from .spec import (
     Adapter,
     AnyMoe,
     ModelSpec as ModelSpec,
+    is_ggml,
     is_gguf,
     is_model_file,
 )
@@ -115,11 +116,16 @@ def locate(source: str) -> str:
     path = Path(source).expanduser()
     if source and _is_model_path(path):
         return str(path.resolve() if path.is_dir() else path.absolute())  # A link's target may not end in .gguf.
-    if HUB_ID.fullmatch(source) and not path.exists() and not is_gguf(source):
+    if _is_hub_id(source, path) and not path.exists():
         return source
     raise ModelError(
         f"{source!r} is neither a folder nor a hub id such as {BUILT_IN['smolvlm'].source}, nor a GGUF or GGML file."
     )
+
+
+def _is_hub_id(text: str, path: Path) -> bool:
+    """`path` is what the text would mean as a path. models/old.bin is one, even if that folder has lost the file."""
+    return bool(HUB_ID.fullmatch(text)) and not is_gguf(text) and not (is_ggml(text) and path.parent.is_dir())
 
 
 def _is_model_path(path: Path) -> bool:
@@ -227,8 +233,7 @@ def spec_from(name: str, entry: object, folder: Path) -> ModelSpec:
         return str(folder / os.path.expanduser(given)) if isinstance(given, str) else given  # noqa: PTH111 (never raises)
 
     def id_or_path(given: Any) -> Any:
-        is_id = isinstance(given, str) and HUB_ID.fullmatch(given) and not is_model_file(path(given))
-        return given if is_id else path(given)
+        return given if isinstance(given, str) and _is_hub_id(given, Path(path(given))) else path(given)
 
     def adapter(given: Any) -> Adapter:
         table = given if isinstance(given, dict) else {"source": given}

@@ -59,8 +59,11 @@ def prepare(
 def check(spec: ModelSpec) -> bool:
     """Raise any error that can be found without a download. Returns whether the model is known to be text-only."""
     from .convert.source import check_additions
+    from .prompt.tokenizer import tokenizer_file
 
     check_additions(spec)
+    if spec.tokenizer:
+        tokenizer_file(Path(spec.tokenizer))
     if not spec.is_local:
         return spec.text_only
     if exports.is_export(folder := sources.folder_of(spec)):

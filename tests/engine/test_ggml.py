@@ -1,6 +1,7 @@
 """Files in llama.cpp's format before GGUF. tests/parity compares them with llama.cpp's conversion."""
 
 import random
+import struct
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import llm_lfm
 from lfm_tasks import ModelError
 from llm_lfm import roster
+from llm_lfm.engine.convert.ggml_file import GgmlFile
 from llm_lfm.engine.preparing import check
 from llm_lfm.spec import Adapter, ModelSpec
 from support import ask
@@ -41,6 +43,29 @@ def test_it_is_found_by_a_relative_path_or_in_a_folder_and_needs_its_tokenizer(t
     assert check(spec_of(path.parent, source))
     with pytest.raises(ModelError, match="--tokenizer and --chat-template"):
         llm_lfm.load(path)
+
+
+def test_a_missing_file_is_not_taken_for_a_hub_id(tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert roster.spec_from("old", {"source": "models/old.bin"}, tmp_path).is_local
+    with pytest.raises(ModelError, match="nor a GGUF or GGML file"):
+        roster.locate("models/old.bin")
+    assert roster.locate("someone/old.bin") == "someone/old.bin"
+
+
+@pytest.mark.parametrize("name", ["tokenizer.model", ""])
+def test_sentencepieces_own_file_is_refused_when_the_model_is_added(tmp_path, source, name):
+    (tmp_path / "tokenizer.model").write_bytes(b"\n\x0e\xff")
+    with pytest.raises(ModelError, match=r"tokenizer\.model is in SentencePiece's own format.*tokenizer\.json"):
+        check(ModelSpec("old", str(source), tokenizer=str(tmp_path / name)))
+
+
+def test_the_stated_rotary_width_is_ignored_as_by_llama_cpp(tmp_path, source):
+    with (path := write_ggml(tmp_path / "old.bin", source)).open("r+b") as file:
+        file.seek(28)
+        file.write(struct.pack("<I", 64))
+    assert GgmlFile(path).get("llama.attention.head_count_kv") == 2
 
 
 @pytest.mark.parametrize(

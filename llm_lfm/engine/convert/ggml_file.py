@@ -39,8 +39,9 @@ class GgmlFile(GgufFile):
         try:
             with path.open("rb") as file:
                 self._check_format(file)
-                vocabulary, width, _, heads, layers, rotary_width, _ = self._unpack(file, "<7I")
-                if not (heads and layers <= MAX_LAYERS and rotary_width * heads == width):
+                # llama.cpp's conversion to GGUF does not use the stated rotary width, which is the sixth number.
+                vocabulary, width, _, heads, layers, _, _ = self._unpack(file, "<7I")
+                if not 0 < heads <= width or width % heads or layers > MAX_LAYERS:
                     raise self._not_llama()
                 for _ in range(vocabulary):  # Each token is its length, its text and its score.
                     file.seek(self._unpack(file, "<I")[0] + 4, os.SEEK_CUR)
@@ -54,7 +55,7 @@ class GgmlFile(GgufFile):
             "llama.block_count": layers,
             "llama.attention.head_count": heads,
             # llama.cpp had to be told about grouped attention, but the shape of the keys' layer shows it.
-            "llama.attention.head_count_kv": self.tensors["blk.0.attn_k.weight"].shape[0] // rotary_width,
+            "llama.attention.head_count_kv": self.tensors["blk.0.attn_k.weight"].shape[0] // (width // heads),
         }
 
     def get(self, key: str, default: Any = None) -> Any:

@@ -32,7 +32,14 @@ def splitter(names: Iterable[str]) -> re.Pattern[str]:
 
 
 def tokenizer_file(source: Path) -> Path:
-    return source / "tokenizer.json" if source.is_dir() else source
+    path = source / "tokenizer.json" if source.is_dir() else source
+    binary = path.with_suffix(".model")
+    if binary.is_file() and (path == binary or not path.exists()):
+        raise ModelError(
+            f"{binary} is in SentencePiece's own format, which is not read. Give the model's tokenizer.json. "
+            "If it has none, transformers' AutoTokenizer can load this file and save one."
+        )
+    return path
 
 
 class ThinkTokens(NamedTuple):
