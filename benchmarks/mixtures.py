@@ -18,6 +18,7 @@ from support.random_models import LFM_450M
 
 ROUNDS, ANSWER_TOKENS = 7, 64
 ADAPTERS, RANK, EXPERTS = 3, 8, 2
+XLORA_WEIGHT = 0.2  # At 1, these random adapters magnify rounding so much that the converter falls back to fp32.
 
 
 def specs() -> list[ModelSpec]:
@@ -31,7 +32,7 @@ def specs() -> list[ModelSpec]:
         write_gate(gate, range(len(LFM_450M.layers)), EXPERTS, LFM_450M.width)
     return [
         ModelSpec("plain", str(base)),
-        ModelSpec("X-LoRA", str(base), lora=[Adapter(str(folder / "xlora"))]),
+        ModelSpec("X-LoRA", str(base), lora=[Adapter(str(folder / "xlora"), XLORA_WEIGHT)]),
         ModelSpec("AnyMoE", str(base), anymoe=AnyMoe(list(map(str, experts)), str(gate))),
     ]
 

@@ -63,7 +63,7 @@ def check(spec: ModelSpec) -> bool:
 
     check_additions(spec)
     if spec.tokenizer:
-        tokenizer_file(Path(spec.tokenizer))
+        tokenizer_file(Path(spec.tokenizer))  # This refuses a tokenizer in the wrong format.
     if not spec.is_local:
         return spec.text_only
     if exports.is_export(folder := sources.folder_of(spec)):
