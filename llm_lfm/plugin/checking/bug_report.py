@@ -24,7 +24,7 @@ CPU_FEATURES = re.compile(
     r"asimd|asimddp|asimdhp|i8mm|bf16|sve2?|sme2?"
 )
 SETTINGS = ("strategy", "detail", "max_tiles", "max_image_tokens", "context_tokens", "variant", "vision_variant")
-FILE_SETTINGS = ("lora", "calibration", "tokenizer", "chat_template")  # Only their presence is reported.
+FILE_SETTINGS = ("lora", "anymoe", "calibration", "tokenizer", "chat_template")  # Only their presence is reported.
 
 
 def report_rows(engine: OnnxEngine, check: CheckResult, sets: Sequence[Sequence[Trial]]) -> Iterator[tuple[str, str]]:
