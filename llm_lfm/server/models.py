@@ -54,7 +54,7 @@ class ServedModels:
         for name in settings.models:
             if not roster.read().find(name):
                 raise RequestError(
-                    f"{name} is not in the roster. `llm lfm models` lists it, and `llm lfm add` adds to it."
+                    f"{name} is not in the roster. Add it with `llm lfm add`, or choose from `llm lfm models`."
                 )
         self._settings = settings
         self._lock = threading.Lock()

@@ -33,7 +33,7 @@ class Settings:
     ignored_options: Collection[str] = ()
     threads: int | None = None
     memory_mib: int = 4096
-    cache_mib: int = 192
+    cache_mib: int = 192  # As for `load`, which is not imported here because every llm command imports this module.
     keep_alive_seconds: float = 300
     max_requests: int = 64
     client_seconds: float = 60
