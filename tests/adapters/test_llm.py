@@ -169,6 +169,7 @@ def test_the_async_model_answers_alike_and_stops_when_cancelled(tiny, engine):
 
 def test_listing_models_imports_nothing_heavy():
     heavy = "onnxruntime onnx llguidance jsonschema PIL langchain_core tokenizers huggingface_hub jinja2 tomlkit"
+    heavy += " starlette uvicorn lfm_tasks.request lfm_tasks.image"
     script = (
         "import sys, llm.cli; llm.cli.cli(['models', '--options'], standalone_mode=False);"
         f"print('heavy:', [name for name in {heavy.split()} if name in sys.modules])"

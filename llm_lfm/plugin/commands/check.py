@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lfm_tasks.engine import capabilities
 from lfm_tasks.errors import first_line
 
 from ... import roster
@@ -67,6 +66,8 @@ def _echo_quick_part(report: "CheckResult", has_vision: bool) -> None:
 
 
 def _compare_strategies(engine: "OnnxEngine", model: str) -> "list[list[Trial]]":
+    from lfm_tasks.engine import capabilities
+
     from ..checking.cases import drawn_sets
     from ..checking.trials import plan
     from ..checking.verdict import command_for, judge
