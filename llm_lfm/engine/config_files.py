@@ -37,9 +37,9 @@ def parse_json(text: str, path: Path) -> dict[str, Any]:
     try:
         settings = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON ({first_line(error)}). Fetch the model again.") from None
+        raise ModelError(f"{path} is not valid JSON ({first_line(error)}). Correct it, or fetch it again.") from None
     if not isinstance(settings, dict):
-        raise ModelError(f"{path} should hold a JSON object. Fetch the model again.")
+        raise ModelError(f"{path} should hold a JSON object. Correct it, or fetch it again.")
     return settings
 
 
