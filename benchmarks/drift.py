@@ -11,10 +11,10 @@ import numpy as np
 
 import llm_lfm
 from lfm_tasks import Image, Message, Request, Sampling
-from llm_lfm.engine.graphs.decoder.base import StepInput
 from llm_lfm.engine.prompt import images
 from llm_lfm.engine.sampling import log_softmax
 from support import internals
+from support.logits import teacher_forced_logits
 
 ANSWER_TOKENS = 48
 DESCRIBE = "Describe this image in detail."
@@ -29,17 +29,9 @@ def request_for(path: Path, question: str = DESCRIBE) -> Request:
 
 def log_probabilities(engine: llm_lfm.OnnxEngine, request: Request, answer: str, top_logits_only: bool) -> np.ndarray:
     """The model's log-probabilities for the next token, at each position of `answer`."""
-    inner = internals(engine)
-    prompt, family = inner.processor.prompts.build(request), inner.processor.family
-    tokens = np.array([*prompt.tokens, *engine.tokenize(inner.processor.template.answer_prefix + answer)[:-1]])
-    embeddings, [picture] = inner.decoder.embed(tokens), prompt.pictures
-    embeddings[tokens == family.image_token_id] = inner.cache.features(picture, picture.views[0])
-    state = inner.decoder.new_state(len(tokens))
-    [output] = inner.decoder.step(
-        [StepInput(state, embeddings, range(len(prompt.tokens) - 1, len(tokens)), top_logits_only=top_logits_only)]
-    )
-    state.close()
-    return log_softmax(output.logits)
+    following = engine.tokenize(internals(engine).processor.template.answer_prefix + answer)[:-1]
+    logits = teacher_forced_logits(engine, request, following, top_logits_only=top_logits_only)
+    return log_softmax(logits[-len(following) - 1 :])
 
 
 def divergence(exact: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -50,7 +42,7 @@ def measure(model: str, precision: str, pictures: list[Path], top_logits_only: b
     engines = [llm_lfm.load(model, precision=name) for name in ("fp32", precision)]
     divergences, agreements, firsts = [], [], {question: [] for question in QUESTIONS}
     for path in pictures:
-        for question, found in firsts.items():  # This also puts the picture's features into each engine's cache.
+        for question, found in firsts.items():
             logits = (engine.next_token_logits(request_for(path, question)) for engine in engines)
             found.append(divergence(*map(log_softmax, logits)))
         answer = engines[0].generate(request := request_for(path)).text

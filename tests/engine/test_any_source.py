@@ -18,12 +18,12 @@ import llm_lfm
 from lfm_tasks import ContextOverflow, ModelError, RequestError
 from llm_lfm import roster
 from llm_lfm.engine.convert import gptq, int4
-from llm_lfm.engine.graphs.decoder.base import StepInput
 from llm_lfm.engine.preparing import prepare
 from llm_lfm.plugin.commands import lfm
 from llm_lfm.spec import Adapter, ModelSpec
 from support import ask, cli, internals, picture
 from support.hub import REVISION, hub
+from support.logits import teacher_forced_logits
 from support.random_models import edit_json, edit_weights, write_lfm, write_text_lfm
 
 REQUEST = ask(picture(300, 200), "What is this?", temperature=0, max_tokens=8)
@@ -119,19 +119,6 @@ def test_compensation_beats_plain_rounding_on_the_inputs_that_it_was_shown():
     assert ours < plain / 2
 
 
-def prompt_logits(model):
-    """The logits at each position of REQUEST. At 4 bits, the error at any one position depends much on chance."""
-    model.next_token_logits(REQUEST)  # This puts the picture's features into the cache.
-    inner = internals(model)
-    prompt = inner.prompt(REQUEST)
-    embeddings, [shown] = inner.decoder.embed(prompt.tokens), prompt.pictures
-    embeddings[prompt.tokens == inner.processor.family.image_token_id] = inner.cache.features(shown, shown.views[0])
-    state = inner.decoder.new_state(len(embeddings))
-    [output] = inner.decoder.step([StepInput(state, embeddings, range(len(embeddings)))])
-    state.close()
-    return output.logits.copy()
-
-
 @pytest.mark.slow
 def test_int4_keeps_vision_at_eight_bits_and_follows_the_users_data(tmp_path, tiny_folder):
     (tmp_path / "prompts.txt").write_text("the cat\r\n\r\nthe red dog\r\n", encoding="utf-16")
@@ -142,7 +129,9 @@ def test_int4_keeps_vision_at_eight_bits_and_follows_the_users_data(tmp_path, ti
         == internals(theirs).manifest.schemes
         == {"vision": "int8-quick", "decoder": "int4"}
     )
-    exact, *coarse = map(prompt_logits, (load(tiny_folder, precision="fp32"), ours, theirs))
+    # Every position is judged, because at 4 bits the error at any one of them depends much on chance.
+    models = (load(tiny_folder, precision="fp32"), ours, theirs)
+    exact, *coarse = (teacher_forced_logits(model, REQUEST) for model in models)
     assert all(0.01 < np.linalg.norm(logits - exact) / np.linalg.norm(exact) < 0.4 for logits in coarse)
     assert not np.array_equal(*coarse)
     requests = [ask(f"Question {number}", temperature=0, max_tokens=20) for number in range(6)]
